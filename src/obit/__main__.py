@@ -1,0 +1,3 @@
+from obit.cli.main import main
+
+main()

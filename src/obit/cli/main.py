@@ -1,0 +1,91 @@
+"""The `obit` command: finds the module of a subcommand, and turns errors into one line."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from obit import __version__
+from obit.cli.parser import HelpWanted, parse
+from obit.linux.streams import say
+from obit.model.errors import BadInput, ObitError, nearest
+from obit.model.report import OWN_ERROR
+from obit.model.signals import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+COMMANDS = {
+    "run": "run a job in the foreground",
+    "check": "say what a job file means, and run nothing",
+    "why": "tell how and why a job ended",
+    "submit": "queue a job",
+    "ls": "list the jobs in the queue",
+    "wait": "wait for jobs to end",
+    "logs": "show a job's output",
+    "stop": "stop jobs",
+    "signal": "send a signal to a job",
+    "hold": "keep jobs from running",
+    "release": "let held jobs run",
+    "update": "change a job's time limit or priority",
+    "rerun": "queue ended jobs again",
+    "pause": "start no more jobs, or start them again",
+    "clean": "forget ended jobs, and delete their logs",
+    "daemon": "start, stop or ask after the queue's daemon",
+    "mpiexec": "run the ranks of a parallel program",
+    "doctor": "say which kernel features obit can use here",
+    "schema": "print the JSON Schema of a report or a job file",
+    "completion": "print the completion script for a shell",
+}
+
+
+def load(name: str) -> Any:
+    """The module of a command. Only the one that is run is imported."""
+    return __import__(f"obit.cli.{name}", fromlist=["COMMAND"])
+
+
+def main() -> None:
+    try:
+        status = _dispatch(sys.argv[1:])
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        status = 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except ObitError as error:
+        say(str(error))
+        status = OWN_ERROR
+    except OSError as error:  # a file or device that no command could do without
+        say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        status = OWN_ERROR
+    # Python's own shutdown takes milliseconds, and has nothing to do.
+    os._exit(status)
+
+
+def _dispatch(words: list[str]) -> int:
+    if words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
+    name = words[0] if words else ""
+    if name == "--version":
+        print(f"obit {__version__}")
+        return 0
+    if name in ("", "-h", "--help"):
+        from obit.cli.help import overview
+
+        print(overview(), end="", file=sys.stdout if name else sys.stderr, flush=True)
+        return 0 if name else OWN_ERROR
+    if name not in COMMANDS:
+        hint = nearest(name, list(COMMANDS)) or "; see obit --help"
+        raise BadInput(f"there is no command {name!r}{hint}")
+    module = load(name)
+    try:
+        arguments = parse(module.COMMAND, words[1:])
+    except HelpWanted:
+        from obit.cli.help import command_help
+
+        print(command_help(module.COMMAND), end="")
+        return 0
+    status: int = module.main(arguments)
+    return status

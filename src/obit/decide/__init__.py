@@ -1,0 +1,1 @@
+"""Decisions: functions from state and event to actions, with no I/O and no clock."""

@@ -1,0 +1,1 @@
+"""Job files, each read into JobSpecs."""

@@ -1,0 +1,1 @@
+"""Plain data, and its spellings. Imports nothing else of obit's."""

@@ -1,0 +1,17 @@
+"""The errors that obit explains in one line."""
+
+
+class ObitError(Exception):
+    """Something that obit could not do. The message names the cause."""
+
+
+class BadInput(ObitError, ValueError):
+    """An option, value or file that cannot be used. Nothing was run."""
+
+
+def nearest(word: str, known: "list[str] | tuple[str, ...]") -> str:
+    """The end of a message about a misspelt word: "; did you mean X?", or nothing."""
+    from difflib import get_close_matches
+
+    matches = get_close_matches(word.lower(), known, n=1)
+    return f"; did you mean {matches[0]}?" if matches else ""

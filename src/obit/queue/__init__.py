@@ -1,0 +1,1 @@
+"""The queue of one machine: its daemon, store, protocol and client."""

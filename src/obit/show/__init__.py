@@ -1,0 +1,1 @@
+"""Reports and jobs, put into words for people."""
