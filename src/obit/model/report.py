@@ -168,7 +168,7 @@ _WORDS: dict[tuple[type, str], Any] = {
 
 
 def _build(cls: Any, data: dict[str, Any]) -> Any:
-    fields = {}
+    fields: dict[str, Any] = {}
     for name in cls.field_names():
         if (value := data.get(name)) is None:
             if not hasattr(cls, name):

@@ -104,7 +104,8 @@ def format_duration(seconds: float) -> str:
     """`0.25 s`, `45 s`, `2 min 30 s`, `3 h 5 min`: the two largest units."""
     if seconds < 59.95:
         return f"{round(seconds, 2 if seconds < 10 else 1):g} s"
-    rest, words = round(seconds), []
+    rest = round(seconds)
+    words: list[str] = []
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
         count, rest = divmod(rest, size)
         if count or words:
