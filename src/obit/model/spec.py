@@ -67,6 +67,9 @@ class JobSpec(Record):
     stderr: str | None = None  # the same path as stdout joins the two
     append: bool = False  # add to those files; attempts after the first always do
     log_dir: str | None = None  # holds STEP/RUN/stdout and STEP/RUN/stderr
+    # Name and text. Each is written to a private folder for as long as the job runs, and the
+    # placeholder `file:NAME` is its path. A name that ends in "/" is an empty folder.
+    files: dict[str, str] = {}
 
     grace: float = 30.0
     signal: int = int(signal.SIGTERM)
