@@ -1,0 +1,104 @@
+"""What goes into a reader, and what comes out of it."""
+
+import codecs
+import os
+from types import TracebackType
+
+from obit.model.errors import BadInput
+from obit.model.record import Record
+from obit.model.spec import JobSpec
+from obit.model.units import format_size
+
+MAX_FILE = 16 << 20
+MAX_NESTING = 100
+TOO_DEEP = f"values are nested too deeply; the limit is {MAX_NESTING} levels"
+
+_LONGEST_CAUSE = 600
+# UTF-32's little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Source(Record):
+    name: str  # for messages, and a job's default name
+    text: str  # lines end in "\n", and bytes that are not UTF-8 are lone surrogates
+
+    def line(self, number: int) -> str:
+        """The place of a line, as a message gives it."""
+        return f"{self.name}: line {number}"
+
+    def line_at(self, offset: int) -> str:
+        return self.line(self.text.count("\n", 0, offset) + 1)
+
+
+class JobFile(Record):
+    dialect: str
+    jobs: list[JobSpec]  # an array is one job
+    warnings: list[str]
+
+    def enforced(self) -> "JobFile":
+        """With each request for memory or disk made a limit, where the job has none."""
+        return self.replace(jobs=[job.over(_limits(job)) for job in self.jobs])
+
+
+def _limits(job: JobSpec) -> JobSpec:
+    limits = JobSpec(memory=job.request_memory) if job.request_memory else JobSpec()
+    return limits.replace(disk=job.request_disk) if job.request_disk else limits
+
+
+class at:
+    """Puts a place in front of any BadInput raised within: `with at("job.pbs: line 3"):`."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, BadInput):
+            raise BadInput(f"{self._place}: {abridged(str(error))}") from None
+
+
+def abridged(text: str, limit: int = _LONGEST_CAUSE) -> str:
+    """A cause quotes the value at fault, which may be megabytes long."""
+    return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 3 :]}"
+
+
+def read_source(path: str) -> Source:
+    """Read a file, or standard input for "-"."""
+    name = "standard input" if path == "-" else os.fspath(path)
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(MAX_FILE + 1)
+    except OSError as error:  # missing, unreadable or a folder
+        raise BadInput(f"{name}: {error.strerror}") from None
+    return source_from_bytes(name, data)
+
+
+def source_from_bytes(name: str, data: bytes) -> Source:
+    """However an editor saved the text, it comes out the same."""
+    if len(data) > MAX_FILE:
+        raise BadInput(f"{name}: the file is larger than the limit of {format_size(MAX_FILE)}")
+    encoding = next((codec for mark, codec in _MARKS if data.startswith(mark)), "utf-8")
+    try:
+        text = data.decode(encoding, "surrogateescape")
+    except UnicodeDecodeError:  # half a character, which no escape can stand for
+        raise BadInput(f"{name}: the file begins as {encoding} but is not; save as UTF-8") from None
+    text = text.lstrip("\ufeff").replace("\r\n", "\n")
+    if "\n" not in text.rstrip("\n"):
+        # In a file with other line ends, a lone CR is data, as in a progress bar's printf.
+        text = text.replace("\r", "\n")
+    source = Source(name=name, text=text.removesuffix("\x1a"))  # DOS's end-of-file mark
+    if "\0" in text:
+        place = source.line_at(text.index("\0"))
+        raise BadInput(f"{place}: there is a NUL byte, so this is not text; save it as UTF-8")
+    if not source.text.strip():
+        raise BadInput(f"{name}: the file is empty")
+    return source
