@@ -1,0 +1,51 @@
+"""What this process was started with, before Python changed it."""
+
+from __future__ import annotations
+
+import os
+
+from obit.linux import procfs
+from obit.linux.libc import mask_of
+from obit.model.record import Record
+from obit.model.signals import signal
+
+_IGNORED_BY_PYTHON = mask_of([signal.SIGPIPE, signal.SIGXFSZ])
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+
+
+class Signals(Record):
+    """A job's signal state, as masks."""
+
+    blocked: int = 0
+    ignored: int = 0
+
+    def ignores(self, number: int) -> bool:
+        return bool(self.ignored & mask_of([number]))
+
+
+def signals() -> Signals:
+    """Call it before changing any. It is for obit's own processes, which set no handlers."""
+    status = procfs.contents("/proc/self/status")
+    blocked, ignored = (int(procfs.field(status, name)[0], 16) for name in (b"SigBlk", b"SigIgn"))
+    return Signals(blocked=blocked, ignored=ignored & ~_IGNORED_BY_PYTHON | _ignored_by_shell())
+
+
+def _ignored_by_shell() -> int:
+    """Python keeps no record of whether SIGPIPE was ignored already, but a parent shell tells."""
+    parent = procfs.read(os.getppid())
+    if parent is None or not parent.ignored & _IGNORED_BY_PYTHON:
+        return 0
+    try:
+        program = os.readlink(procfs.folder(parent.pid) + "/exe").rpartition("/")[2]
+    except OSError:  # it is another user's
+        return 0
+    return parent.ignored & _IGNORED_BY_PYTHON if program in _SHELLS else 0
+
+
+def environment() -> dict[str, str]:
+    """`os.environ` would hold the LC_CTYPE that Python sets in the C locale (PEP 538)."""
+    block = procfs.contents("/proc/self/environ")
+    if not block and not os.access("/proc/self/environ", os.R_OK):
+        return dict(os.environ)
+    entries = (entry.partition("=") for entry in os.fsdecode(block).split("\0"))
+    return {name: value for name, equals, value in entries if equals}

@@ -1,0 +1,93 @@
+"""The few C calls that `os` lacks.
+
+Built on `_ctypes`, because `ctypes` takes over a millisecond to define types that are not needed.
+"""
+
+from __future__ import annotations
+
+import _ctypes
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+_c: Any = _ctypes
+Long: Any = type("Long", (_c._SimpleCData,), {"_type_": "l"})
+_Int: Any = type("Int", (_c._SimpleCData,), {"_type_": "i"})
+_Char: Any = type("Char", (_c._SimpleCData,), {"_type_": "c"})
+_String: Any = type("String", (_c._SimpleCData,), {"_type_": "z"})
+_Function: Any = type(
+    "Function",
+    (_c.CFuncPtr,),
+    {"_flags_": _c.FUNCFLAG_CDECL | _c.FUNCFLAG_USE_ERRNO, "_restype_": _Int},
+)
+# Larger than any C library's posix_spawnattr_t or posix_spawn_file_actions_t, and enough of a
+# stack for a function that only returns.
+BLOCK = 1024
+Block: Any = _Char * BLOCK
+address_of = _c.addressof
+
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_SIGSET_BYTES = 128
+_KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272, "ppc64le": 354, "s390x": 343}
+
+
+class _Library:
+    _handle = _c.dlopen(None, os.RTLD_LOCAL)
+
+    def __getattr__(self, name: str) -> Any:
+        function = _Function((name, self))
+        setattr(self, name, function)
+        return function
+
+
+libc = _Library()
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(_c.get_errno(), os.strerror(_c.get_errno()))
+    return result
+
+
+def strings(items: list[bytes]) -> Any:
+    """A NULL-terminated `char *[]`. ctypes makes a type for each length, so lengths are rounded."""
+    length = (len(items) | 63) + 1
+    if length not in _arrays:
+        _arrays[length] = _String * length
+    array = _arrays[length]()
+    array[: len(items)] = items
+    return array
+
+
+_arrays: dict[int, Any] = {}
+
+
+def mask_of(signals: Iterable[int]) -> int:
+    return sum({1 << (number - 1) for number in signals})
+
+
+def sigset(mask: int) -> bytes:
+    return mask.to_bytes(8, sys.byteorder).ljust(_SIGSET_BYTES, b"\0")
+
+
+def become_subreaper() -> None:
+    """Orphans beneath this process become its children, not init's. Forks do not inherit it."""
+    checked(libc.prctl(_PR_SET_CHILD_SUBREAPER, Long(1), Long(0), Long(0), Long(0)))
+
+
+def name_process(name: str) -> None:
+    libc.prctl(_PR_SET_NAME, name.encode(), Long(0), Long(0), Long(0))
+
+
+def share_stdin(first: int, second: int) -> bool | None:
+    """Whether two processes read the same open file. None where kcmp(2) is refused."""
+    number = _KCMP.get(os.uname().machine)
+    if number is None:
+        return None
+    order: int = libc.syscall(*map(Long, (number, first, second, 0, 0, 0)))
+    return None if order < 0 else order == 0

@@ -1,0 +1,153 @@
+"""The facts about a tree that are too dear to read for every process."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+
+from obit.linux import procfs
+from obit.linux.libc import share_stdin
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container, Iterable
+
+    from obit.model.process import Process, Stdin
+
+_DESCRIPTORS_SEARCHED = 20_000
+_SCRIPT_READ = 1 << 18
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:  # it has gone, the descriptor is closed, or it is not ours to read
+        return ""
+
+
+def stdin_of(pid: int) -> str:
+    return _link(procfs.folder(pid) + "/fd/0")
+
+
+def survey(
+    table: dict[int, Process], outside: Container[str], is_shell: Callable[[Process], bool]
+) -> None:
+    """Fill in what the stop asks about parents, shells' children and the readers of pipes.
+
+    `outside` has the pipes that the job was given, as opposed to those that it made.
+    """
+    inputs = {pid: stdin_of(pid) for pid in table}
+    fifos = {link for link in set(inputs.values()) if link not in outside and _is_pipe(link)}
+    readers = [process for process in table.values() if inputs[process.pid] in fifos]
+    parents = {table[p.ppid] for p in table.values() if p.ppid in table}
+    for process in parents.union(readers):
+        identify(process)
+        process.waiting_at = waiting_at(process.pid) if is_shell(process) else ""
+    for process in table.values():
+        parent = table.get(process.ppid)
+        if parent is not None and parent.caught and is_shell(parent):
+            identify(process)
+            process.stdin = _compare_stdin(process, inputs[process.pid], inputs[parent.pid])
+    if readers:
+        writers = _writers(table, fifos, readers)
+        for reader in readers:
+            reader.reads_pipe = True
+            reader.writers = tuple(writers.get(inputs[reader.pid], set()) - {reader.pid})
+
+
+def identify(process: Process) -> None:
+    if not process.program:
+        base = procfs.folder(process.pid)
+        process.program = _link(base + "/exe").removesuffix(" (deleted)").rpartition("/")[2]
+        words = procfs.contents(base + "/cmdline", limit=_SCRIPT_READ)
+        process.argv = tuple(os.fsdecode(words).removesuffix("\0").split("\0"))
+        process.blocked |= awaited(process.pid)
+
+
+def _is_pipe(link: str) -> bool:
+    if not link.startswith("/") or link == os.devnull:
+        return link.startswith("pipe:")
+    try:
+        return stat.S_ISFIFO(os.stat(link).st_mode)
+    except OSError:  # it has been deleted
+        return False
+
+
+def _compare_stdin(child: Process, link: str, parents: str) -> Stdin:
+    shared = link == parents and share_stdin(child.pid, child.ppid)
+    if shared is None:  # tell two openings of /dev/null apart by their flags, if they differ
+        pair = (procfs.folder(pid) + "/fdinfo/0" for pid in (child.pid, child.ppid))
+        first, second = (procfs.field(procfs.contents(path), b"flags") for path in pair)
+        if first == second:
+            return "other" if link == os.devnull else "shared"
+    return "shared" if shared else "null" if link == os.devnull else "other"
+
+
+def _writers(
+    table: dict[int, Process], pipes: set[str], readers: list[Process]
+) -> dict[str, set[int]]:
+    """Everyone's output is looked at, and other descriptors among the readers' close kin."""
+    found: dict[str, set[int]] = {}
+
+    def look(pid: int, descriptors: Iterable[str]) -> None:
+        base = procfs.folder(pid) + "/fd/"
+        for fd in descriptors:
+            if (link := _link(base + fd)) in pipes and _is_written(base + fd):
+                found.setdefault(link, set()).add(pid)
+
+    for pid in table:
+        look(pid, "12")
+    parents = {reader.ppid for reader in readers}
+    budget = _DESCRIPTORS_SEARCHED
+    for process in table.values():
+        if budget > 0 and (process.pid in parents or process.ppid in parents):
+            try:
+                descriptors = os.listdir(procfs.folder(process.pid) + "/fd")
+            except OSError:  # it has gone, or it is not ours to read
+                continue
+            look(process.pid, descriptors[3:budget])
+            budget -= len(descriptors)
+    return found
+
+
+def _is_written(path: str) -> bool:
+    """The permissions of a link in /proc/PID/fd are the mode in which the file was opened."""
+    try:
+        return bool(os.lstat(path).st_mode & stat.S_IWUSR)
+    except OSError:  # it has been closed
+        return False
+
+
+def waiting_at(pid: int) -> str:
+    """The system call and stack pointer of a sleeping process; empty if it runs or is hidden."""
+    words = procfs.contents(procfs.folder(pid) + "/syscall").split()
+    return (words[0] + b" " + words[-2]).decode() if len(words) > 3 else ""
+
+
+def awaited(pid: int) -> int:
+    """The signals for which a process sleeps in sigwait(3), during which no mask shows them."""
+    base = procfs.folder(pid)
+    if b"sigtimedwait" not in procfs.contents(base + "/wchan"):
+        return 0
+    try:
+        address = int(procfs.contents(base + "/syscall").split()[1], 16)
+        with open(base + "/mem", "rb", buffering=0) as memory:
+            return int.from_bytes(os.pread(memory.fileno(), 8, address), sys.byteorder)
+    except (OSError, IndexError, OverflowError):  # it has woken, or it is not ours to read
+        return 0
+
+
+def widen_masks(process: Process) -> None:
+    """Add the real-time signals, which `stat` leaves out."""
+    text = procfs.contents(procfs.folder(process.pid) + "/status")
+    masks = [procfs.field(text, name) for name in (b"SigBlk", b"SigIgn", b"SigCgt")]
+    if all(masks):
+        process.blocked, process.ignored, process.caught = (int(mask[0], 16) for mask in masks)
+
+
+def read_script(shell: Process) -> None:
+    """bash keeps its script open as descriptor 255; with -c, it is among the arguments."""
+    path = procfs.folder(shell.pid) + "/fd/255"
+    text = procfs.contents(path, limit=_SCRIPT_READ) if os.path.isfile(path) else b""
+    shell.script = "\n".join((*shell.argv, text.decode(errors="replace")))
