@@ -166,12 +166,10 @@ class Relay:
         if stream.waiting and stream.ended:
             return
         stream.ended = bool(mask & select.EPOLLHUP)
+        is_empty = not mask & select.EPOLLIN
         if stream.waiting:  # it was polled for its end alone
             self._leave_line(stream)
-        elif stream.ended and not mask & select.EPOLLIN:  # it is empty, and needs no room
-            self._copy(stream)
-            return
-        elif not stream.outlets or (stream.outlets[0] not in self._lines and stream.has_room()):
+        elif is_empty or self._need_not_wait(stream):
             self._copy(stream)
             return
         else:
@@ -180,6 +178,9 @@ class Relay:
         line = self._lines.setdefault(stream.outlets[0], _Line())
         (line.ended if stream.ended else line.live)[stream.fd] = stream
         stream.waiting = True
+
+    def _need_not_wait(self, stream: _Stream) -> bool:
+        return not stream.outlets or (stream.outlets[0] not in self._lines and stream.has_room())
 
     def _leave_line(self, stream: _Stream) -> None:
         if stream.waiting:

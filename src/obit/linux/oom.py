@@ -7,6 +7,8 @@ import os
 from obit.linux.cgroup_place import MEMORY, UNIFIED, counters, memberships, own_folder, read
 
 _V1_UNLIMITED = 1 << 62  # v1 shows "no limit" as the last whole page below 2**63
+_ROOT_INODE = 1
+_FIRST_NAMESPACE = 0xEFFFFFFB  # the kernel's PROC_CGROUP_INIT_INO
 
 
 class OomWatch:
@@ -24,8 +26,7 @@ class OomWatch:
         hierarchy = MEMORY if self._v1 else UNIFIED
         if hierarchy not in paths:
             return
-        usual = f"/sys/fs/cgroup/{hierarchy}".rstrip("/") + paths[hierarchy].rstrip("/")
-        folder = usual if "/.." not in usual and _is_cgroup(usual) else own_folder(hierarchy)
+        folder = _usual_folder(hierarchy, paths[hierarchy]) or own_folder(hierarchy)
         name = "memory.oom_control" if self._v1 else "memory.events"
         # A v2 cgroup without the controller is charged to the nearest ancestor that has it.
         while folder:
@@ -68,6 +69,22 @@ class OomWatch:
         if self._fd is not None:
             os.close(self._fd)
             self._fd = None
+
+
+def _usual_folder(hierarchy: str, path: str) -> str | None:
+    """Our cgroup's folder under the conventional mount point, which spares reading mountinfo."""
+    point = f"/sys/fs/cgroup/{hierarchy}".rstrip("/")
+    folder = point + path.rstrip("/")
+    if "/.." in path or not _is_cgroup(folder):
+        return None
+    # The whole hierarchy, seen from inside a cgroup namespace, is not where `path` starts.
+    namespace = "/proc/self/ns/cgroup"
+    try:
+        if os.stat(point).st_ino == _ROOT_INODE and os.stat(namespace).st_ino != _FIRST_NAMESPACE:
+            return None
+    except OSError:  # a sandbox without cgroup namespaces
+        pass
+    return folder
 
 
 def _is_cgroup(folder: str) -> bool:
