@@ -19,13 +19,15 @@ import resource
 import select
 
 from obit.helpers.relay import Relay
-from obit.linux.streams import reserve_standard_descriptors
-from obit.model import codec
+from obit.keeper.channel import Channel
+from obit.keeper.loop import Loop
+from obit.linux.streams import reserve_standard_descriptors, say
+from obit.model.codec import dumps
 from obit.model.signals import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from obit.keeper.channel import Message
 
 _KEEPER = 3
 _SPARE_DESCRIPTORS = 24
@@ -37,66 +39,45 @@ class _Helper:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._capacity = most - _SPARE_DESCRIPTORS
-        self._socket = _socket.socket(fileno=_KEEPER)
-        self._socket.setblocking(False)
-        self._listening = True
-        self._incoming = b""
-        self._outgoing = b""
-        self._fds: list[int] = []
-        self._relay = Relay(lambda message: self._send({"op": "note", "message": message}))
-        self._resized, announce = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._loop = Loop()
+        self._relay = Relay(self._note)
+        self._loop.add_reader(self._relay.fd, self._relay.pump)
+        # The channel closes its socket when the keeper stops sending, and notes may come later.
+        self._channel = Channel(self._loop, _socket.socket(fileno=os.dup(_KEEPER)), self._obey)
+        self._resizes, announce = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._loop.add_reader(self._resizes, self._resize)
         signal.signal(signal.SIGWINCH, lambda *_: None)
         signal.set_wakeup_fd(announce, warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGWINCH])
 
     def run(self) -> None:
-        while self._listening or not self._relay.is_finished():
-            accepting = self._listening and self._relay.descriptors() < self._capacity
-            readable, writable, _ = select.select(
-                [self._relay.fd, self._resized, *[_KEEPER] * accepting],
-                [_KEEPER] * bool(self._outgoing),
-                [],
-            )
-            if self._relay.fd in readable:
-                self._relay.pump()
-            if self._resized in readable:
-                os.read(self._resized, 4096)
-                self._relay.copy_window_sizes()
-            if _KEEPER in readable:
-                self._receive()
-            if writable:
-                self._flush()
+        self._loop.run_until(lambda: self._channel.closed and self._relay.is_finished())
 
-    def _receive(self) -> None:
-        try:
-            data, controls, _, _ = self._socket.recvmsg(65536, _socket.CMSG_SPACE(64))
-        except ConnectionResetError:  # the keeper died with a reply unread
-            data, controls = b"", []
-        for _, _, numbers in controls:
-            self._fds.extend(memoryview(numbers).cast("i"))
-        self._listening = bool(data)
-        *lines, self._incoming = (self._incoming + data).split(b"\n")
-        for line in lines:
-            self._obey(codec.loads(line))
-
-    def _obey(self, message: dict[str, Any]) -> None:
-        if message["op"] == "relay":
+    def _obey(self, message: Message) -> None:
+        if message["op"] == "idle":
+            self._channel.send({"seq": message["seq"], "idle": self._relay.idle()})
+        elif message["op"] == "relay":
             options = {name: message[name] for name in _OPTIONS if name in message}
-            self._relay.add(self._fds.pop(0), **options)
-        elif message["op"] == "idle":
-            self._send({"seq": message["seq"], "idle": self._relay.idle()})
+            for fd in self._channel.take_fds(message):
+                self._relay.add(fd, **options)
+            # The kernel would drop a descriptor that came while there was no room for it.
+            while self._relay.descriptors() >= self._capacity:
+                select.select([self._relay.fd], [], [])
+                self._relay.pump()
 
-    def _send(self, message: dict[str, Any]) -> None:
-        self._outgoing += codec.dumps(message).encode() + b"\n"
-        self._flush()
+    def _resize(self) -> None:
+        os.read(self._resizes, 4096)
+        self._relay.copy_window_sizes()
 
-    def _flush(self) -> None:
+    def _note(self, text: str) -> None:
+        message = {"op": "note", "message": text}
+        if not self._channel.closed:
+            self._channel.send(message)
+            return
         try:
-            self._outgoing = self._outgoing[self._socket.send(self._outgoing) :]
-        except BlockingIOError:
-            pass
-        except OSError:  # the keeper has died
-            self._outgoing = b""
+            os.write(_KEEPER, f"{dumps(message)}\n".encode())
+        except OSError:  # the keeper has died, or no longer listens
+            say(text)
 
 
 def main() -> None:
