@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 
 from obit.helpers import console
 from obit.helpers.logfile import LogFile
+from obit.helpers.outlet import Outlet
 
 from harness import PATIENCE, until
 
@@ -413,6 +414,18 @@ def test_a_pty_follows_the_window_and_is_copied_to_its_end(start, terminal):
     os.close(job)
     assert read_until(screen, b"goodbye") == b"goodbye"
     helper.finish()
+
+
+def test_output_is_written_even_when_no_thread_can_be_started(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("_thread.start_new_thread", refuse)
+    outlet = Outlet(file("out"), wake=lambda: None)
+    outlet.write(b"kept")
+    outlet.close()
+    assert outlet.is_flushed()
+    assert Path("out").read_bytes() == b"kept"
 
 
 def test_the_helper_imports_nothing_dear(start):

@@ -64,22 +64,27 @@ class Outlet:
     def _post(self, item: bytes | None) -> None:
         self._queue.append(item)
         if not self._started:
-            self._started = True
-            _thread.start_new_thread(self._run, ())
+            try:
+                _thread.start_new_thread(self._run, ())
+                self._started = True
+            except RuntimeError:  # the limit on tasks has been reached: better to wait than to lose
+                self._write_queue()
         elif self._work.locked():
             self._work.release()
 
     def _run(self) -> None:
-        while self._work.acquire():
-            batch = self._queue[:]
-            del self._queue[: len(batch)]
-            data, closing = b"".join(filter(None, batch)), None in batch
-            del batch
-            self._write_all(data)
-            if closing:
-                os.close(self.fd)
-                self.closed = True
-                return
+        while not self.closed and self._work.acquire():
+            self._write_queue()
+
+    def _write_queue(self) -> None:
+        batch = self._queue[:]
+        del self._queue[: len(batch)]
+        data, closing = b"".join(filter(None, batch)), None in batch
+        del batch
+        self._write_all(data)
+        if closing:
+            os.close(self.fd)
+            self.closed = True
 
     def _write_all(self, data: bytes) -> None:
         start = 0

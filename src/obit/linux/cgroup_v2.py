@@ -102,12 +102,13 @@ class CgroupV2(Cgroup):
 
     def remove(self) -> None:
         super().remove()
-        if not os.path.isdir(self._leaf):
+        # To take the controller away would lift the limit from a process that could not be killed.
+        if not os.path.isdir(self._leaf) or self.pids():
             return
         try:
             write(f"{self._parent}/cgroup.subtree_control", "-memory")
             _move(occupants(self._leaf), self._parent)
-        except OSError:  # another child has come to depend on the controller, so obit stays put
+        except OSError:  # a child has passed the controller on, so obit has to stay where it is
             return
         remove_folder(self._leaf)
 
