@@ -9,9 +9,9 @@ class BadInput(ObitError, ValueError):
     """An option, value or file that cannot be used. Nothing was run."""
 
 
-def nearest(word: str, known: "list[str] | tuple[str, ...]") -> str:
+def nearest(word: str, known: "list[str] | tuple[str, ...]", cutoff: float = 0.6) -> str:
     """The end of a message about a misspelt word: "; did you mean X?", or nothing."""
     from difflib import get_close_matches
 
-    matches = get_close_matches(word.lower(), known, n=1)
+    matches = get_close_matches(word.lower(), known, n=1, cutoff=cutoff)
     return f"; did you mean {matches[0]}?" if matches else ""

@@ -61,6 +61,7 @@ class JobSpec(Record):
 
     folder: str | None = None  # None is the submitter's, and a relative one starts there
     env: dict[str, str] = {}  # set over the submitter's environment
+    retry_env: dict[str, str] = {}  # set over `env`, in every attempt but the first
     keep_env: tuple[str, ...] | None = None  # the submitter's variables that pass; None is all
     stdin: str | None = None  # files, relative to `folder`; None is the stream that obit has
     stdout: str | None = None
