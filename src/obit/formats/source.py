@@ -14,6 +14,7 @@ MAX_NESTING = 100
 TOO_DEEP = f"values are nested too deeply; the limit is {MAX_NESTING} levels"
 
 _LONGEST_CAUSE = 600
+_MOST_WARNINGS = 200
 # UTF-32's little-endian mark begins with UTF-16's.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -26,6 +27,7 @@ _MARKS = (
 class Source(Record):
     name: str  # for messages, and a job's default name
     text: str  # lines end in "\n", and bytes that are not UTF-8 are lone surrogates
+    run_commands: bool = False  # whether reading it may run the commands that it names
 
     def line(self, number: int) -> str:
         """The place of a line, as a message gives it."""
@@ -39,6 +41,13 @@ class JobFile(Record):
     dialect: str
     jobs: list[JobSpec]  # an array is one job
     warnings: list[str]
+
+    def with_few_warnings(self) -> "JobFile":
+        """Each warning once, and not so many that they bury what follows."""
+        warnings = list(dict.fromkeys(self.warnings))
+        if len(warnings) > _MOST_WARNINGS:
+            warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS} more warnings"]
+        return self.replace(warnings=warnings)
 
     def enforced(self) -> "JobFile":
         """With each request for memory or disk made a limit, where the job has none."""

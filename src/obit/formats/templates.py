@@ -54,20 +54,25 @@ class Templates:
             raise BadInput(f"the template {shown} refers to itself")
         if _REFERENCE.fullmatch(reference):
             for at, scope in enumerate(scopes):
-                value = _look_up(scope, re.findall(r"(?<=\[)[^\]]+|[\w-]+", reference))
+                value, holders = _look_up(scope, re.findall(r"(?<=\[)[^\]]+|[\w-]+", reference))
                 if isinstance(value, str):
-                    return self.fill(value, scopes[at:], depth + 1)
+                    return self.fill(value, (*holders, *scopes[at + 1 :]), depth + 1)
                 if isinstance(value, int | float):
                     return str(value)
         hint = nearest(reference[:80], [*_SUPPLIED, "thermos.ports[NAME]"])
         raise BadInput(f"unfilled template {shown}{hint or '; put its value in the file'}")
 
 
-def _look_up(value: Any, path: list[str]) -> Any:
+def _look_up(value: Any, path: list[str]) -> tuple[Any, list[dict[str, Any]]]:
+    """The value at a path, and the tables around it, the innermost first."""
+    holders: list[dict[str, Any]] = []
     for part in path:
         if isinstance(value, list):
             inside = part.isdecimal() and len(part) < 10 and int(part) < len(value)
             value = value[int(part)] if inside else None
+        elif isinstance(value, dict):
+            holders.insert(0, value)
+            value = value.get(part)
         else:
-            value = value.get(part) if isinstance(value, dict) else None
-    return value
+            return None, []
+    return value, holders

@@ -1,17 +1,18 @@
 """What a job file means, in plain words and as data."""
 
+import os
 import shlex
 from collections.abc import Iterator
 from typing import Any
 
 from obit.formats.source import JobFile, abridged
-from obit.model.placeholders import spelled_out
+from obit.model.placeholders import fill
 from obit.model.signals import signal_name
 from obit.model.spec import JobSpec, Step
 from obit.model.text import counted, printable, storable
 from obit.model.units import format_duration, format_size
 
-_MOST_JOBS = 10
+_MOST_JOBS = 3
 _MOST_STEPS = 40
 _DIALECTS = {
     "toml": "An obit job file",
@@ -30,7 +31,13 @@ _AUDIENCES = {
     "leader": "the job's first process alone",
     "tree": "every process",
 }
+_KNOWN_AS = {"folder": ".", "env:HOME": "~", "array_id": "{id}"}
 _ON = {"success": "has succeeded", "failure": "has failed", "any": "has ended"}
+
+
+def _spelled(text: str) -> str:
+    """Each placeholder as a reader would know it."""
+    return fill(text, lambda name: _KNOWN_AS.get(name) or "{" + name.removeprefix("file:") + "}")
 
 
 def as_data(job_file: JobFile) -> dict[str, Any]:
@@ -48,7 +55,7 @@ def _summary(job: JobSpec) -> dict[str, Any]:
     def said(name: str) -> Any:
         value = getattr(job, name) if job.given(name) else None
         if isinstance(value, str):
-            return storable(spelled_out(value))
+            return storable(_spelled(value))
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
     return {
@@ -82,7 +89,7 @@ def in_words(job_file: JobFile) -> list[str]:
             lines += [f"  {'' if at else label:10}{text}" for at, text in enumerate(sentences)]
     if len(job_file.jobs) > _MOST_JOBS:
         lines += ["", f"And {len(job_file.jobs) - _MOST_JOBS} more, which --json lists."]
-    return [printable(spelled_out(line)) for line in lines]
+    return [printable(_spelled(line)) for line in lines]
 
 
 def _steps(job: JobSpec) -> Iterator[str]:
@@ -103,10 +110,12 @@ def _steps(job: JobSpec) -> Iterator[str]:
 
 
 def _command(step: Step) -> str:
-    argv = [spelled_out(word) for word in step.argv]
+    argv = [_spelled(word) for word in step.argv]
     if len(argv) == 3 and argv[0] in ("bash", "/bin/sh") and argv[1] == "-c":
         return abridged(argv[2].strip(), 120)
-    quoted = (word if word.startswith("{") else shlex.quote(word) for word in argv)
+    quoted = (
+        word if word.startswith("{") and word.endswith("}") else shlex.quote(word) for word in argv
+    )
     return abridged(" ".join(quoted), 120)
 
 
@@ -151,7 +160,7 @@ def _requests(job: JobSpec) -> Iterator[str]:
 def _files(job: JobSpec) -> Iterator[str]:
     if job.folder:
         yield f"It works in {job.folder}"
-    if job.stdin:
+    if job.stdin and job.stdin != os.devnull:
         yield f"Input comes from {job.stdin}"
     if job.stdout:
         yield f"Output {'and errors go' if job.stderr == job.stdout else 'goes'} to {job.stdout}"

@@ -1,0 +1,79 @@
+"""A batch script: the directives at its head, and the job that runs a copy of it."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from obit.formats.source import Source, abridged, at
+from obit.model.errors import BadInput
+from obit.model.placeholders import placeholder
+from obit.model.spec import JobSpec, Step, command_job
+
+_LONGEST_DIRECTIVE = 1 << 17
+_TYPOGRAPHY = str.maketrans(
+    {"\u201c": '"', "\u201d": '"', "\u200b": ""} | dict.fromkeys("\xa0\u2009\u202f\u3000", " ")
+)
+
+
+def directives(
+    source: Source, prefix: str, warnings: list[str], *, pbs: bool
+) -> Iterator[tuple[str, list[str]]]:
+    """The place and words of each directive that the real system would read.
+
+    PBS, unlike Slurm, lets a directive be indented and go on after a backslash.
+    """
+    command = 0
+    lines = enumerate(source.text.split("\n"), 1)
+    for number, line in lines:
+        text = line.strip()
+        if not text.upper().startswith(prefix.upper()) or re.match(r"\w", text[len(prefix) :]):
+            if not command and text and text[0] not in ("#:" if pbs else "#"):
+                command = number
+            continue
+        place = source.line(number)
+        if command:
+            cause = f"it comes after the first command, on line {command}"
+        elif not text.startswith(prefix):
+            cause = f"a directive begins with {prefix}, in capitals"
+        elif not pbs and not line.startswith(prefix):
+            cause = "a directive must start in the first column"
+        else:
+            while pbs and text.endswith("\\") and len(text) <= _LONGEST_DIRECTIVE:
+                text = text[:-1] + next(lines, (0, ""))[1].strip().removeprefix(prefix)
+            with at(place):
+                words = split_words(text[len(prefix) :])
+            yield place, words
+            continue
+        warnings.append(f"{place}: {abridged(text, 120)} is ignored: {cause}")
+
+
+def split_words(text: str, comments: bool = True) -> list[str]:
+    """Words as a shell splits them, up to a `#` that is outside quotes."""
+    if len(text) > _LONGEST_DIRECTIVE:
+        raise BadInput(f"the directive is longer than the limit of {_LONGEST_DIRECTIVE} characters")
+    try:
+        return shlex.split(text.translate(_TYPOGRAPHY), comments=comments)
+    except ValueError:  # shlex's only complaints
+        raise BadInput("a quote is not closed, or a backslash ends the line") from None
+
+
+def interpreter(text: str) -> tuple[str, ...]:
+    """What a `#!` line names. As for the kernel, all after the program is one argument."""
+    line = text.lstrip().partition("\n")[0]
+    return tuple(line[2:].strip().split(None, 1)) if line.startswith("#!") else ()
+
+
+def script_job(source: Source, arguments: Sequence[str], shell: str = "") -> JobSpec:
+    """Runs the script as it is now. The copy is given to its interpreter, so needs no x bit."""
+    default = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    program = interpreter(source.text) or (shell or default,)
+    argv = (*program, placeholder("file:script"), *arguments)
+    step = Step(name=command_job([source.name]).title, argv=argv)
+    return JobSpec(steps=(step,), files={"script": source.text})
+
+
+def said(**fields: Any) -> dict[str, Any]:
+    """The fields that are not None: a spec holds only what its file said."""
+    return {name: value for name, value in fields.items() if value is not None}

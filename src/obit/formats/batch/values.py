@@ -1,0 +1,71 @@
+"""Values that batch systems write alike."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from obit.formats.batch.options import with_hyphens
+from obit.model.arrays import parse_array
+from obit.model.errors import BadInput
+from obit.model.placeholders import placeholder
+from obit.model.spec import Array
+from obit.model.units import parse_count
+
+MAX_PROCESSORS = 1_000_000
+
+# A job that asks for a clean environment gets these, which a login would have given it, and
+# those by which a command within the job finds the same queue.
+LOGIN_VARIABLES = (
+    *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"),
+    *("OBIT_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME"),
+)
+SITE_QUEUE = "names a site's queue, and is ignored unless config.toml has one of that name"
+
+_VARIABLE = re.compile(r"[A-Za-z_]\w*+(=|$)")
+
+
+def positive(text: str) -> int:
+    if not (count := parse_count(text)):
+        raise BadInput("it must be at least 1")
+    return bounded(count)
+
+
+def bounded(count: int) -> int:
+    if count > MAX_PROCESSORS:
+        raise BadInput(f"{count} is more than the limit of {MAX_PROCESSORS} processors")
+    return count
+
+
+def array(text: str) -> Array:
+    return parse_array(with_hyphens(text).strip("[]"))
+
+
+def split_list(text: str) -> list[str]:
+    """The parts between commas that are outside quotes, without the quotes."""
+    parts = re.findall(r"""(?:"[^"]*+"|'[^']*+'|[^,])++""", text)
+    return [re.sub(r"""(["'])(.*?)\1""", r"\2", part.strip(), flags=re.S) for part in parts]
+
+
+def variables(parts: Iterable[str]) -> tuple[dict[str, str], list[str]]:
+    """From `A=1` and `B`: the variables to set, and the submitter's to keep."""
+    env: dict[str, str] = {}
+    kept: list[str] = []
+    last = None
+    for part in parts:
+        name, equals, value = part.partition("=")
+        if not _VARIABLE.match(part):
+            if last is None:
+                raise BadInput(f"{part!r} is not a variable; write NAME or NAME=VALUE")
+            env[last] += f",{part}"  # the comma was in quotes, which a shell has taken off
+        elif equals:
+            env[last := name] = value
+        else:
+            kept.append(name)
+    return env, kept
+
+
+def from_submitter(path: str) -> str:
+    """A path that starts where the job was submitted, wherever the job works."""
+    if path.startswith(("/", placeholder("folder"), placeholder("env:HOME"))):
+        return path
+    return os.path.join(placeholder("folder"), path)

@@ -1,0 +1,106 @@
+"""The submit commands that mean something here, and how their values are written."""
+
+import re
+
+from obit.formats.htcondor.library import evaluate
+from obit.model.errors import BadInput
+
+POLICIES = (
+    *("periodic_hold", "periodic_remove", "periodic_release", "periodic_vacate"),
+    *("on_exit_hold", "on_exit_remove", "retry_until"),
+)
+POLICY_DETAILS = (
+    *("periodic_hold_reason", "periodic_hold_subcode"),
+    *("on_exit_hold_reason", "on_exit_hold_subcode"),
+)
+TRANSFERS = (
+    *("should_transfer_files", "when_to_transfer_output", "transfer_executable"),
+    *("transfer_input_files", "transfer_output_files", "transfer_output_remaps"),
+    *("preserve_relative_paths", "stream_output", "stream_error"),
+)
+_OTHERS = (
+    *("executable", "arguments", "environment", "getenv", "universe", "batch_name", "priority"),
+    *("input", "output", "error", "log", "initialdir", "hold", "max_retries", "success_exit_code"),
+    *("request_cpus", "request_memory", "request_disk", "request_gpus"),
+    *("kill_sig", "remove_kill_sig", "hold_kill_sig", "kill_sig_timeout", "job_max_vacate_time"),
+    *("allowed_execute_duration", "allowed_job_duration"),
+)
+_ALSO = {
+    "arguments": ("args",),
+    "environment": ("env",),
+    "input": ("stdin",),
+    "output": ("stdout",),
+    "error": ("stderr",),
+    "log": ("userlog",),
+    "initialdir": ("initial_dir", "iwd"),
+    "priority": ("prio", "jobprio"),
+    "batch_name": ("jobbatchname", "my.jobbatchname"),
+    "transfer_input_files": ("transferinput",),
+    "transfer_output_files": ("transferoutput",),
+}
+
+
+def _spellings(command: str) -> tuple[str, ...]:
+    """The first that a file sets is the one that counts."""
+    joined = command.replace("_", "")
+    attribute = (joined, f"my.{joined}") if "_" in command else ()
+    return (command, *attribute, *_ALSO.get(command, ()))
+
+
+SPELLINGS = {name: _spellings(name) for name in (*POLICIES, *POLICY_DETAILS, *TRANSFERS, *_OTHERS)}
+COMMAND_KEYS = frozenset(key for keys in SPELLINGS.values() for key in keys)
+
+_QUOTED_WORD = re.compile(r"(?:'(?:[^']|'')*+'|[^\s'])++|(')")
+
+
+def attribute_name(command: str) -> str:
+    """`periodic_remove` is `PeriodicRemove` in a job ad."""
+    return command.title().replace("_", "")
+
+
+def parse_boolean(text: str) -> bool:
+    if text.lower() in ("true", "t", "yes", "y", "false", "f", "no", "n"):
+        return text[0] in "tTyY"
+    value = evaluate(text, {})
+    if not isinstance(value, int | float):
+        raise BadInput(f"{text!r} is neither true nor false")
+    return bool(value)
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
+
+
+def parse_arguments(text: str) -> list[str]:
+    """The new syntax is in double quotes. In the old, spaces part words whatever the quotes."""
+    if text.startswith(("\u201c", "\u201d")):
+        raise BadInput('it begins with a curly quote; write a straight one, "')
+    if text.startswith('"'):
+        return _new_syntax(text)
+    return text.replace('\\"', '"').split()
+
+
+def parse_environment(text: str) -> dict[str, str]:
+    """The new syntax is that of arguments. In the old, semicolons part the variables."""
+    entries = _new_syntax(text) if text.startswith('"') else map(str.lstrip, text.split(";"))
+    env = {}
+    for entry in filter(None, entries):
+        name, equals, value = entry.partition("=")
+        if not name or not equals:
+            raise BadInput(f"{entry!r} is not NAME=VALUE")
+        env[name] = value
+    return env
+
+
+def _new_syntax(text: str) -> list[str]:
+    """Single quotes hold spaces, and a quote of either kind is written twice."""
+    if len(text) < 2 or not text.endswith('"') or '"' in text[1:-1].replace('""', ""):
+        raise BadInput("its double quotes do not match; within them, write a double quote twice")
+    words = []
+    for found in _QUOTED_WORD.finditer(text[1:-1].replace('""', '"')):
+        if found[1]:
+            raise BadInput("a single quote is not closed; within single quotes, write one twice")
+        words.append(
+            re.sub(r"'((?:[^']|'')*+)'", lambda part: part[1].replace("''", "'"), found[0])
+        )
+    return words

@@ -1,0 +1,6 @@
+"""Scripts with #SBATCH directives."""
+
+from obit.formats.slurm.grammar import GRAMMAR
+from obit.formats.slurm.job import read, wrapped
+
+__all__ = ["GRAMMAR", "read", "wrapped"]

@@ -1,0 +1,109 @@
+"""The variables that Slurm gives a batch script, and the patterns in its file names."""
+
+import os
+import re
+
+from obit.formats.batch.options import Options
+from obit.formats.slurm.resources import size
+from obit.model.placeholders import placeholder
+from obit.model.spec import Array, JobSpec
+
+_NO_INDEX = "4294967294"  # what %a gives outside an array
+_WIDEST = 10
+_MOST_NODES_LISTED = 1000  # a variable may hold 128 KiB
+_AS_GIVEN = {
+    "account": "SLURM_JOB_ACCOUNT",
+    "cpus-per-gpu": "SLURM_CPUS_PER_GPU",
+    "cpus-per-task": "SLURM_CPUS_PER_TASK",
+    "dependency": "SLURM_JOB_DEPENDENCY",
+    "export": "SLURM_EXPORT_ENV",
+    "gpus": "SLURM_GPUS",
+    "gpus-per-node": "SLURM_GPUS_PER_NODE",
+    "gpus-per-task": "SLURM_GPUS_PER_TASK",
+    "ntasks-per-gpu": "SLURM_NTASKS_PER_GPU",
+    "ntasks-per-node": "SLURM_NTASKS_PER_NODE",
+    "qos": "SLURM_JOB_QOS",
+}
+_IN_MEBIBYTES = {
+    "mem": "SLURM_MEM_PER_NODE",
+    "mem-per-cpu": "SLURM_MEM_PER_CPU",
+    "mem-per-gpu": "SLURM_MEM_PER_GPU",
+}
+
+
+def file_name(pattern: str, in_array: bool) -> str:
+    """A backslash anywhere turns the patterns off."""
+    if "\\" in pattern:
+        return pattern.replace("\\", "")
+
+    def value(found: re.Match[str]) -> str:
+        width = min(int(found[1] or 0), _WIDEST)
+        return {
+            "%": "%",
+            "A": placeholder("array_id", width),
+            "a": placeholder("index", width) if in_array else _NO_INDEX,
+            "j": placeholder("id", width),
+            "J": placeholder("id", width),
+            "N": placeholder("host"),
+            "n": "0".zfill(width),
+            "s": "batch",
+            "t": "0".zfill(width),
+            "u": placeholder("user"),
+            "x": placeholder("name"),
+        }.get(found[2], found[0])
+
+    return re.sub(r"%([0-9]{0,4})(.)", value, pattern)
+
+
+def environment(job: JobSpec, options: Options) -> dict[str, str]:
+    """Every node that the job asked for is this machine."""
+    host = placeholder("host")
+    hosts = ",".join([host] * min(job.nodes, _MOST_NODES_LISTED))
+    env = {
+        "ENVIRONMENT": "BATCH",
+        "SLURM_CLUSTER_NAME": "obit",
+        "SLURM_JOB_NAME": placeholder("name"),
+        "SLURM_JOB_PARTITION": job.foreign.get("queue", "default"),
+        "SLURM_JOB_USER": placeholder("user"),
+        "SLURM_JOB_UID": str(os.getuid()),
+        "SLURM_JOB_GID": str(os.getgid()),
+        "SLURM_SUBMIT_DIR": placeholder("folder"),
+        "SLURM_CPUS_ON_NODE": str(-(-int(job.cpus) // job.nodes)),
+        "SLURM_JOB_CPUS_PER_NODE": _spread(int(job.cpus), job.nodes),
+        "SLURM_TASKS_PER_NODE": _spread(job.tasks, job.nodes),
+        **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), placeholder("id")),
+        **dict.fromkeys(("SLURM_SUBMIT_HOST", "SLURMD_NODENAME"), host),
+        **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hosts),
+        **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(job.nodes)),
+        **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"), "0"),
+    }
+    env |= {variable: options.text(name) for name, variable in _AS_GIVEN.items() if name in options}
+    for name, variable in _IN_MEBIBYTES.items():
+        if amount := options.get(name, size):
+            env[variable] = str(-(-amount >> 20))
+    if any(name in options for name in ("ntasks", "ntasks-per-node", "ntasks-per-gpu")):
+        env |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), str(job.tasks))
+    if job.gpus:
+        env["SLURM_GPUS_ON_NODE"] = str(-(-int(job.gpus) // job.nodes))
+    return env | (_of_array(job.array) if job.array else {})
+
+
+def _of_array(array: Array) -> dict[str, str]:
+    indices = array.indices
+    step = indices[1] - indices[0] if len(indices) > 1 else 1
+    regular = all(index == indices[0] + at * step for at, index in enumerate(indices))
+    return {
+        "SLURM_ARRAY_JOB_ID": placeholder("array_id"),
+        "SLURM_ARRAY_TASK_ID": placeholder("index"),
+        "SLURM_ARRAY_TASK_COUNT": str(len(indices)),
+        "SLURM_ARRAY_TASK_MIN": str(indices[0]),
+        "SLURM_ARRAY_TASK_MAX": str(indices[-1]),
+        "SLURM_ARRAY_TASK_STEP": str(step if regular else 1),
+    }
+
+
+def _spread(total: int, nodes: int) -> str:
+    """Seven over three nodes is `3,2(x2)`."""
+    each, extra = divmod(total, nodes)
+    groups = ((each + 1, extra), (each, nodes - extra))
+    return ",".join(f"{n}(x{times})" if times > 1 else str(n) for n, times in groups if times)

@@ -1,0 +1,191 @@
+"""From sbatch's options and a script to a job."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from obit.formats.batch.options import Option, Options
+from obit.formats.batch.script import directives, said, script_job
+from obit.formats.batch.values import LOGIN_VARIABLES, SITE_QUEUE, array, split_list, variables
+from obit.formats.slurm.environment import environment, file_name
+from obit.formats.slurm.grammar import GRAMMAR, OLD_NAMES, from_environment
+from obit.formats.slurm.resources import MEMORY_OPTIONS, resources
+from obit.formats.source import JobFile, Source
+from obit.model.errors import BadInput
+from obit.model.placeholders import placeholder
+from obit.model.settings import choice, parse_text
+from obit.model.signals import parse_signal
+from obit.model.spec import Dependency, JobSpec
+from obit.model.units import format_duration, parse_count, parse_integer
+
+_DEFAULT_LEAD = 60
+_DEFAULT_NICE = 100
+_RIVALS = (MEMORY_OPTIONS, ("requeue", "no-requeue"), ("nice", "priority"))
+# Each condition's nearest here, and how that differs.
+_CONDITIONS: dict[str, tuple[Any, str]] = {
+    "afterok": ("success", ""),
+    "afternotok": ("failure", ""),
+    "afterany": ("any", ""),
+    "afterburstbuffer": ("any", ""),
+    "after": ("any", "waits here for those jobs to end, not to start"),
+    "aftercorr": ("success", "waits here for the whole array, not for one task of it"),
+}
+
+
+def wrapped(command: str) -> Source:
+    """The script of `--wrap`. Directives within the command are not read."""
+    return Source(name="wrap", text=f"#!/bin/sh\n:\n{command}\n")
+
+
+def read(
+    source: Source,
+    options: Sequence[Option] = (),
+    arguments: Sequence[str] = (),
+    environ: Mapping[str, str] = os.environ,
+) -> JobFile:
+    """`options` are from `GRAMMAR.parse`. They beat SBATCH_* variables, which beat the script."""
+    request = Options([])
+    for place, words in directives(source, "#SBATCH", request.warnings, pbs=False):
+        found, strays = GRAMMAR.parse_directive(words, place)
+        if strays and strays[0].lower() in ("hetjob", "packjob", ":"):
+            raise BadInput(f"{place}: obit does not run heterogeneous jobs; submit each part alone")
+        if strays:
+            raise BadInput(
+                f"{place}: {strays[0][:80]!r} follows no option; quote a value that has spaces, "
+                "put none around =, and begin a comment with #"
+            )
+        _take(request, found)
+    if other := re.search(r"(?m)^#PBS\b", source.text):
+        request.warnings.append(f"{source.line_at(other.start())}: #PBS lines are ignored")
+    _take(request, [*from_environment(environ), *options])
+    if source.name == "standard input":
+        source = source.replace(name="sbatch")
+    job = _job(script_job(source, arguments), request, environ)
+    return JobFile(dialect="slurm", jobs=[job], warnings=request.warnings)
+
+
+def _take(request: Options, options: Sequence[Option]) -> None:
+    for given in options:
+        option = given.replace(name=OLD_NAMES.get(given.name, given.name))
+        rivals = next((group for group in _RIVALS if option.name in group), ())
+        for rival in rivals:
+            if option.place and rival != option.name and rival in request:
+                request.warn(rival, f"is ignored, as --{option.name} takes its place")
+        request.add(option, instead_of=rivals)
+        if option.name == "partition":
+            request.warn(option, SITE_QUEUE)
+        elif option.name not in GRAMMAR.understood:
+            request.pass_over(option, GRAMMAR.hint(option))
+
+
+def _job(program: JobSpec, request: Options, environ: Mapping[str, str]) -> JobSpec:
+    nice = request.get("nice", lambda text: parse_integer(text or _DEFAULT_NICE))
+    mode = request.get("open-mode", choice("open-mode", "append|truncate", "").parse)
+    job = program.replace(
+        dialect="slurm",
+        foreign=said(
+            options=request.values(),
+            queue=request.text("partition").partition(",")[0] or None,
+            account=request.text("account") or None,
+            requeue="no-requeue" not in request,
+        ),
+        **resources(request),
+        **said(
+            name=request.get("job-name", parse_text),
+            folder=request.get("chdir", parse_text),
+            array=request.get("array", array),
+            after=request.get("dependency", lambda text: _dependencies(request, text)) or None,
+            hold="hold" in request or None,
+            priority=request.get("priority", _priority) if nice is None else -nice,
+            append=None if mode is None else mode == "append",
+        ),
+    )
+    exported, kept = request.get("export", _exports) or ({}, None)
+    if kept is not None:
+        slurms = [name for name in environ if name.startswith("SLURM_")]
+        job = job.replace(keep_env=(*LOGIN_VARIABLES, *kept, *slurms))
+    return job.replace(
+        env=exported | environment(job, request),
+        retry_env={"SLURM_RESTART_COUNT": placeholder("restarts")},
+        **_streams(job, request),
+        **_warning(job, request),
+    )
+
+
+def _streams(job: JobSpec, request: Options) -> dict[str, str]:
+    def path(name: str, default: str) -> str:
+        pattern = request.get(name, parse_text) or default
+        return os.devnull if pattern.lower() == "none" else file_name(pattern, bool(job.array))
+
+    default = "slurm-%A_%a.out" if job.array else "slurm-%j.out"
+    return {
+        "stdin": path("input", os.devnull),
+        "stdout": path("output", default),
+        "stderr": path("error", request.text("output", default)),
+    }
+
+
+def _priority(text: str) -> int:
+    return (1 << 32) - 2 if text.upper() == "TOP" else parse_count(text)
+
+
+def _exports(text: str) -> tuple[dict[str, str], list[str] | None]:
+    """The variables to set, and the submitter's to keep, or None for all of them."""
+    parts = split_list(text)
+    env, kept = variables(part for part in parts if part.upper() not in ("ALL", "NONE", "NIL"))
+    return env, None if any(part.upper() == "ALL" for part in parts) else kept
+
+
+def _signal(text: str) -> tuple[bool, int, float]:
+    """`[R][B]:SIG[@SECONDS]`: whether it is for the batch shell, the signal, and how early."""
+    flags, _, rest = text.rpartition(":")
+    name, at, lead = rest.partition("@")
+    if flags.upper().strip("BR:"):
+        raise BadInput("write USR1@60, or B:USR1@60 for the batch shell")
+    return "B" in flags.upper(), parse_signal(name), parse_count(lead) if at else _DEFAULT_LEAD
+
+
+def _warning(job: JobSpec, request: Options) -> dict[str, Any]:
+    if not (asked := request.get("signal", _signal)):
+        return {}
+    batch, number, lead = asked
+    foreign = {**job.foreign, "signal": {"number": number, "lead": lead, "batch": batch}}
+    if job.time is None:
+        request.warn("signal", "is never sent, as the job has no --time")
+        return {"foreign": foreign}
+    if lead >= job.time:
+        # Slurm sends it at once, which would kill a script that has yet to set its trap.
+        lead = job.time / 2
+        request.warn("signal", f"is earlier than the start; it comes after {format_duration(lead)}")
+    return {
+        "foreign": foreign,
+        "warn": (number, float(lead)),
+        "to": "leader" if batch else "handlers",
+    }
+
+
+def _dependencies(request: Options, text: str) -> tuple[Dependency, ...]:
+    if "?" in text:
+        request.warn("dependency", "waits here for all of its conditions, not for any one")
+    after = []
+    for condition in filter(None, re.split("[,?]", text)):
+        kind, *jobs = condition.lower().split(":")
+        if kind == "singleton":
+            request.warn("dependency", "has singleton, which means nothing here")
+            continue
+        if kind[:1].isdigit():
+            kind, jobs = "afterany", [kind, *jobs]
+        if kind not in _CONDITIONS or not jobs:
+            raise BadInput("write afterok:ID, afternotok:ID or afterany:ID")
+        on, difference = _CONDITIONS[kind]
+        if difference:
+            request.warn("dependency", difference)
+        after += [Dependency(id=_job_id(job), on=on) for job in jobs]
+    return tuple(after)
+
+
+def _job_id(text: str) -> str:
+    if not (found := re.fullmatch(r"([0-9]+(?:_[0-9]+)?)(?:_\*)?(?:\+[0-9]+)?", text)):
+        raise BadInput(f"{text!r} is not a job's id; variables in a directive are not expanded")
+    return found[1]

@@ -1,0 +1,107 @@
+"""What sbatch's options ask for, as totals over all of a job's nodes."""
+
+import re
+from typing import Any
+
+from obit.formats.batch.options import Options, with_hyphens
+from obit.formats.batch.script import said
+from obit.formats.batch.values import bounded, positive
+from obit.formats.source import at
+from obit.model.errors import BadInput
+from obit.model.units import parse_count, parse_duration, parse_size
+
+MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+
+_TIME = re.compile(r"(?:([0-9]{1,12})-)?([0-9]{1,12}(?::[0-9]{1,12}){0,2})")
+_COUNTS = (
+    "ntasks",
+    "ntasks-per-node",
+    "ntasks-per-gpu",
+    "cpus-per-task",
+    "cpus-per-gpu",
+    "mincpus",
+)
+
+
+def duration(text: str) -> float | None:
+    """`M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`. None is no limit."""
+    if text.lower() in ("infinite", "unlimited", "-1"):
+        return None
+    if not (found := _TIME.fullmatch(with_hyphens(text))):
+        raise BadInput(f"{text!r} is not a time; write minutes, H:M:S or days-H:M:S")
+    parts = [int(part) for part in found[2].split(":")]
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
+    return parse_duration(int(found[1] or 0) * 86400 + seconds) or None
+
+
+def size(text: str) -> int:
+    """A bare number is MiB."""
+    try:
+        return parse_size(text + "M" if text[-1:].isdigit() else text)
+    except BadInput:
+        raise BadInput(f"{text!r} is not a size; write 500M or 4G") from None
+
+
+def _fewest_nodes(text: str) -> int:
+    return positive(re.split("[-,]", with_hyphens(text))[0])
+
+
+def _gpus(text: str) -> int:
+    """`2` or `a100:2`, or several with commas."""
+    return bounded(sum(parse_count(part.rpartition(":")[2]) for part in text.split(",")))
+
+
+def _generic_gpus(options: Options, text: str) -> int:
+    """`--gres=gpu`, `gpu:2`, `gpu:a100` or `gpu:a100:2`, among other resources."""
+    count = 0
+    for resource in text.split(","):
+        name, *rest = resource.removeprefix("gres").lstrip(":/").split(":")
+        if name.lower().startswith("gpu="):
+            raise BadInput("write gpu:N, with a colon")
+        if name.lower() == "gpu":
+            only_a_type = not rest or (len(rest) == 1 and re.search("[A-Za-z]", rest[0]))
+            count += 1 if only_a_type else parse_count(rest[-1])
+        elif name.lower() not in ("", "none"):
+            options.warn("gres", f"has {name[:80]}, which means nothing here")
+    return bounded(count)
+
+
+def resources(options: Options) -> dict[str, Any]:
+    """The fields of a JobSpec."""
+    count = {name: options.get(name, positive) or 0 for name in _COUNTS}
+    tasks, per_node = count["ntasks"], count["ntasks-per-node"]
+    nodes = options.get("nodes", _fewest_nodes) or (-(-tasks // per_node) if per_node else 1) or 1
+    nodes = min(nodes, tasks or nodes)  # sbatch gives up nodes that would have no task
+    on_each = options.get("gres", lambda text: _generic_gpus(options, text))
+    gpus = options.get("gpus", _gpus) or nodes * (
+        options.get("gpus-per-node", _gpus) or on_each or 0
+    )
+    each_task = options.get("gpus-per-task", _gpus) or 0
+    by_gpus = gpus * count["ntasks-per-gpu"] or (each_task and gpus // each_task)
+    tasks = tasks or nodes * per_node or by_gpus or nodes
+    gpus = gpus or tasks * each_task
+    cpus = max(
+        tasks * (count["cpus-per-task"] or 1),
+        gpus * count["cpus-per-gpu"],
+        nodes * count["mincpus"],
+    )
+    counted = [name for name in ("nodes", *_COUNTS) if name in options]
+    if counted:
+        with at(options.by_name[counted[-1]].label):
+            bounded(cpus)
+    memory = sum(
+        (options.get(name, size) or 0) * times
+        for name, times in zip(MEMORY_OPTIONS, (nodes, cpus, gpus), strict=True)
+    )
+    if options.get("mem", size) == 0:
+        options.warn("mem", "asks for all of a node's memory; none is reserved here")
+    return said(
+        cpus=float(cpus) if counted or tasks > 1 else None,
+        nodes=nodes if counted else None,
+        tasks=tasks if counted or tasks > 1 else None,
+        gpus=float(gpus) or None,
+        request_memory=memory or None,
+        request_disk=nodes * (options.get("tmp", size) or 0) or None,
+        time=options.get("time", duration),
+    )
