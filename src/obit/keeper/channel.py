@@ -86,8 +86,7 @@ class Channel:
     def finish(self) -> None:
         """Let the peer read the end of the stream, once all that is queued has gone."""
         self._finishing = True
-        if not self.closed:
-            self._flush()
+        self._flush()
 
     def close(self) -> None:
         if not self.closed:
@@ -106,6 +105,8 @@ class Channel:
         self._outgoing, self._backlog = [], 0
 
     def _flush(self) -> None:
+        if self.closed:
+            return
         try:
             while self._outgoing:
                 data, fds = self._outgoing[0]
@@ -122,7 +123,7 @@ class Channel:
             self._drop_outgoing()
         except OSError:  # too many descriptors are in flight, until the peer takes some
             self._loop.set_writer(self.socket.fileno(), None)
-            self._loop.call_later(0.01, lambda: self.closed or self._flush())
+            self._loop.call_later(0.01, self._flush)
             return
         self._loop.set_writer(self.socket.fileno(), self._flush if self._outgoing else None)
 

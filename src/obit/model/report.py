@@ -14,6 +14,8 @@ FORMAT = 1
 OWN_ERROR = 125
 LIMIT_REACHED = 124
 
+_CLD_EXITED, _CLD_DUMPED = 1, 3
+
 
 class Exit(Record):
     """A wait status. Both `code` and `signal` are None where there is none, or it is unknown."""
@@ -23,8 +25,11 @@ class Exit(Record):
     core: bool = False
 
     @classmethod
-    def by_signal(cls, number: int, core: bool = False) -> Exit:
-        return cls(signal=signal_name(number), core=core)
+    def of_child(cls, how: int, status: int) -> Exit:
+        """From the `si_code` and `si_status` that waitid(2) gives."""
+        if how == _CLD_EXITED:
+            return cls(code=status)
+        return cls(signal=signal_name(status), core=how == _CLD_DUMPED)
 
     @property
     def status(self) -> int | None:

@@ -102,6 +102,8 @@ def parse_count(value: str | float) -> int:
 
 def format_duration(seconds: float) -> str:
     """`0.25 s`, `45 s`, `2 min 30 s`, `3 h 5 min`: the two largest units."""
+    if 0 < seconds < 0.0995:
+        return f"{max(round(seconds * 1000), 1)} ms"
     if seconds < 59.95:
         return f"{round(seconds, 2 if seconds < 10 else 1):g} s"
     rest = round(seconds)

@@ -1,0 +1,37 @@
+"""The jobs that a command line of `run` or `submit` asks for."""
+
+from __future__ import annotations
+
+from obit.cli.parser import flag
+from obit.linux.streams import say
+from obit.model.errors import BadInput
+from obit.model.settings import BY_NAME, Setting, parse_text
+from obit.model.spec import JobSpec, command_job
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from obit.cli.parser import Arguments
+
+FILE_OPTIONS = (
+    Setting("file", "FILE", parse_text, "a job file: TOML, Thermos, PBS, Slurm or HTCondor"),
+    flag("enforce", "hold the memory and disk that a foreign job file asks for as limits"),
+)
+
+
+def jobs_from(arguments: Arguments) -> list[JobSpec]:
+    """The command, or each job of the file, with the options laid over it."""
+    options, command = arguments.options, arguments.operands
+    given = JobSpec(**{name: value for name, value in options.items() if name in BY_NAME})
+    if "file" not in options:
+        if not command:
+            raise BadInput("there is nothing to run; give -- COMMAND or --file FILE")
+        if "enforce" in options:
+            raise BadInput("--enforce is about a job file; give --file too")
+        return [given.over(command_job(command))]
+    if command:
+        raise BadInput(f"give a command or --file, not both: {command[0]!r} follows the options")
+    from obit.formats import read_job_file
+
+    job_file = read_job_file(options["file"], enforce="enforce" in options)
+    say(*(f"warning: {warning}" for warning in job_file.warnings))
+    return [given.over(spec) for spec in job_file.jobs]

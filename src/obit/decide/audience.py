@@ -1,0 +1,50 @@
+"""Who gets a signal that is a message to the job, and not its stop."""
+
+from __future__ import annotations
+
+from obit.decide import programs
+from obit.model.process import parents_first
+from obit.model.signals import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from obit.model.process import Process
+    from obit.model.spec import Audience
+
+_FOR_EVERYONE = (
+    *(signal.SIGKILL, signal.SIGTERM, signal.SIGABRT),
+    *(signal.SIGSTOP, signal.SIGTSTP, signal.SIGCONT),
+)
+
+
+def default_audience(number: int, preferred: Audience) -> Audience:
+    """A signal whose purpose is to stop or kill goes to the tree."""
+    return "tree" if number in _FOR_EVERYONE and preferred == "handlers" else preferred
+
+
+def audience(
+    table: dict[int, Process], leaders: Collection[int], number: int, to: Audience
+) -> list[Process]:
+    order = parents_first(table)
+    if to != "handlers":
+        return [process for process in order if to == "tree" or process.pid in leaders]
+    chosen: list[Process] = []
+    covered: set[int] = set()
+    for process in order:
+        if process.ppid in covered:
+            covered.add(process.pid)
+        elif _handles(process, number):
+            chosen.append(process)
+            covered.add(process.pid)
+    return chosen
+
+
+def _handles(process: Process, number: int) -> bool:
+    # Around a fork, programs block every signal for a moment. No program waits for SIGSEGV.
+    if process.blocked >> (signal.SIGSEGV - 1) & 1 and process.state in "RD":
+        handled = bool(process.caught >> (number - 1) & 1)
+    else:
+        handled = process.handles(number)
+    return handled and not programs.only_seems_to_handle(process, number)

@@ -1,0 +1,110 @@
+"""What well-known programs do with a signal, where their masks alone would mislead.
+
+The tests check each entry against the real program.
+"""
+
+from __future__ import annotations
+
+from obit.model.record import Record
+from obit.model.signals import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Literal
+
+    from obit.model.process import Process
+
+_SHELLS = {"sh", "bash", "dash", "ash", "ksh", "ksh93", "mksh", "zsh", "csh", "tcsh", "bsd-csh"}
+_WORK_STARTERS = {"xargs", "parallel"}
+# These end by themselves when their input does, and a signal would only cut their output short.
+_FILTERS = {
+    *("tee", "cat", "pv", "dd", "sort", "ts", "logger", "sponge", "split", "tar", "ffmpeg"),
+    *("gzip", "pigz", "bgzip", "bzip2", "pbzip2", "xz", "zstd", "lz4", "gpg", "openssl"),
+}
+_TERM, _INT, _HUP = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+
+
+class Launcher(Record):
+    """A program that starts others and has its own way with a stop signal.
+
+    forwards: it tells all that it started, so obit leaves them to it.
+    relays: it tells its direct children only.
+    spoils: it would signal them twice or kill them early, so obit signals beneath it instead.
+    """
+
+    way: Literal["forwards", "relays", "spoils"]
+    signals: tuple[int, ...] = (_TERM, _INT, _HUP)
+    patience: float = float("inf")  # it kills them this long after it has told them
+
+
+_FORWARDS, _SPOILS = Launcher(way="forwards"), Launcher(way="spoils")
+_LAUNCHERS = {
+    "obit": _FORWARDS,
+    "mpiexec.hydra": Launcher(way="forwards", signals=(_TERM, _INT)),  # MPICH's
+    "torchrun": Launcher(way="forwards", patience=30),
+    "make": Launcher(way="relays", signals=(_TERM,)),
+    "tini": Launcher(way="relays"),
+    "timeout": _SPOILS,  # signals its child, and then its whole process group
+    "orterun": _SPOILS,  # Open MPI 4's mpirun, which sends SIGKILL a second after SIGTERM
+}
+_ALSO_CALLED = {"pt_elastic": "torchrun", "gmake": "make", "prterun": "orterun"}
+_TORCH_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
+
+
+def is_shell(process: Process) -> bool:
+    # A multi-call binary goes by the name that it was called with.
+    if process.program in ("", "busybox"):
+        called = process.argv[0] if process.argv else process.command
+        return called.rpartition("/")[2] in _SHELLS
+    return process.program in _SHELLS
+
+
+def starts_work(process: Process) -> bool:
+    """A reader that would go on starting commands for as long as it had input."""
+    return is_shell(process) or process.command in _WORK_STARTERS
+
+
+def is_filter(process: Process) -> bool:
+    return process.command in _FILTERS
+
+
+def resets_signals(process: Process) -> bool:
+    """It undoes the ignored SIGINT and SIGQUIT with which a shell starts it in the background."""
+    return process.program in ("node", "nodejs") or process.handles(signal.SIGQUIT)
+
+
+def launcher_way(process: Process, number: int, time_left: float) -> str | None:
+    name = process.program if process.program in _LAUNCHERS else process.command
+    name = _ALSO_CALLED.get(process.program) or _ALSO_CALLED.get(name, name)
+    launcher = _LAUNCHERS.get("torchrun" if _TORCH_MODULES & {*process.argv[:4]} else name)
+    if launcher is None or number not in launcher.signals or is_shell(process):
+        return None
+    return "spoils" if time_left > launcher.patience else launcher.way
+
+
+def only_seems_to_handle(process: Process, number: int) -> bool:
+    """For a signal that is meant as a message: it is caught, but not for the job's purposes."""
+    if process.command in _WORK_STARTERS:  # SIGUSR1 and SIGUSR2 change how many they run at once
+        return True
+    if process.program in ("timeout", "make", "dd", "time"):
+        return True
+    if process.program == "java":  # the JVM suspends its threads with it
+        return number == signal.SIGUSR2
+    return catches_everything(process) and not _traps(process.script, number)
+
+
+def catches_everything(process: Process) -> bool:
+    """With an EXIT trap, bash catches every fatal signal, only to run the trap and die."""
+    return process.program == "bash" and process.handles(signal.SIGVTALRM)
+
+
+def _traps(script: str, number: int) -> bool:
+    from obit.model.signals import signal_number
+
+    # A trap's action may span lines, and its signals then follow the closing quote.
+    for line in script.splitlines():
+        if "trap" in line or line.lstrip()[:1] in ("'", '"') or "' " in line:
+            words = line.partition(" #")[0].replace(";", " ").split()
+            if any(signal_number(w) == number for w in words if "trap" in line or w.isupper()):
+                return True
+    return False

@@ -1,0 +1,67 @@
+"""Whether a job that has ended is started again, when, and with what limits."""
+
+from __future__ import annotations
+
+from obit.model.reasons import Kind, State
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from obit.model.report import Exit, Report
+    from obit.model.spec import JobSpec
+
+LONGEST_BACKOFF = 3600.0
+
+_LIMITS = {
+    Kind.MEMORY_LIMIT: ("memory", "soft_memory", "request_memory"),
+    Kind.DISK_LIMIT: ("disk",),
+    Kind.CPU_TIME_LIMIT: ("cpu_time",),
+    Kind.PROCESS_LIMIT: ("processes",),
+    Kind.WALL_TIME_LIMIT: ("time",),
+    Kind.STALLED: ("idle_timeout",),
+    Kind.START_TIMEOUT: ("start_timeout",),
+}
+# Trying again cannot mend these, so they are retried only when `retry_on` names them.
+_HOPELESS = (Kind.LAUNCH_FAILED, Kind.LIMITS_FAILED)
+
+
+def backed_off(delay: float, factor: float, times: int) -> float:
+    ceiling = max(delay, LONGEST_BACKOFF)
+    for _ in range(min(times, 1000) if delay and factor > 1 else 0):
+        delay = min(delay * factor, ceiling)
+    return delay
+
+
+def matches(retry_on: Sequence[str], exit: Exit) -> bool:
+    """Whether a failed run is of a sort that `retry_on` names. An empty one names all."""
+    kind = Kind.SIGNALLED if exit.signal else Kind.EXITED
+    return not retry_on or kind in retry_on or f"exit:{exit.code}" in retry_on
+
+
+def next_attempt(spec: JobSpec, report: Report, retries_used: int) -> tuple[JobSpec, float] | None:
+    """The spec of the next attempt and the wait before it. A requested stop is never retried."""
+    kinds = {reason.kind for reason in report.reasons}
+    if retries_used >= spec.retries or report.succeeded or Kind.STOP_REQUESTED in kinds:
+        return None
+    failed = report.state is State.FAILED
+    if not spec.retry_on:
+        wanted = failed and report.reason not in _HOPELESS
+    else:
+        # How a stopped job exited is obit's doing, so only the limit itself counts.
+        causes = kinds - {Kind.EXITED, Kind.SIGNALLED}
+        wanted = any(kind in spec.retry_on for kind in causes)
+        wanted |= failed and matches(spec.retry_on, report.exit)
+    if not wanted:
+        return None
+    raised = {
+        name: _raised(limit, spec.retry_raise)
+        for kind in kinds
+        for name in _LIMITS.get(kind, ())
+        if (limit := getattr(spec, name))
+    }
+    return spec.replace(**raised), backed_off(spec.retry_delay, spec.retry_backoff, retries_used)
+
+
+def _raised(limit: float, factor: float) -> float:
+    return -int(-limit * factor // 1) if isinstance(limit, int) else limit * factor

@@ -1,0 +1,282 @@
+"""Whom to signal, and when.
+
+A stop works on a snapshot of the tree. Whatever is born later is taken for part of the clean-up,
+and only the SIGKILL at the end of the grace reaches it. `Cascade.plan` is asked again and again,
+with the survivors of the snapshot, and names those whose turn has come, parents first.
+
+Under the `cascade` scope, a process is signalled at once unless it is held back:
+
+    by            because                                   until
+    an ancestor   it handles the signal and may pass it on  it ends, or the hold-back is over
+    a launcher    it is known to pass the signal on         it ends
+    a shell       the child may be in the background        a moment has shown that it is not
+    its children  it would spoil their stop                 they have ended
+    a pipe        it has the job's last output to write     its writers have ended
+    draining      the same, and its writers have ended      it has had time to finish
+
+A shell's foreground child is not held by the shell, which runs its trap only when that child has
+ended. The ledger has each process that has been signalled, by anyone that obit knows of, and none
+of those is signalled again.
+"""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from obit.decide import programs
+from obit.model.process import parents_first
+from obit.model.record import Record
+from obit.model.signals import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from obit.model.process import Identity, Process
+    from obit.model.spec import Scope
+
+    Table = dict[int, Process]
+    Ledger = dict[Identity, int]
+
+MOMENT = 0.25
+_HARMLESS = (signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH)
+_SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+
+
+class Hold(StrEnum):
+    ANCESTOR = "ancestor"
+    LAUNCHER = "launcher"
+    SHELL = "shell"
+    CHILDREN = "children"
+    PIPE = "pipe"
+    DRAINING = "draining"
+    LEADER = "leader"  # under the `leader` scope
+
+
+class Rules(Record):
+    grace: float
+    signal: int = int(signal.SIGTERM)
+    scope: Scope = "cascade"
+    hold_back: float | None = None
+    leftovers: bool = False  # the leader has ended by itself
+
+
+class Plan(Record):
+    sends: list[tuple[Process, int]]
+    held: dict[int, tuple[Hold, int]]  # by pid: why, and for which process
+
+
+def unsettled(table: Table, rules: Rules) -> bool:
+    """Whether the snapshot is worth taking again in a moment.
+
+    A running shell may be about to fork. If it traps the signal, it would then wait for a child
+    that the stop took for clean-up. A leftover may not have its pipes in place yet.
+    """
+    return any(
+        process.state in "RD" and (rules.leftovers or process.handles(rules.signal))
+        for process in table.values()
+        if process.state != "S" and programs.is_shell(process)
+    )
+
+
+class Cascade:
+    """The decisions of one stop. Times are seconds since it began."""
+
+    def __init__(self, rules: Rules, ledger: Ledger, leader: int | None = None) -> None:
+        self._rules, self._ledger, self.leader = rules, ledger, leader
+        self.hold_back = rules.grace / 2 if rules.hold_back is None else rules.hold_back
+        self._known: Table = {}
+        self._first_seen_at: dict[int, str] = {}
+        self._ran_trap: set[int] = set()
+        self._signalled_at: dict[int, float] = {}
+        self._dry_since: dict[int, float] = {}
+
+    def signal_for(self, process: Process) -> int:
+        """SIGTERM for a process that the chosen signal would not end, and that cannot catch it."""
+        chosen = self._rules.signal
+        inert = chosen in _HARMLESS + _SUSPENDING and not process.handles(chosen)
+        if (inert or process.ignores(chosen)) and not process.ignores(signal.SIGTERM):
+            return int(signal.SIGTERM)
+        return chosen
+
+    def plan(self, table: Table, now: float, doomed_only: bool = False) -> Plan:
+        """The caller enters in the ledger what it then sends.
+
+        `doomed_only` passes over each process that handles its signal, and all beneath it. The
+        others cannot have begun any clean-up, so the snapshot may still be taken again.
+        """
+        self._known.update(table)
+        turn = _Turn(self, table, now)
+        spared: set[int] = set()
+        for process in parents_first(table):
+            if hold := turn.hold_on(process):
+                turn.held[process.pid] = hold
+            elif process.identity not in self._ledger:
+                number = self.signal_for(process)
+                if doomed_only and (process.ppid in spared or process.handles(number)):
+                    spared.add(process.pid)
+                else:
+                    turn.sends[process.pid] = number
+        for pid in turn.sends:
+            self._signalled_at.setdefault(pid, now)
+        return Plan(sends=[(table[pid], n) for pid, n in turn.sends.items()], held=turn.held)
+
+
+class _Turn:
+    """One walk down the tree."""
+
+    def __init__(self, cascade: Cascade, table: Table, now: float) -> None:
+        self.cascade, self.rules, self.ledger = cascade, cascade._rules, cascade._ledger
+        self.table, self.now = table, now
+        self.parents: Collection[int] = {process.ppid for process in table.values()}
+        self.sends: dict[int, int] = {}
+        self.held: dict[int, tuple[Hold, int]] = {}
+        self.relayed: set[int] = set()
+        self.above: dict[int, tuple[Hold, int] | None] = {}
+
+    def signal_sent(self, process: Process) -> int | None:
+        return self.sends.get(process.pid) or self.ledger.get(process.identity)
+
+    def hold_on(self, process: Process) -> tuple[Hold, int] | None:
+        rules = self.rules
+        if rules.scope == "leader" and not rules.leftovers:
+            leader = self.cascade.leader
+            waits = leader in self.table and leader != process.pid
+            return (Hold.LEADER, leader) if leader and waits else None
+        parent = self.table.get(process.ppid)
+        above = self.above[process.pid] = self.hold_from(parent, process) if parent else None
+        if process.identity in self.ledger:
+            return None
+        if rules.scope != "cascade":
+            return above or (self.pipe_hold(process) if rules.leftovers else None)
+        if above and above[0] in (Hold.LAUNCHER, Hold.DRAINING):
+            return above
+        piped = self.pipe_hold(process) if process.reads_pipe else None
+        if not (piped or above) and self.way_of(process) == "spoils":
+            return Hold.CHILDREN, process.pid
+        return piped or above
+
+    def way_of(self, process: Process) -> str | None:
+        if process.pid not in self.parents:
+            return None
+        sent = self.signal_sent(process)
+        left = 0.0 if sent else self.rules.grace - self.now
+        return programs.launcher_way(process, sent or self.cascade.signal_for(process), left)
+
+    def hold_from(self, parent: Process, child: Process) -> tuple[Hold, int] | None:
+        """The hold that reaches a child from its parent, or through it."""
+        why = self.held.get(parent.pid, (None,))[0]
+        if why in (Hold.PIPE, Hold.DRAINING):
+            return Hold.DRAINING, parent.pid
+        if self.rules.scope != "cascade":
+            return None
+        if parent.pid in self.relayed:
+            return self.hold_by_handler(parent, child, self.rules.signal)
+        inherited = self.above[parent.pid]
+        sent = self.signal_sent(parent)
+        if (inherited and inherited[0] is Hold.LAUNCHER) or not sent:
+            return inherited
+        way = self.way_of(parent) if parent.handles(sent) else None
+        if way == "relays":
+            self.relayed.add(child.pid)
+        if way in ("forwards", "relays"):
+            return Hold.LAUNCHER, parent.pid
+        return (self.hold_by_handler(parent, child, sent) if parent.handles(sent) else None) or (
+            inherited
+        )
+
+    def hold_by_handler(
+        self, parent: Process, child: Process, number: int
+    ) -> tuple[Hold, int] | None:
+        if self.now >= self.cascade.hold_back:
+            return None
+        if not programs.is_shell(parent) or not parent.handles(number):
+            return Hold.ANCESTOR, parent.pid
+        background = _in_background(child, parent)
+        if background or (background is None and self.has_run_trap(parent)):
+            return Hold.ANCESTOR, parent.pid
+        since = self.cascade._signalled_at.setdefault(parent.pid, self.now)
+        # A relayed signal must reach the shell first, or it would go on to its next command.
+        unsure = background is None or parent.pid in self.relayed
+        return (Hold.SHELL, parent.pid) if unsure and self.now < since + MOMENT else None
+
+    def has_run_trap(self, shell: Process) -> bool:
+        """A shell that waits for a foreground child goes back to the very same wait."""
+        first = self.cascade._first_seen_at.setdefault(shell.pid, shell.waiting_at)
+        if first and shell.waiting_at not in ("", first):
+            self.cascade._ran_trap.add(shell.pid)
+        return shell.pid in self.cascade._ran_trap
+
+    def pipe_hold(self, reader: Process) -> tuple[Hold, int] | None:
+        if not reader.reads_pipe or not self.worth_draining(reader):
+            return None
+        for pid in reader.writers:
+            if pid in self.table and self.will_end(self.table[pid], reader):
+                self.cascade._dry_since.pop(reader.pid, None)
+                return Hold.PIPE, pid
+        if any(pid in self.table for pid in reader.writers):
+            return None
+        since = self.cascade._dry_since.setdefault(reader.pid, self.now)
+        return (Hold.DRAINING, reader.pid) if self.now < self.drained_by(reader, since) else None
+
+    def worth_draining(self, reader: Process) -> bool:
+        if self.rules.leftovers or programs.is_filter(reader):
+            return True
+        if programs.starts_work(reader) or not reader.writers:
+            return False
+        # A reader that can save should begin at once, unless last words are on their way to it.
+        return not reader.handles(self.rules.signal) or self.has_last_words(reader)
+
+    def has_last_words(self, reader: Process) -> bool:
+        """Whether something upstream, other than a shell, lives on after its signal."""
+        known = self.cascade._known
+        upstream = [reader]
+        for process in upstream:
+            for writer in (known[pid] for pid in process.writers if pid in known):
+                survives = writer.handles(self.rules.signal) or writer.ignores(self.rules.signal)
+                if survives and not programs.is_shell(writer) and writer is not reader:
+                    return True
+                if writer not in upstream:
+                    upstream.append(writer)
+        return False
+
+    def will_end(self, writer: Process, reader: Process) -> bool:
+        """Past the hold-back, a pipe holds only while something upstream has been told to end."""
+        if self.now < self.cascade.hold_back:
+            return True
+        if writer.pid == reader.ppid and reader.handles(self.rules.signal):
+            return programs.is_filter(reader)  # else its parent may be waiting for it
+        upstream = [writer]
+        for process in upstream:
+            writers = [self.table[pid] for pid in process.writers if pid in self.table]
+            if not writers or self.signal_sent(process):
+                return True
+            upstream.extend(other for other in writers if other not in upstream)
+        return False
+
+    def drained_by(self, reader: Process, since: float) -> float:
+        last_call = self.rules.grace * 0.9
+        if self.rules.leftovers or programs.is_filter(reader):
+            return last_call
+        if reader.handles(self.rules.signal):
+            return (since + self.rules.grace) / 2
+        return last_call if self.has_last_words(reader) else min(since + 4 * MOMENT, last_call)
+
+
+def _in_background(child: Process, shell: Process) -> bool | None:
+    """None if it cannot be told.
+
+    Without job control, a shell starts a background child with SIGINT and SIGQUIT ignored and a
+    /dev/null of its own for input. bash ignores SIGQUIT for itself, and a shell that is in the
+    background hands both on to every child.
+    """
+    marked = child.ignores(signal.SIGINT if programs.is_shell(child) else signal.SIGQUIT)
+    if marked and not shell.ignores(signal.SIGINT):
+        return True
+    if child.stdin == "null":
+        return True if marked or programs.resets_signals(child) else None
+    if child.pgid != shell.pgid:
+        return None
+    if child.stdin == "other" and (marked or programs.resets_signals(child)):
+        return None
+    return False

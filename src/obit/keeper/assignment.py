@@ -1,0 +1,29 @@
+"""One attempt at a job, as it is handed to a keeper."""
+
+from __future__ import annotations
+
+from obit.model.record import Record
+from obit.model.spec import JobSpec, spec_from_data
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Assignment(Record):
+    spec: JobSpec
+    id: str
+    environ: dict[str, str]  # the submitter's, as are the next two
+    folder: str | None = None  # None is the keeper's own
+    umask: int | None = None
+    submitted_at: float | None = None
+    attempt: int = 1
+    delay: float = 0.0  # before the start; a stop during it ends the job with nothing run
+    array_id: str | None = None
+    array_index: int | None = None
+    values: dict[str, str] = {}  # for placeholders that the keeper does not know
+
+
+def assignment_from_data(data: dict[str, Any]) -> Assignment:
+    """The inverse of `codec.dumps`."""
+    return Assignment(**{**data, "spec": spec_from_data(data["spec"])})

@@ -1,0 +1,155 @@
+"""The keeper's control socket. docs/internals.md has the protocol."""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from obit.keeper.channel import Channel, peer_of, socket_address
+from obit.model.errors import BadInput, ObitError
+from obit.model.reasons import Kind
+from obit.model.settings import BY_NAME
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from obit.keeper.channel import Message
+    from obit.keeper.job import Job
+    from obit.keeper.journal import Event
+    from obit.keeper.keeper import Keeper
+
+VERSION = 1
+_MOST_CLIENTS = 256
+_ASKABLE = (
+    *(Kind.STOP_REQUESTED, Kind.POLICY, Kind.PREEMPTED, Kind.RANK_FAILED),
+    *(Kind.WALL_TIME_LIMIT, Kind.MEMORY_LIMIT, Kind.NODE_FAILED),
+)
+
+
+class ControlSocket:
+    """An abstract socket leaves no file behind, but has no permissions, so peers are checked."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
+        self.address = f"@obit-{os.urandom(12).hex()}"
+        self.clients: set[Client] = set()
+        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+        self._socket.bind(socket_address(self.address))
+        self._socket.listen(4096)
+        self._listen()
+
+    def _listen(self) -> None:
+        self._keeper.loop.add_reader(self._socket.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            if len(self.clients) >= _MOST_CLIENTS:
+                raise OSError
+            accept: Any = self._socket
+            sock = _socket.socket(fileno=accept._accept()[0])
+        except OSError:  # out of descriptors: the client waits in the backlog
+            self._keeper.loop.remove_reader(self._socket.fileno())
+            self._keeper.loop.call_later(0.05, self._listen)
+            return
+        if peer_of(sock)[1] in (os.geteuid(), 0):
+            self.serve(sock)
+        else:
+            sock.close()
+
+    def serve(self, sock: _socket.socket) -> Client:
+        self.clients.add(client := Client(self._keeper, sock))
+        client.on_close.append(lambda: self.clients.discard(client))
+        return client
+
+
+class Client:
+    """One connection. Each `_op_` method answers one request with the fields of its reply."""
+
+    def __init__(self, keeper: Keeper, sock: _socket.socket) -> None:
+        self._keeper = keeper
+        self.pid = peer_of(sock)[0]
+        self.on_close: list[Callable[[], object]] = []
+        self.channel = Channel(keeper.loop, sock, self.answer, self._closed)
+
+    def _closed(self) -> None:
+        for callback in self.on_close:
+            callback()
+
+    def answer(self, request: Message) -> None:
+        try:
+            reply = {"ok": True, **self._obey(request)}
+        except ObitError as error:
+            reply = {"error": str(error)}
+        for fd in self.channel.take_fds(request):
+            os.close(fd)
+        self.channel.send({"seq": request.get("seq"), **reply})
+
+    def _obey(self, request: Message) -> Message:
+        if request.get("v") != VERSION:
+            raise BadInput(f"this keeper speaks version {VERSION}, not {request.get('v')!r}")
+        operation = getattr(self, f"_op_{request.get('op')}", None)
+        if operation is None:
+            raise BadInput(f"there is no operation {request.get('op')!r}")
+        job = self._keeper.job
+        if job is None or request.get("job", job.id) != job.id:
+            raise ObitError("the job has ended")
+        reply: Message = operation(job, request)
+        return reply
+
+    def _op_status(self, job: Job, _: Message) -> Message:
+        return {
+            "job": job.id,
+            "attempt": job.assignment.attempt,
+            "phase": job.phase,
+            "stopping": bool(job.stage and job.stage.halt),
+            "leaders": {name: run.pid for name, run in job.runs.items()},
+            "keeper": self._keeper.identity,
+        }
+
+    def _op_stop(self, job: Job, request: Message) -> Message:
+        kind = request.get("reason", Kind.STOP_REQUESTED)
+        if kind not in _ASKABLE:
+            raise BadInput(f"{kind!r} is not a reason that a client can give")
+        grace, number = setting(request, "grace"), setting(request, "signal")
+        message = str(request.get("message") or f"asked by pid {self.pid}")
+        under_way = bool(job.stage and job.stage.halt)
+        if halt := job.stop(Kind(kind), message, grace=grace, signal=number):
+            halt.shorten(grace) if under_way and grace is not None else halt.start(hook=True)
+        return {}
+
+    def _op_signal(self, job: Job, request: Message) -> Message:
+        from obit.model.signals import parse_signal
+
+        number = parse_signal(str(request.get("signal")))
+        return {"pids": [process.pid for process in job.signal(number, setting(request, "to"))]}
+
+    def _op_update(self, job: Job, request: Message) -> Message:
+        if (limit := setting(request, "time")) is not None:
+            if job.stage and job.stage.halt:
+                raise ObitError("the job is being stopped already")
+            job.set_time(limit)
+        return {}
+
+    def _op_watch(self, job: Job, _: Message) -> Message:
+        """The events so far and all that follow, each as a line of its own."""
+        journal = job.log.journal
+
+        def tell(event: Event) -> None:
+            self.channel.send(event)
+
+        for event in journal.events:
+            tell(event)
+        if not self.channel.closed:
+            journal.listeners.append(tell)
+            self.on_close.append(lambda: journal.listeners.remove(tell))
+        return {}
+
+
+def setting(request: Message, name: str) -> Any:
+    """A field of a request, read as the setting of that name is."""
+    value = request.get(name)
+    if value is not None and not isinstance(value, str | int | float):
+        raise BadInput(f"{name}: {value!r} is of the wrong type")
+    return None if value is None else BY_NAME[name].parse(value)

@@ -1,0 +1,320 @@
+"""One attempt at a job, from its first event to its last.
+
+preparing --> ordinary --> final --> sweeping --> draining --> ended
+    |        (its steps)  (its final  (nothing is  (its output
+    |                        steps)   left alive)  is written)
+    +-- a stop, or a limit that fails ---^
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from obit.decide.steps import Planner
+from obit.keeper.clocks import Clocks
+from obit.keeper.context import Context, remove_private_folder
+from obit.keeper.log import Log
+from obit.keeper.oom import OomEvidence
+from obit.keeper.output import Output
+from obit.keeper.stage import Stage
+from obit.keeper.tree import Tree
+from obit.keeper.verdict import Verdict, verdict_of
+from obit.linux import pidfd
+from obit.linux.spawn import Heritage, LaunchError
+from obit.model.fold import final_state, in_order
+from obit.model.placeholders import spelled_out
+from obit.model.reasons import Kind
+from obit.model.report import FORMAT, Exit
+from obit.model.signals import signal_name
+from obit.model.units import format_duration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Literal
+
+    from obit.decide.stop import Rules
+    from obit.keeper.assignment import Assignment
+    from obit.keeper.halt import Halt
+    from obit.keeper.journal import Journal
+    from obit.keeper.keeper import Keeper
+    from obit.keeper.loop import Timer
+    from obit.keeper.meter import Meter
+    from obit.keeper.relay import RelayLink
+    from obit.keeper.run import Run
+    from obit.keeper.warden import Wardens
+    from obit.model.process import Identity, Process
+    from obit.model.spec import Audience
+
+    Phase = Literal["preparing", "ordinary", "final", "sweeping", "draining", "ended"]
+
+_MEASURED = ("cpu_time", "memory", "soft_memory", "disk", "processes")
+_LIMITS = ("time", *_MEASURED, "start_timeout", "idle_timeout")
+_OUTPUT_PATIENCE = 2.0  # a slow reader keeps the ending from the journal for no longer
+_OVERRUN_GRACE = 2.0  # the most that final steps get once their time is up
+
+
+class Job:
+    def __init__(self, keeper: Keeper, assignment: Assignment, journal: Journal) -> None:
+        self.keeper, self.loop, self.nursery = keeper, keeper.loop, keeper.nursery
+        self.assignment, self.spec, self.id = assignment, assignment.spec, assignment.id
+        self.phase: Phase = "preparing"
+        self.log = Log(journal)
+        self.ledger: dict[Identity, int] = {}
+        self.context = Context(assignment)
+        self.output = Output(self.spec, self.context, assignment.attempt, self._start_relay)
+        self.clocks = Clocks(self)
+        self.oom = OomEvidence(self)
+        self.meter: Meter | None = None
+        self.wardens: Wardens | None = None
+        self.stage: Stage | None = None
+        self.interrupted = False  # a stop was requested, in whichever phase
+        self._verdict = Verdict()
+        self._was_stopped = self._end_written = False
+        self._timer: Timer | None = None
+
+    @property
+    def runs(self) -> dict[str, Run]:
+        return self.stage.runs if self.stage else {}
+
+    def rules(self, **changes: Any) -> Rules:
+        from obit.decide.stop import Rules
+
+        return Rules(**self._rule_fields() | {k: v for k, v in changes.items() if v is not None})
+
+    def stop(
+        self, kind: Kind, message: str, asked_by: int | None = None, **changes: Any
+    ) -> Halt | None:
+        """Add a reason. Returns the stop, new or under way, for the caller to start.
+
+        `changes` to the rules count only if this begins the stop. The final steps of a job that
+        has been stopped already are left to run.
+        """
+        self.interrupted |= kind is Kind.STOP_REQUESTED
+        if self.phase == "draining":
+            self._abandon_output(_OUTPUT_PATIENCE)
+        if self.phase not in ("preparing", "ordinary", "final"):
+            return None
+        self.log.reason(kind, message, signal_name(asked_by) if asked_by else None)
+        if self.stage is None:
+            self._sweep()
+        elif self.phase == "ordinary" or not self._was_stopped or changes.get("grace") is not None:
+            self.clocks.stop_began()
+            return self.stage.halted(self.rules(**changes))
+        return None
+
+    def limit_reached(
+        self, kind: Kind, message: str, at_once: bool = False, certain: bool = False
+    ) -> None:
+        """A limit ends nothing once the job is only clearing up, unless it is `certain` to have."""
+        if self.stage and self.phase == "final" and at_once:
+            self.log.note(f"the final steps were killed: they {message}")
+            self.stage.halted(self.rules()).kill()
+        elif self.stage and self.phase == "ordinary":
+            if not (at_once or certain) and self.stage.is_decided:
+                return
+            self.oom.found |= at_once
+            if halt := self.stop(kind, message):
+                halt.kill() if at_once else halt.start(hook=True)
+
+    def signal(self, number: int, to: Audience | None = None) -> list[Process]:
+        """Send a signal that is a message. Returns those that got it."""
+        from obit.decide.audience import default_audience
+
+        to = to or default_audience(number, self.spec.to)
+        sent = [p for run in self.runs.values() for p in run.tree.send_message(number, to)]
+        if not sent:
+            name = signal_name(number)
+            self.log.note(f"no process handles {name}, so it was not sent; --to chooses others")
+        return sent
+
+    def set_time(self, limit: float) -> None:
+        self.spec = self.spec.replace(time=limit)
+        self.log.write("update", limits={"time": limit})
+        if self.phase == "ordinary":
+            self.clocks.set_time(limit)
+
+    def begin(self) -> None:
+        assignment, steps = self.assignment, self.spec.steps
+        self.nursery.reset_usage()
+        self.log.write(
+            "job",
+            format=FORMAT,
+            id=self.id,
+            name=self.context.fill(self.spec.title),
+            attempt=assignment.attempt,
+            host=os.uname().nodename,
+            submitted_at=assignment.submitted_at,
+            command=[*map(spelled_out, steps[0].argv)] if len(steps) == 1 else None,
+            steps=[step.name for step in steps],
+            final=[step.name for step in steps if step.final],
+            grace=self.spec.grace,
+            limits={n: limit for n in _LIMITS if (limit := getattr(self.spec, n)) is not None},
+            rules=self._rule_fields(),
+            keeper=self.keeper.identity,
+        )
+        if assignment.delay:
+            self._timer = self.loop.call_later(assignment.delay, self._prepare)
+        else:
+            self._prepare()
+
+    def _rule_fields(self) -> dict[str, Any]:
+        spec = self.spec
+        return {name: getattr(spec, name) for name in ("grace", "signal", "scope", "hold_back")}
+
+    def _prepare(self) -> None:
+        spec = self.spec
+        try:
+            self.context.write_files()
+            self.output.open()
+        except LaunchError as error:
+            self._verdict = Verdict(exit=Exit(code=error.status))
+            self.stop(Kind.LAUNCH_FAILED, str(error))
+            return
+        if self._runs_side_by_side() and not pidfd.available():
+            self._start("steps cannot run side by side where pidfd_send_signal is refused")
+        elif any(getattr(spec, name) for name in _MEASURED) or spec.enforcement == "cgroup":
+            from obit.keeper.meter import Meter
+
+            self.meter = Meter(self)
+            self.meter.prepare(self.keeper.own_pids, self._start)
+        else:
+            self._start(None)
+
+    def _runs_side_by_side(self) -> bool:
+        return len(self.spec.steps) > 1 and self.spec.max_concurrency != 1
+
+    def _start(self, obstacle: str | None) -> None:
+        if self.phase != "preparing":
+            return
+        if obstacle:
+            self.stop(Kind.LIMITS_FAILED, obstacle)
+            return
+        spec, now = self.spec, time.time()
+        cgroup = self.meter and self.meter.cgroup
+        self.phase, self.log.started = "ordinary", time.monotonic()
+        self.log.write(
+            "start",
+            time=now,
+            clock=self.log.started,
+            enforcement="cgroup" if cgroup else "proc",
+            cgroup=cgroup and cgroup.path,
+            private_folder=self.context.private_folder,
+        )
+        env = self.context.environment(self.keeper.address, spec.time and now + spec.time)
+        self.nursery.heritage = Heritage(
+            env=env | self.clocks.start(),
+            signals=self.keeper.job_signals,
+            umask=self.assignment.umask,
+            cgroup=cgroup.procs_file if cgroup else None,
+            group=self.keeper.job_group if len(spec.steps) == 1 else self.keeper.step_group,
+        )
+        if self.meter:
+            self.meter.start()
+        if self._runs_side_by_side():
+            from obit.keeper.warden import Wardens
+
+            self.wardens = Wardens(self.loop, self.nursery)
+        ordinary = [step for step in spec.steps if not step.final]
+        planner = Planner(ordinary, spec.max_concurrency, spec.max_failures)
+        self.stage = Stage(self, planner, {}, self._finalize)
+        self.stage.advance()
+
+    def _start_relay(self) -> RelayLink:
+        from obit.keeper.relay import RelayLink
+
+        return RelayLink(self)
+
+    def _finalize(self) -> None:
+        assert self.stage
+        self.oom.look()
+        self.oom.note_doubt()
+        self.clocks.close()
+        self._was_stopped = any(reason.kind.state == "stopped" for reason in self.log.reasons)
+        verdict = self._verdict = verdict_of(self.stage.planner, self.stage.last_runs)
+        if verdict.reason:
+            self.log.reason(*verdict.reason)
+        self.log.write("verdict", exit=verdict.exit.__dict__, step=verdict.step)
+        finals = [step for step in self.spec.steps if step.final]
+        if not finals:
+            self._sweep()
+            return
+        reasons = in_order(self.log.reasons)
+        env = {
+            "OBIT_STATE": str(final_state(reasons, verdict.exit)),
+            "OBIT_REASON": str(reasons[0].kind),
+            "OBIT_EXIT_STATUS": "" if verdict.exit.status is None else str(verdict.exit.status),
+        }
+        self.phase = "final"
+        self._timer = self.loop.call_later(self.spec.finalization_wait, self._overran)
+        self.stage = Stage(self, Planner(finals, self.spec.max_concurrency, 0), env, self._sweep)
+        self.stage.advance()
+
+    def _overran(self) -> None:
+        assert self.stage
+        wait = self.spec.finalization_wait
+        self.log.note(f"the final steps were stopped after {format_duration(wait)}")
+        grace = min(self.spec.grace, wait / 10, _OVERRUN_GRACE)
+        self.stage.halted(self.rules(grace=grace)).shorten(grace)
+
+    def _sweep(self) -> None:
+        """Only `--before-stop` can have left a process that belongs to no run."""
+        self.phase = "sweeping"
+        if self._timer:
+            self._timer.cancel()
+        if self.wardens:
+            self.wardens.dismiss()
+        self.nursery.listeners.append(self._swept)
+        self.nursery.reap()
+
+    def _swept(self, empty: bool) -> None:
+        relay = self.output.relay
+        if not empty:
+            Tree(self.nursery.roots, self.log, self.ledger, "").kill()
+        elif len(self.nursery.spared) <= bool(relay and relay.running):
+            self.nursery.listeners.clear()
+            self._drain()
+
+    def _drain(self) -> None:
+        self.phase = "draining"
+        self.output.close()
+        relay = self.output.relay
+        if relay is None or not relay.running:
+            self._end()
+            return
+        relay.on_exit = self._end
+        relay.finish()
+        self._timer = self.loop.call_later(_OUTPUT_PATIENCE, self._wait_for_reader)
+
+    def _wait_for_reader(self) -> None:
+        self._write_end()
+        if self._was_stopped or self.interrupted:
+            self._abandon_output(self.spec.grace)
+
+    def _abandon_output(self, patience: float) -> None:
+        def abandon() -> None:
+            if self.phase == "draining" and self.output.relay:
+                self.log.note("the last of its output was dropped, since nothing was reading it")
+                self.output.relay.kill()
+
+        self.loop.call_later(patience, abandon)
+
+    def _end(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._write_end()
+        self.phase = "ended"
+
+    def _write_end(self) -> None:
+        if self._end_written:
+            return
+        self._end_written = True
+        cpu, peak = self.nursery.cpu, self.nursery.largest
+        if self.meter:
+            cpu, peak = self.meter.usage(cpu, peak)
+            self.meter.close()
+        remove_private_folder(self.context.private_folder)
+        usage = {"wall": self.log.at(), "cpu": round(cpu, 3), "peak_memory": peak}
+        if self.stage is None:
+            self.log.write("verdict", exit=self._verdict.exit.__dict__, step=None)
+        self.log.write("end", time=time.time(), usage=usage if self.stage else {})

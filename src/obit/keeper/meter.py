@@ -1,0 +1,206 @@
+"""The limits that have to be measured: memory, CPU time, processes and disk."""
+
+from __future__ import annotations
+
+import os
+from time import monotonic, thread_time
+
+from obit.decide.limits import (
+    LONGEST_INTERVAL,
+    SHARE_OF_A_CORE,
+    SHORTEST_INTERVAL,
+    Breach,
+    Sample,
+    breaches,
+    next_interval,
+    worth_recording,
+)
+from obit.linux import procfs
+from obit.model.reasons import Kind
+from obit.model.units import format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from obit.keeper.job import Job
+    from obit.linux.cgroup import Cgroup
+    from obit.model.process import Process
+    from obit.model.spec import JobSpec
+
+_DISK_SHARE_OF_A_CORE = 0.05
+
+
+class Meter:
+    """Measures through a cgroup where one is delegated, and through /proc where not."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._spec = job, job.spec
+        self.cgroup: Cgroup | None = None
+        self.peak = 0
+        self.oom_kills = 0
+        self._closed = False
+        self._broken: set[str] = set()
+        self._recorded_at: float | None = None
+        self._exact_memory_due = 0.0
+        self._disk_before = 0
+        limits = (self._spec.memory, self._spec.soft_memory)
+        self._memory_limit = min((limit for limit in limits if limit is not None), default=None)
+
+    def prepare(self, own_pids: list[int], then: Callable[[str | None], object]) -> None:
+        """Put all in place for the start. `then` is told what could not be, if anything."""
+        spec = self._spec
+        if spec.enforcement == "cgroup" or (spec.enforcement == "auto" and _gains_by_cgroup(spec)):
+            from obit.linux import cgroup
+
+            needs_memory = self._memory_limit is not None
+            self.cgroup = cgroup.create(
+                self._job.id, memory=spec.memory, needs_memory=needs_memory, own_pids=own_pids
+            )
+            if self.cgroup is None and spec.enforcement == "cgroup":
+                then(f"no cgroup is delegated: {cgroup.describe()[1]}")
+                return
+        if spec.disk is None:
+            then(None)
+            return
+
+        def measured(size: int | OSError) -> None:
+            if isinstance(size, OSError):
+                then(f"cannot measure the job's folder for --disk: {size.strerror}")
+            else:
+                self._disk_before = size
+                then(None)
+
+        self._job.loop.in_thread(self._disk_measurer(), measured)
+
+    def start(self) -> None:
+        spec, loop = self._spec, self._job.loop
+        if self.cgroup and self.cgroup.alarm:
+            loop.add_reader(self.cgroup.alarm[0], self.check_kernel_kills, self.cgroup.alarm[1])
+        sampled_memory = spec.soft_memory or (spec.memory and not self.cgroup)
+        if sampled_memory or spec.cpu_time or spec.processes:
+            loop.call_later(SHORTEST_INTERVAL / 2, self._sample)
+        if spec.disk is not None:
+            loop.call_later(SHORTEST_INTERVAL, self._sample_disk)
+
+    def usage(self, cpu: float, peak: int) -> tuple[float, int]:
+        """The CPU time and peak memory of the reaped processes, bettered by what it has seen."""
+        if self.cgroup is None:
+            return cpu, max(peak, self.peak)
+        return self.cgroup.cpu() or cpu, self.cgroup.peak() or max(peak, self.peak)
+
+    def close(self) -> None:
+        self._closed = True
+        if self.cgroup:
+            if self.cgroup.alarm:
+                self._job.loop.remove_reader(self.cgroup.alarm[0])
+            self.cgroup.remove()
+
+    def check_kernel_kills(self) -> None:
+        if self.cgroup and (kills := self.cgroup.oom_kills()) > self.oom_kills:
+            self.oom_kills = kills
+            if self._spec.memory is not None and self.cgroup.reached_limit():
+                message = f"needed more than {format_size(self._spec.memory)}"
+                self._break(Breach(limit="memory", kind=Kind.MEMORY_LIMIT, message=message))
+            elif "memory" not in self._broken:
+                self._job.oom.confirm()
+
+    def _sample(self) -> None:
+        if self._closed:
+            return
+        began = thread_time()
+        job, cgroup = self._job, self.cgroup
+        cpu = cgroup.cpu() if cgroup else None
+        memory = cgroup.memory() if cgroup and self._memory_limit else None
+        processes: list[Process] = []
+        if (
+            self._spec.processes
+            or (self._spec.cpu_time and cpu is None)
+            or (self._memory_limit and memory is None)
+        ):
+            wardens = job.wardens.pids if job.wardens else []
+            everything = list(procfs.walk(lambda: job.nursery.roots() + wardens))
+            processes = [p for p in everything if p.alive and p.pid not in wardens]
+            if cpu is None:  # the time of a process that was reaped has passed to its reaper
+                cpu = job.nursery.cpu + sum(process.cpu for process in everything)
+        sample = Sample(cpu=cpu, memory=memory, processes=len(processes) or None)
+        cost = thread_time() - began
+        if memory is None and self._memory_limit is not None:
+            self._add_memory(sample, processes, cost, self._memory_limit)
+        else:
+            self._judge(sample, cost)
+
+    def _add_memory(
+        self, sample: Sample, processes: list[Process], cost: float, limit: int
+    ) -> None:
+        """The sum of resident sizes is cheap and errs high, so under the limit it is enough."""
+        suspect = sum(process.rss for process in processes) > limit
+        if not suspect and monotonic() < self._exact_memory_due:
+            self._judge(sample, cost)
+            return
+
+        def measure() -> tuple[int, float]:
+            began = thread_time()
+            used = sum(map(procfs.proportional_memory, processes))
+            # The sum is not of one instant, and a child in vfork shows all its parent's memory.
+            if used > limit and len(processes) > 1:
+                used = min(used, sum(map(procfs.proportional_memory, processes)))
+            return used, thread_time() - began
+
+        def measured(result: tuple[int, float] | OSError) -> None:
+            used, spent = (None, 0.0) if isinstance(result, OSError) else result
+            self._exact_memory_due = monotonic() + max(1.0, 4 * spent / SHARE_OF_A_CORE)
+            self._judge(sample.replace(memory=used), cost + (spent if suspect else 0))
+
+        self._job.loop.in_thread(measure, measured)
+
+    def _judge(self, sample: Sample, cost: float) -> None:
+        if self._closed:
+            return
+        self.peak = max(self.peak, sample.memory or 0)
+        at = self._job.log.at() or 0
+        found = [
+            breach for breach in breaches(self._spec, sample) if breach.limit not in self._broken
+        ]
+        complete = sample.memory is not None or self._memory_limit is None
+        if found or (complete and worth_recording(at, self._recorded_at)):
+            self._recorded_at = at
+            cpu = sample.cpu and round(sample.cpu, 2)
+            self._job.log.write("sample", cpu=cpu, memory=sample.memory, processes=sample.processes)
+        for breach in found:
+            self._break(breach)
+        interval = next_interval(self._spec, sample, cost, os.cpu_count() or 1)
+        self._job.loop.call_later(interval, self._sample)
+
+    def _break(self, breach: Breach) -> None:
+        if breach.limit not in self._broken:
+            self._broken.add(breach.limit)
+            self._job.limit_reached(breach.kind, breach.message, at_once=breach.at_once)
+
+    def _disk_measurer(self) -> Callable[[], int]:
+        from obit.linux.disk import folder_size
+
+        folder = self._job.context.path(".")
+        return lambda: folder_size(folder)
+
+    def _sample_disk(self) -> None:
+        if self._closed:
+            return
+        began = monotonic()
+
+        def measured(size: int | OSError) -> None:
+            if self._closed:
+                return
+            if not isinstance(size, OSError):  # else the job has removed its own folder
+                for breach in breaches(self._spec, Sample(disk=size - self._disk_before)):
+                    self._break(breach)
+            pause = (monotonic() - began) / _DISK_SHARE_OF_A_CORE
+            pause = min(max(pause, 2 * SHORTEST_INTERVAL), 12 * LONGEST_INTERVAL)
+            self._job.loop.call_later(pause, self._sample_disk)
+
+        self._job.loop.in_thread(self._disk_measurer(), measured)
+
+
+def _gains_by_cgroup(spec: JobSpec) -> bool:
+    """Joining a cgroup can take the kernel tens of milliseconds, so it is done only for a limit."""
+    return bool(spec.memory or spec.soft_memory or spec.cpu_time)

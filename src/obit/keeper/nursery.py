@@ -1,0 +1,118 @@
+"""A subreaper and the processes beneath it.
+
+Every orphan of the tree becomes the subreaper's child, so a subreaper with no children has an
+empty tree, whatever its processes did with fork and setsid.
+"""
+
+from __future__ import annotations
+
+import os
+
+from obit.linux import procfs
+from obit.linux.spawn import Heritage, LaunchError, spawn
+from obit.model.report import Exit
+from obit.model.signals import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Protocol
+
+    from obit.linux.spawn import Launch
+
+    class Child(Protocol):
+        """Is told what becomes of one spawned process."""
+
+        def started(self, pid: int) -> None: ...
+        def not_started(self, error: LaunchError) -> None: ...
+        def ended(self, exit: Exit) -> None: ...
+
+
+class Nursery:
+    """`on_reaped` is called after processes have ended, with whether the tree is now empty."""
+
+    on_reaped: Callable[[bool], object] | None = None
+
+    def spawn(self, launch: Launch, fds: dict[int, int], child: Child) -> None:
+        """The descriptors become the nursery's. `child` may be told before this returns."""
+        raise NotImplementedError
+
+    def roots(self) -> list[int]:
+        raise NotImplementedError
+
+
+class OwnNursery(Nursery):
+    """This process is the subreaper. Call `reap` at each SIGCHLD."""
+
+    def __init__(self) -> None:
+        self.heritage = Heritage(env={})
+        self.exits: dict[int, Callable[[Exit], object]] = {}
+        self.spared: set[int] = set()  # children that are obit's own, and not the job's
+        self.uncounted: set[int] = set()  # those of them whose usage is not the job's either
+        self.listeners: list[Callable[[bool], object]] = []
+        self.on_suspend: Callable[[int, int], object] | None = None  # a pid and its signal
+        self.reset_usage()
+
+    def reset_usage(self) -> None:
+        self.cpu = 0.0
+        self.largest = 0  # the most memory that one reaped process ever had resident
+        self.kills = 0  # how many ended as a process does that was sent SIGKILL
+
+    def spawn(self, launch: Launch, fds: dict[int, int], child: Child) -> None:
+        try:
+            pid = spawn(launch, fds, self.heritage)
+        except LaunchError as error:
+            child.not_started(error)
+        else:
+            self.exits[pid] = child.ended
+            child.started(pid)
+        finally:
+            for fd in set(fds.values()):
+                os.close(fd)
+
+    def adopt_helper(self, pid: int, on_exit: Callable[[Exit], object]) -> None:
+        self.spared.add(pid)
+        self.uncounted.add(pid)
+        self.exits[pid] = on_exit
+
+    def roots(self) -> list[int]:
+        return [pid for pid in procfs.children(os.getpid()) if pid not in self.spared]
+
+    def reap(self) -> None:
+        childless = self._reap_all()
+        if self.on_reaped or self.listeners:
+            empty = childless or (bool(self.spared) and not self.roots())
+            for listener in (self.on_reaped, *self.listeners):
+                if listener:
+                    listener(empty)
+
+    def _reap_all(self) -> bool:
+        pauses = os.WSTOPPED | os.WCONTINUED if self.on_suspend else 0
+        while True:
+            try:
+                info = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | pauses)
+            except ChildProcessError:
+                return True
+            if info is None:
+                return False
+            pid = info.si_pid
+            if info.si_code in (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED):
+                self._bury(pid, info.si_code, info.si_status)
+            elif self.on_suspend:
+                try:
+                    os.waitid(os.P_PID, pid, pauses | os.WNOHANG)
+                except ChildProcessError:  # it has ended since
+                    continue
+                self.on_suspend(pid, info.si_status)
+
+    def _bury(self, pid: int, how: int, status: int) -> None:
+        # The status is passed on before the reaping, so that it outlives our own death.
+        if on_exit := self.exits.pop(pid, None):
+            on_exit(Exit.of_child(how, status))
+        usage = os.wait4(pid, 0)[2]
+        if pid not in self.uncounted:
+            self.cpu += usage.ru_utime + usage.ru_stime
+            self.largest = max(self.largest, usage.ru_maxrss * 1024)
+            self.kills += status == signal.SIGKILL + (128 if how == os.CLD_EXITED else 0)
+        self.spared.discard(pid)
+        self.uncounted.discard(pid)

@@ -1,0 +1,62 @@
+"""The file that `--report` names."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+
+from obit.linux.files import check_writable, write_atomically
+from obit.model.errors import BadInput, ObitError
+from obit.model.fold import fold
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from obit.keeper.journal import Event, Journal
+    from obit.keeper.loop import Loop
+    from obit.model.report import Report
+
+
+def report_text(report: Report) -> str:
+    return json.dumps(report.to_data(), indent=2) + "\n"
+
+
+class ReportFile:
+    def __init__(self, path: str) -> None:
+        """Raises BadInput if it could not be written."""
+        self.path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path
+        try:
+            self._replaceable = check_writable(self.path)
+        except OSError as error:
+            raise BadInput(f"--report: cannot write {path}: {error.strerror}") from None
+        self._lock = threading.Lock()
+        self._newest = 0
+
+    def attend(self, journal: Journal, loop: Loop) -> None:
+        """Write a provisional report when a stop begins, in case obit does not see its end."""
+
+        def write() -> None:
+            report = fold(journal.events)
+            if report.state == "stopping":
+                turn = self._newest = self._newest + 1
+                loop.in_thread(lambda: self._write(report, turn), lambda _: None)
+
+        def on_event(event: Event) -> None:
+            if event["event"] == "reason":
+                loop.call_later(0, write)
+
+        if self._replaceable:
+            journal.listeners.append(on_event)
+
+    def write(self, report: Report) -> None:
+        """Raises ObitError."""
+        self._newest += 1
+        try:
+            self._write(report, self._newest)
+        except OSError as error:
+            raise ObitError(f"cannot write the report {self.path}: {error.strerror}") from None
+
+    def _write(self, report: Report, turn: int) -> None:
+        with self._lock:
+            if turn == self._newest:
+                write_atomically(self.path, report_text(report).encode())

@@ -1,0 +1,169 @@
+"""Carries out the stop of one tree: looks, asks `decide.stop`, signals, and kills at the end."""
+
+from __future__ import annotations
+
+from time import monotonic, thread_time
+
+from obit.decide.stop import Cascade, Rules, unsettled
+from obit.linux import procfs
+from obit.model.signals import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from obit.keeper.loop import Loop, Timer
+    from obit.keeper.tree import Table, Tree
+    from obit.model.process import Process
+
+_TICK = 0.02
+_LONGEST_TICK = 0.25
+_SETTLING = 0.1
+_RESCANS = 3
+_STUCK_AFTER = 5.0
+_MOST_NAMED = 1000
+
+
+class Stopper:
+    """Runs until `finish`, which its owner calls when the tree is empty."""
+
+    on_snapshot: Callable[[Table], object] | None = None
+    on_signalled: Callable[[list[Process], int], object] | None = None
+    on_kill: Callable[[], object] | None = None
+
+    def __init__(self, loop: Loop, tree: Tree, rules: Rules, began: float) -> None:
+        self._loop, self._tree, self.rules, self._began = loop, tree, rules, began
+        self._cascade = Cascade(rules, tree.ledger)
+        self._members: Table = {}
+        self._held: dict[int, str] = {}
+        self._next: Timer | None = None
+        self._not_before = 0.0
+        self._deadline: Timer | None = None
+        self.killed_at: float | None = None
+        self._kill_recorded = self._stuck_noted = False
+
+    def begin(self) -> None:
+        if self.rules.signal == signal.SIGKILL:
+            self.kill(escalated=False)
+        elif self.killed_at is None:
+            self.kill_at(self._began + self.rules.grace)
+            self._first_pass()
+
+    def kill_at(self, deadline: float) -> None:
+        """A deadline only ever moves closer."""
+        if self.killed_at is None and (self._deadline is None or deadline < self._deadline.when):
+            if self._deadline:
+                self._deadline.cancel()
+            self._deadline = self._loop.call_at(deadline, lambda: self.kill(escalated=True))
+
+    def kill(self, escalated: bool) -> None:
+        if self.killed_at is None:
+            self.finish()
+            self.killed_at = monotonic()
+            self._kill_round(escalated)
+
+    def look_again(self) -> None:
+        """A process has ended, which may release others."""
+        soon = max(monotonic(), self._not_before)
+        if self._next and self._next.callback and soon < self._next.when:
+            self._schedule(soon, self._next.callback)
+
+    def finish(self) -> None:
+        for timer in (self._next, self._deadline):
+            if timer:
+                timer.cancel()
+        self._next = None
+
+    def _schedule(self, when: float, callback: Callable[[], object]) -> None:
+        if self._next:
+            self._next.cancel()
+        self._next = self._loop.call_at(when, callback)
+
+    def _snapshot(self) -> Table:
+        detailed = self.rules.scope == "cascade" or self.rules.leftovers
+        return self._tree.snapshot(self.rules.signal, detailed)
+
+    def _first_pass(self) -> None:
+        self._next = None
+        self._cascade.leader = self._tree.leader
+        last_pid = procfs.last_pid()
+        self._members = self._snapshot()
+        patience = min(_SETTLING * (5 if self.rules.leftovers else 1), self.rules.grace / 20)
+        if monotonic() < self._began + patience and unsettled(self._members, self.rules):
+            self._schedule(monotonic() + 0.002, self._first_pass)
+            return
+        if self.on_snapshot:
+            self.on_snapshot(self._members)
+        # What forks between the snapshot and its own death has left a child that is no clean-up.
+        for _ in range(_RESCANS):
+            if not self._send(doomed_only=True) or last_pid == (last_pid := procfs.last_pid()):
+                break
+            self._members = self._snapshot() | self._members
+        self._pass()
+
+    def _later_pass(self) -> None:
+        self._next = None
+        cost = thread_time()
+        leader = self._tree.leader
+        had_leader = leader in self._members
+        self._members = self._tree.refresh(self._members, self.rules.signal)
+        if self.rules.scope == "leader" and had_leader and leader not in self._members:
+            self._members = self._snapshot()
+        self._not_before = monotonic() + 4 * (thread_time() - cost)
+        self._pass()
+
+    def _pass(self) -> None:
+        ledger = self._tree.ledger
+        if any(process.identity not in ledger for process in self._members.values()):
+            self._send()
+        # With nobody left to signal, there is nothing to look at until the deadline.
+        if self._held or any(p.identity not in ledger for p in self._members.values()):
+            now = monotonic()
+            when = now + min(max(_TICK, (now - self._began) / 20), _LONGEST_TICK)
+            if now < (release := self._began + self._cascade.hold_back):
+                when = min(when, release)
+            self._schedule(max(when, self._not_before), self._later_pass)
+
+    def _send(self, doomed_only: bool = False) -> list[Process]:
+        plan = self._cascade.plan(self._members, monotonic() - self._began, doomed_only)
+        self._held = {pid: hold for pid, (hold, _) in plan.held.items()}
+        sent = self._tree.send_stop_signals(plan.sends)
+        if sent and self.on_signalled:
+            self.on_signalled(sent, self._tree.ledger[sent[0].identity])
+        return sent
+
+    def _kill_round(self, escalated: bool) -> None:
+        victims = self._tree.kill()
+        if self.on_kill:
+            self.on_kill()
+        if victims and not self._kill_recorded:
+            self._kill_recorded = True
+            named = [self._describe(process) for process in victims[:_MOST_NAMED]]
+            self._tree.log.write(
+                "kill",
+                step=self._tree.step,
+                escalated=escalated,
+                count=len(victims),
+                processes=named,
+            )
+            if self.on_signalled:
+                self.on_signalled(victims, signal.SIGKILL)
+        waited = monotonic() - (self.killed_at or 0)
+        if victims and waited > _STUCK_AFTER and not self._stuck_noted:
+            self._stuck_noted = True
+            cause = "in uninterruptible sleep" if victims[0].state == "D" else "another user's"
+            self._tree.log.note(f"{victims[0]} outlives SIGKILL, and may be {cause}; waiting")
+        self._not_before = monotonic() + min(waited, 1.0)
+        pause = min(max(waited, _TICK / 2), 1.0)
+        self._schedule(monotonic() + pause, lambda: self._kill_round(escalated))
+
+    def _describe(self, process: Process) -> dict[str, object]:
+        """How far the stop had got with a process that had to be killed."""
+        sent = self._tree.ledger.get(process.identity)
+        if sent:
+            was = "ignoring" if process.ignores(sent) else "signalled"
+        elif process.pid in self._held:
+            was = "held"
+        else:
+            was = "unsignalled" if process.pid in self._members or not self._members else "late"
+        return {"pid": process.pid, "command": process.command, "was": was}

@@ -1,0 +1,132 @@
+"""The processes of one run, and the signals that obit sends them."""
+
+from __future__ import annotations
+
+from obit.decide import programs
+from obit.decide.audience import audience
+from obit.linux import pidfd, procfs, survey
+from obit.model.signals import signal, signal_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container, Iterable
+
+    from obit.keeper.log import Log
+    from obit.model.process import Identity, Process
+    from obit.model.spec import Audience
+
+    Table = dict[int, Process]
+
+_NAMED_IN_STAT = 31
+
+
+class Tree:
+    def __init__(
+        self,
+        roots: Callable[[], list[int]],
+        log: Log,
+        ledger: dict[Identity, int],
+        step: str,
+        outside: Container[str] = (),
+    ) -> None:
+        self.roots, self.log, self.ledger, self.step = roots, log, ledger, step
+        self.leader: int | None = None
+        self.sponsors: dict[int, Identity] = {}  # a task's pid, and the client that asked for it
+        self._outside = outside
+
+    def processes(self) -> Table:
+        return {process.pid: process for process in procfs.walk(self.roots) if process.alive}
+
+    def snapshot(self, number: int, detailed: bool = True) -> Table:
+        """With all that a decision about this signal needs."""
+        table = self.processes()
+        self._reparent_tasks(table)
+        if number > _NAMED_IN_STAT:
+            for process in table.values():
+                survey.widen_masks(process)
+        if detailed:
+            survey.survey(table, self._outside, programs.is_shell)
+        return table
+
+    def refresh(self, table: Table, number: int) -> Table:
+        """The survivors of a snapshot, as they are now."""
+        alive = {}
+        for pid, process in table.items():
+            fresh = procfs.read(pid)
+            if fresh is None or fresh.start != process.start or not fresh.alive:
+                continue
+            alive[pid] = process
+            process.ppid, process.state = fresh.ppid, fresh.state
+            if process.waiting_at:
+                process.waiting_at = survey.waiting_at(pid) or process.waiting_at
+            # A handler often takes itself away as it begins to save. It still holds its children.
+            if process.identity not in self.ledger:
+                self._take_masks(process, fresh, number)
+        self._reparent_tasks(alive)
+        return alive
+
+    def _take_masks(self, process: Process, fresh: Process, number: int) -> None:
+        if number > _NAMED_IN_STAT:
+            survey.widen_masks(fresh)
+        process.ignored, process.caught, process.blocked = (
+            fresh.ignored,
+            fresh.caught,
+            fresh.blocked,
+        )
+        if process.program and process.command != fresh.command:  # it has exec'ed
+            process.program = ""
+            survey.identify(process)
+        elif process.program:
+            process.blocked |= survey.awaited(process.pid)
+        process.command = fresh.command
+
+    def _reparent_tasks(self, table: Table) -> None:
+        for pid, (client, start) in self.sponsors.items():
+            if pid in table and client in table and table[client].start == start:
+                table[pid].ppid = client
+
+    def send_stop_signals(self, sends: Iterable[tuple[Process, int]]) -> list[Process]:
+        """Each is followed by SIGCONT, since a suspended process could not act on it."""
+        sent = []
+        for process, number in sends:
+            if process.identity not in self.ledger and pidfd.send(
+                process.pid, process.start, number, signal.SIGCONT
+            ):
+                self.ledger[process.identity] = number
+                sent.append((process, number))
+        self._record("signal", sent)
+        return [process for process, _ in sent]
+
+    def send_message(self, number: int, to: Audience) -> list[Process]:
+        """Send a signal that is not the stop's. Returns those that got it."""
+        table = self.snapshot(number, detailed=False)
+        for process in table.values() if to == "handlers" else ():
+            survey.identify(process)
+            if programs.catches_everything(process):
+                survey.read_script(process)
+        chosen = audience(table, [self.leader or 0], number, to)
+        sent = [process for process in chosen if pidfd.send(process.pid, process.start, number)]
+        self._record("message", [(process, number) for process in sent])
+        return sent
+
+    def kill(self) -> list[Process]:
+        """One round of SIGKILL. Returns all that were alive, those beyond its reach too."""
+        victims = []
+        for process in procfs.walk(self.roots):
+            # A zombie is signalled too: it may have threads that have yet to be counted.
+            pidfd.send(process.pid, process.start, signal.SIGKILL)
+            if process.alive:
+                victims.append(process)
+        return victims
+
+    def _record(self, event: str, sent: list[tuple[Process, int]]) -> None:
+        if sent:
+            common = {"at": self.log.at(), "event": event, "step": self.step}
+            self.log.journal.append(
+                *(
+                    common
+                    | {"pid": p.pid, "start": p.start, "command": p.command}
+                    | {"signal": signal_name(number)}
+                    for p, number in sent
+                )
+            )

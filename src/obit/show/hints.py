@@ -1,0 +1,93 @@
+"""What a report suggests that its reader change, where it suggests anything."""
+
+from __future__ import annotations
+
+from obit.model.reasons import Kind
+from obit.model.signals import signal, signal_name
+from obit.model.units import format_duration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from obit.model.report import Report
+
+_BY_REASON = {
+    Kind.WALL_TIME_LIMIT: "to give it longer, raise --time",
+    Kind.CPU_TIME_LIMIT: "to give it longer, raise --cpu-time",
+    Kind.DISK_LIMIT: "--disk counts all that is written to the folder, by anyone",
+    Kind.PROCESS_LIMIT: "to allow more, raise --processes",
+    Kind.STALLED: "if it only buffers its output, try PYTHONUNBUFFERED=1 or stdbuf -oL;"
+    " --before-stop can show where it hung",
+    Kind.START_TIMEOUT: "the job must send READY=1 to $NOTIFY_SOCKET; see sd_notify(3)",
+    Kind.LEFTOVERS: "end the script with `wait`, or use --leftovers wait",
+}
+_AT_THE_KILL = {
+    "signalled": "{who} {was} still saving when the {grace} grace ended; try --grace",
+    "ignoring": "{who} ignored the stop signal until the {grace} grace ended; try --signal",
+    "held": "{who} {was} left to a parent or a pipe, and only SIGKILL came; try --scope tree",
+    "late": "{who} {was} started during the {grace} grace, so only SIGKILL came; try --grace,"
+    " or end the script's trap with `exit`",
+    "unsignalled": "{who} had had no stop signal when the {grace} grace ended",
+}
+_IMPATIENT = {
+    "srun": "srun answers SIGTERM by killing its tasks; to let them save, use --warn USR1@D",
+    "torchrun": "torchrun kills its workers 30 s after it is signalled, or after one has failed",
+    "pt_elastic": "torchrun kills its workers 30 s after it is signalled, or after one has failed",
+}
+
+
+def hints(report: Report) -> list[str]:
+    """The most useful first."""
+    found = [*_about_the_kill(report), *_about_the_status(report), *_about_the_reason(report)]
+    for event in report.timeline:
+        if event["event"] == "signal" and event["command"] in _IMPATIENT:
+            found.append(_IMPATIENT[event["command"]])
+        elif event["event"] == "doubt" and not report.succeeded:
+            found.append(event["message"])
+    return list(dict.fromkeys(found))
+
+
+def name_processes(processes: list[dict[str, Any]]) -> str:
+    names = [f"{process['command']} (pid {process['pid']})" for process in processes[:2]]
+    return " and ".join(names if len(processes) < 3 else [names[0], f"{len(processes) - 1} others"])
+
+
+def _about_the_kill(report: Report) -> Iterator[str]:
+    grace = report.grace or 0.0
+    for event in report.timeline:
+        if event["event"] == "stop":
+            grace = event["grace"]
+        elif event["event"] == "kill" and event["escalated"]:
+            for how, words in _AT_THE_KILL.items():
+                # A shell that waits for the process at fault is listed before it.
+                if those := [p for p in reversed(event["processes"]) if p["was"] == how]:
+                    was = "was" if len(those) == 1 else "were"
+                    yield words.format(
+                        who=name_processes(those), was=was, grace=format_duration(grace)
+                    )
+
+
+def _about_the_status(report: Report) -> Iterator[str]:
+    code = report.exit.code or 0
+    by_itself = report.state == "failed"
+    if 128 < code <= 128 + signal.SIGSYS and by_itself:
+        name = signal_name(code - 128)
+        yield f"a shell exits with {code} when a command that it ran is killed by {name}"
+    if report.exit.signal == "SIGKILL" and by_itself:
+        yield "obit did not send that SIGKILL, and saw no evidence of an out-of-memory kill"
+    if report.reason is Kind.EXITED and code == 127:
+        yield "a shell exits with 127 when it cannot find a command"
+
+
+def _about_the_reason(report: Report) -> Iterator[str]:
+    if report.reason is Kind.MEMORY_LIMIT:
+        if "OOM killer" in report.reasons[0].message:
+            yield "raise the container's limit, or set --soft-memory below it to stop with a grace"
+        elif "soft limit" in report.reasons[0].message:
+            yield "to allow more, raise --soft-memory"
+        else:
+            yield "raise --memory, or set --soft-memory below it to stop with a grace first"
+    elif report.reason in _BY_REASON:
+        yield _BY_REASON[report.reason]
