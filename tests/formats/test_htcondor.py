@@ -156,6 +156,8 @@ def test_items_come_from_a_command_when_the_file_is_run(read):
         ("request_memory = lots\nqueue", "job: line 2: request_memory: 'lots' is not a number"),
         ("request_memory = 4 gigs\nqueue", "line 2: request_memory: '4 gigs' is neither"),
         ("periodic_remove = (a >\nqueue", "line 2: periodic_remove:"),
+        ("request_cpus = " + "1+" * 9000 + "1\nqueue", "evaluates to an error"),
+        ('max_retries = real("INF")\nqueue', "not a whole number"),
         ("kill_sig = NOPE\nqueue", "'NOPE' is not a signal"),
         ('arguments = "a \'b"\nqueue', "a single quote is not closed"),
         ("arguments = $(a)\na = $(b)\nb = $(a)\nqueue", "cycle: a -> b -> a"),
@@ -169,7 +171,7 @@ def test_items_come_from_a_command_when_the_file_is_run(read):
         ("if true\nqueue", "an if has no endif"),
         ("", "there is no queue statement"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_a_mistake_gets_its_line_and_cause(read, lines, message):
     with pytest.raises(BadInput, match=re.escape(message)):

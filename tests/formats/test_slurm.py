@@ -71,6 +71,12 @@ def test_dependencies_name_obits_ids(job):
     assert [one.id + one.on for one in after] == ["1success", "2success", "3failure", "4any"]
 
 
+def test_each_task_has_a_number_that_leads_back_to_it(job):
+    number = fill(job(script("-a 3")).env["SLURM_JOB_ID"], {"array_id": "17", "index": "3"}.get)
+    assert number.isdigit()
+    assert slurm.obit_id(number) == slurm.obit_id("17_3") == "17.3"
+
+
 def test_nothing_is_dropped_in_silence(read):
     text = script("-A lab", "--tiem=5", "--site-thing 3", body=" #SBATCH -c2\ntrue\n#SBATCH -c3")
     job_file = read(text)

@@ -77,6 +77,7 @@ def test_a_logger_rotates_files(job):
         (task(process("a", cmdline="{{profile.x}}")), "cmdline: unfilled template {{profile.x}}"),
         (task(process("a", cmdline="{{cmdline}}")), "refers to itself"),
         (task(process("a", cmdline="\ud800")), "not valid Unicode"),
+        ('{"processes": [],}', "remove the comma before the closing bracket"),
         ('{"processes": [], "processes": []}', "duplicate key 'processes'"),
         ('{\n"processes": [,]}', "job: line 2, column 15: not valid JSON"),
     ],

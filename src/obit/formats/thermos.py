@@ -88,11 +88,22 @@ def _parse(source: Source) -> Any:
         return json.loads(source.text, object_pairs_hook=_without_duplicates)
     except json.JSONDecodeError as error:
         place = f"{source.line(error.lineno)}, column {error.colno}"
-        raise BadInput(f"{place}: not valid JSON: {error.msg.removesuffix(' at')}") from None
+        raise BadInput(f"{place}: not valid JSON: {_cause(error)}") from None
     except RecursionError:  # the parser descends into each bracket
         raise BadInput(f"{source.name}: {TOO_DEEP}") from None
     except ValueError as error:  # a duplicate key, or an integer of thousands of digits
         raise BadInput(f"{source.name}: {error}") from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        return "it cannot hold comments"
+    # Python 3.13 points at such a comma, and earlier ones at the bracket after it.
+    if (before.endswith(",") and after.startswith(("]", "}"))) or "trailing comma" in error.msg:
+        return "remove the comma before the closing bracket"
+    found = after.partition("\n")[0][:30]
+    return f"{error.msg.removesuffix(' at')}, at {repr(found) if found else 'the end'}"
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -30,6 +30,7 @@ _SHELL_WORDS = frozenset(
     fc fg fi for getopts hash if jobs kill local pwd read readonly return set shift source then
     times trap type ulimit umask unalias unset until wait while""".split()  # noqa: SIM905
 )
+_STEP_TABLE = r"(?m)^\[(?:\[steps\]|steps\.[\w-]++)\]"
 # tomllib takes quadratic time over the parts of one dotted key.
 _DEEP_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
 
@@ -43,6 +44,9 @@ def read(source: Source) -> JobFile:
 def _parse(source: Source) -> dict[str, Any]:
     if deep := re.search(_DEEP_KEY, source.text):
         raise BadInput(f"{source.line_at(deep.start())}: {TOO_DEEP}")
+    if tables := len(re.findall(_STEP_TABLE, source.text)):
+        with at(source.name):  # to parse too many first would take seconds
+            check_step_count(tables)
     try:
         return tomllib.loads(source.text)
     except RecursionError:  # tomllib descends into each bracket

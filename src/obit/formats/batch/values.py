@@ -37,7 +37,7 @@ def bounded(count: int) -> int:
 
 
 def array(text: str) -> Array:
-    return parse_array(with_hyphens(text).strip("[]"))
+    return parse_array(with_hyphens(text).strip("[] "))
 
 
 def split_list(text: str) -> list[str]:

@@ -76,7 +76,7 @@ def _rows(form: str, text: str, text_of: Callable[[str], str]) -> list[str]:
         raise BadInput("the queue statement names no items")
     if text.startswith("("):
         if not text.endswith(")"):
-            raise BadInput("the list of items has no closing )")
+            raise BadInput("a list of items ends with ), and nothing may follow it")
         lines = [line for line in text[1:-1].split("\n") if not line.lstrip().startswith("#")]
     else:
         lines = (text_of(text) if form in ("from", "table") else text).split("\n")

@@ -26,7 +26,7 @@ T = TypeVar("T")
 UNKNOWN_CLUSTER = "2147470913"
 
 _SIZE = re.compile(r"(?i)[0-9.]++\s*+[KMGTP](i?B)?")
-_FROM_MACHINE = re.compile(r"\$\$\((?:\[(.*?)\]|([\w.]++)(?::([^()]*+))?)\)")
+_FROM_MACHINE = re.compile(r"\$\$\((?:\[([^$]*?)\]|([\w.]++)(?::([^()]*+))?)\)")
 _HERE = ("vanilla", "local", "scheduler", "standard")
 _ELSEWHERE = ("docker", "container", "java", "parallel", "grid", "vm")
 _REQUESTS = ("request_cpus", "request_gpus", "request_memory", "request_disk")
@@ -160,7 +160,7 @@ class Description:
             log=self._get("log", self._path),
             remove_signal=self._get("remove_kill_sig", _signal),
             hold_signal=self._get("hold_kill_sig", _signal),
-            max_retries=self._number("max_retries", int),
+            max_retries=self._number("max_retries", parse_integer),
             success_exit_code=self._get("success_exit_code", parse_integer),
         )
 

@@ -59,7 +59,10 @@ def evaluate(text: str, attributes: Mapping[str, str]) -> object:
     ad = classad.ClassAd()
     for name, value in attributes.items():
         ad[name] = expression(value)
-    result = expression(text).eval(ad)
+    try:
+        result = expression(text).eval(ad)
+    except classad.ClassAdException:  # it ran past its own limit on depth
+        result = classad.Value.Error
     if result is classad.Value.Error:
         raise BadInput(f"{text!r} evaluates to an error")
     return None if result is classad.Value.Undefined else result

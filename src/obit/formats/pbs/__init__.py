@@ -1,5 +1,5 @@
 """Scripts with #PBS directives, for TORQUE and for PBS Professional."""
 
-from obit.formats.pbs.job import GRAMMAR, read, read_command
+from obit.formats.pbs.job import GRAMMAR, obit_id, read, read_command
 
-__all__ = ["GRAMMAR", "read", "read_command"]
+__all__ = ["GRAMMAR", "obit_id", "read", "read_command"]

@@ -151,7 +151,7 @@ class _Request(Options):
             if on is None:
                 self._attributes.warn("depend", f"has {kind}, which means nothing here")
             else:
-                after += [Dependency(id=_job_id(job), on=on) for job in jobs if job]
+                after += [Dependency(id=obit_id(job), on=on) for job in jobs if job]
         return tuple(after)
 
     def _environment(self, job: JobSpec, first: Chunk) -> dict[str, str]:
@@ -233,8 +233,8 @@ def _join(text: str) -> str:
     return text.lower()
 
 
-def _job_id(text: str) -> str:
+def obit_id(text: str) -> str:
     """`17.server` and `17[].server` are job 17, and `17[3].server` is one of its tasks."""
     if not (found := _JOB_ID.fullmatch(text)):
         raise BadInput(f"{text!r} is not a job's id; variables in a directive are not expanded")
-    return f"{found[1]}_{found[2]}" if found[2] else found[1]
+    return f"{found[1]}.{found[2]}" if found[2] else found[1]

@@ -1,6 +1,7 @@
 """Scripts with #SBATCH directives."""
 
 from obit.formats.slurm.grammar import GRAMMAR
+from obit.formats.slurm.ids import obit_id
 from obit.formats.slurm.job import read, wrapped
 
-__all__ = ["GRAMMAR", "read", "wrapped"]
+__all__ = ["GRAMMAR", "obit_id", "read", "wrapped"]

@@ -4,6 +4,7 @@ import os
 import re
 
 from obit.formats.batch.options import Options
+from obit.formats.slurm.ids import job_number
 from obit.formats.slurm.resources import size
 from obit.model.placeholders import placeholder
 from obit.model.spec import Array, JobSpec
@@ -42,8 +43,8 @@ def file_name(pattern: str, in_array: bool) -> str:
             "%": "%",
             "A": placeholder("array_id", width),
             "a": placeholder("index", width) if in_array else _NO_INDEX,
-            "j": placeholder("id", width),
-            "J": placeholder("id", width),
+            "j": job_number(in_array, width),
+            "J": job_number(in_array, width),
             "N": placeholder("host"),
             "n": "0".zfill(width),
             "s": "batch",
@@ -71,7 +72,7 @@ def environment(job: JobSpec, options: Options) -> dict[str, str]:
         "SLURM_CPUS_ON_NODE": str(-(-int(job.cpus) // job.nodes)),
         "SLURM_JOB_CPUS_PER_NODE": _spread(int(job.cpus), job.nodes),
         "SLURM_TASKS_PER_NODE": _spread(job.tasks, job.nodes),
-        **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), placeholder("id")),
+        **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), job_number(bool(job.array))),
         **dict.fromkeys(("SLURM_SUBMIT_HOST", "SLURMD_NODENAME"), host),
         **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hosts),
         **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(job.nodes)),

@@ -10,6 +10,7 @@ from obit.formats.batch.script import directives, said, script_job
 from obit.formats.batch.values import LOGIN_VARIABLES, SITE_QUEUE, array, split_list, variables
 from obit.formats.slurm.environment import environment, file_name
 from obit.formats.slurm.grammar import GRAMMAR, OLD_NAMES, from_environment
+from obit.formats.slurm.ids import obit_id
 from obit.formats.slurm.resources import MEMORY_OPTIONS, resources
 from obit.formats.source import JobFile, Source
 from obit.model.errors import BadInput
@@ -181,11 +182,5 @@ def _dependencies(request: Options, text: str) -> tuple[Dependency, ...]:
         on, difference = _CONDITIONS[kind]
         if difference:
             request.warn("dependency", difference)
-        after += [Dependency(id=_job_id(job), on=on) for job in jobs]
+        after += [Dependency(id=obit_id(job), on=on) for job in jobs]
     return tuple(after)
-
-
-def _job_id(text: str) -> str:
-    if not (found := re.fullmatch(r"([0-9]+(?:_[0-9]+)?)(?:_\*)?(?:\+[0-9]+)?", text)):
-        raise BadInput(f"{text!r} is not a job's id; variables in a directive are not expanded")
-    return found[1]
