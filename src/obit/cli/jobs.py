@@ -32,6 +32,6 @@ def jobs_from(arguments: Arguments) -> list[JobSpec]:
         raise BadInput(f"give a command or --file, not both: {command[0]!r} follows the options")
     from obit.formats import read_job_file
 
-    job_file = read_job_file(options["file"], enforce="enforce" in options)
+    job_file = read_job_file(options["file"], enforce="enforce" in options, run_commands=True)
     say(*(f"warning: {warning}" for warning in job_file.warnings))
     return [given.over(spec) for spec in job_file.jobs]

@@ -50,6 +50,8 @@ class Context:
         if self._spec.folder is not None and "PWD" in env:
             env["PWD"] = self.path(".")
         env |= {name: self.fill(value) for name, value in self._spec.env.items()}
+        if assignment.attempt > 1:
+            env |= {name: self.fill(value) for name, value in self._spec.retry_env.items()}
         env |= {"OBIT_JOB_ID": assignment.id, "OBIT_ATTEMPT": str(assignment.attempt)}
         env[MARKER] = address
         if assignment.array_index is not None:
