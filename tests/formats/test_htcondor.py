@@ -145,9 +145,8 @@ def test_check_runs_nothing_that_a_file_names(check, lines):
     assert not Path("ran").exists()
 
 
-def test_items_come_from_a_command_when_the_file_is_run(read):
-    text = f"{ECHO}arguments = $(a)\nqueue a from seq 2 |"
-    assert arguments(read(text, run_commands=True)) == ["1", "2"]
+def test_items_come_from_a_command_when_the_file_is_run(run):
+    assert run(f"{ECHO}arguments = $(a)\nqueue a from seq 7 7 |").stdout == "7\n"
 
 
 @pytest.mark.parametrize(

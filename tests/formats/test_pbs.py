@@ -103,7 +103,7 @@ def test_qsubs_command_line_beats_the_script():
 def test_a_script_saved_on_windows_runs_at_home_with_pbss_environment(run, tmp_path):
     os.mkdir("home")
     body = 'echo "$PWD $PBS_O_WORKDIR $PBS_NP $(wc -l <$PBS_NODEFILE) $A $B ${C-unset}"; echo e >&2'
-    text = f'#PBS -N n -l nodes=2:ppn=2 -j oe\n#PBS -v A="x,y",B\n{body}\n'
+    text = f"#PBS -N n -l nodes=2:ppn=2 -j oe\n#PBS -v A=\"'x,y'\",B\n{body}\n"
     env = os.environ | {"HOME": f"{tmp_path}/home", "B": "b", "C": "c"}
     result = run(text.replace("\n", "\r\n").encode("utf-8-sig"), env=env)
     assert result.returncode == 0, result.stderr
