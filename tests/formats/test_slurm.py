@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 from signal import SIGUSR1
 
@@ -126,6 +127,13 @@ def test_only_a_restarted_job_has_a_restart_count(run):
     body = "echo $SLURM_JOB_NAME $SLURM_NTASKS ${SLURM_RESTART_COUNT-none}; exit 1"
     assert run(script("-J n -n 2 -o %x.out", body=body), "--retries", "1").returncode == 1
     assert Path("n.out").read_text() == "n 2 none\nn 2 1\n"
+
+
+@pytest.mark.skipif(not shutil.which("mpiexec.mpich"), reason="needs MPICH")
+def test_mpiexec_starts_a_rank_for_each_task_without_slurm(run):
+    result = run(script("-N 2 -n 3 -t 0:30 -o out", body="mpiexec.mpich echo rank"))
+    assert result.returncode == 0, result.stderr
+    assert Path("out").read_text() == "rank\n" * 3
 
 
 def test_the_batch_shell_gets_its_warning(run):

@@ -78,6 +78,8 @@ def environment(job: JobSpec, options: Options) -> dict[str, str]:
         **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(job.nodes)),
         **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"), "0"),
     }
+    # MPICH's and Intel's mpiexec would see those, and ask a Slurm that is not there for its ranks.
+    env |= dict.fromkeys(("HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP"), "fork")
     env |= {variable: options.text(name) for name, variable in _AS_GIVEN.items() if name in options}
     for name, variable in _IN_MEBIBYTES.items():
         if amount := options.get(name, size):
