@@ -1,0 +1,70 @@
+"""The options by which commands choose jobs, and how they say what they did."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from obit.cli.parser import Arguments, flag
+from obit.linux.streams import say
+from obit.model import codec
+from obit.model.errors import BadInput, nearest
+from obit.model.reasons import State
+from obit.model.report import OWN_ERROR
+from obit.model.settings import Setting, parse_text
+from obit.queue.protocol import parse_id
+
+
+def _parse_states(text: str) -> tuple[str, ...]:
+    known = [state.value for state in State]
+    states = tuple(word.strip().lower() for word in text.split(","))
+    for state in states:
+        if state not in known:
+            hint = nearest(state, known) or f"; there are: {', '.join(known)}"
+            raise BadInput(f"there is no state {state!r}{hint}")
+    return states
+
+
+FILTERS = (
+    Setting("name", "PATTERN", parse_text, "jobs whose name matches, as in 'train-*'"),
+    Setting("state", "STATE,...", _parse_states, "jobs in one of these states"),
+    Setting("queue", "NAME", parse_text, "jobs of this queue"),
+)
+CHOICE = {"Choosing jobs": (*FILTERS, flag("all", "every job that it applies to"))}
+JSON = flag("json", "print JSON")
+
+
+def chosen(arguments: Arguments, ids: list[str] | None = None) -> dict[str, Any]:
+    options = arguments.options
+    # A quoted "$(obit submit ...)" may hold several lines.
+    ids = [
+        id for word in (arguments.operands if ids is None else ids) for id in word.split() or [""]
+    ]
+    for id in ids:
+        parse_id(id)
+    return {
+        "ids": ids,
+        "name": options.get("name"),
+        "states": options.get("state", ()),
+        "queue": options.get("queue"),
+        "all": options.get("all", False),
+    }
+
+
+def only_id(arguments: Arguments, command: str) -> str:
+    if len(arguments.operands) != 1:
+        raise BadInput(f"obit {command} takes one job's id; see obit ls")
+    parse_id(arguments.operands[0])
+    return arguments.operands[0]
+
+
+def print_json(data: object) -> None:
+    sys.stdout.write(codec.dumps(data) + "\n")
+
+
+def tell(outcome: dict[str, Any], advice: str = "", harmless: bool = False) -> int:
+    """Say which jobs were passed over. Unless that is `harmless`, it is an error."""
+    say(*(note + advice for note in outcome["notes"]))
+    if not outcome["count"] and not outcome["notes"]:
+        say("no job matches")
+    return OWN_ERROR if outcome["notes"] and not harmless else 0

@@ -1,0 +1,83 @@
+"""obit daemon"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from obit.cli.choice import JSON, print_json
+from obit.cli.parser import Arguments, Command, flag
+from obit.linux.streams import say
+from obit.model.errors import BadInput, nearest
+from obit.model.report import OWN_ERROR
+from obit.model.text import printable
+from obit.model.units import format_size
+from obit.queue import launch, unit
+from obit.queue.client import Client
+from obit.show.table import tally
+
+_NOT_RUNNING = 3  # as an init script's status is
+COMMAND = Command(
+    name="daemon",
+    usage=("start|stop|status [--json]", "run", "unit [--install]"),
+    about="Any command starts the daemon when it needs it. stop leaves running jobs running, and"
+    f" the next daemon adopts them. status starts none, and exits {_NOT_RUNNING} if there is none."
+    " run is the daemon in the foreground, and unit is a systemd user unit that runs it.",
+    options={"Options": (JSON, flag("install", "write the unit where systemd looks for it"))},
+)
+_ACTIONS = ("start", "stop", "status", "run", "unit")
+
+
+def main(arguments: Arguments) -> int:
+    action = " ".join(arguments.operands)
+    if action not in _ACTIONS:
+        raise BadInput(f"obit daemon takes one of {', '.join(_ACTIONS)}{nearest(action, _ACTIONS)}")
+    client, as_json = Client(), arguments.options.get("json")
+    if action == "run":
+        words = [*launch.command(client.home), "--foreground"]
+        os.execve(words[0], words, launch.environment())
+    if action == "unit":
+        return _unit(client, arguments.options.get("install", False))
+    if action == "stop":
+        client.shut_down()
+    status = {"start": lambda: client.request("status"), "status": client.status}.get(
+        action, dict
+    )()
+    if as_json:
+        absent = {"running": False, "pid": None, "home": client.home.path}
+        print_json({"running": True, **status} if status else absent)
+    elif action == "status":
+        print("\n".join(_describe(status)) if status else "no daemon is running")
+    if status and status["problems"]:
+        say(*status["problems"])
+        return OWN_ERROR if action == "start" else 0
+    return _NOT_RUNNING if action == "status" and not status else 0
+
+
+def _unit(client: Client, install: bool) -> int:
+    if not install:
+        print(unit.text(client.home), end="")
+        return 0
+    say(
+        f"wrote {unit.install(client.home)}; to use it, run:",
+        "  systemctl --user daemon-reload && systemctl --user enable --now obit",
+        "  loginctl enable-linger",
+    )
+    return 0
+
+
+def _describe(status: dict[str, Any]) -> list[str]:
+    have, held = status["capacity"], status["reserved"]
+    paused = ["everything"] if status["paused"] else status["paused_queues"]
+    facts = {
+        "pid": status["pid"],
+        "version": status["version"],
+        "home": status["home"],
+        "jobs": tally(status["tasks"]) or "none unfinished",
+        "CPUs": f"{held['cpus']:g} of {have['cpus']:g} reserved",
+        "memory": f"{format_size(held['memory'])} of {format_size(have['memory'])} reserved",
+        "GPUs": f"{held['gpus']:g} of {have['gpus']:g} reserved" if have["gpus"] else "none",
+        "queues": ", ".join(status["queues"]),
+        "paused": ", ".join(paused) or "no",
+    }
+    return [printable(f"{name:9}{value}") for name, value in facts.items()]

@@ -1,0 +1,40 @@
+"""obit stop"""
+
+from obit.cli.choice import CHOICE, chosen, tell
+from obit.cli.parser import Arguments, Command, flag
+from obit.cli.wait import wait
+from obit.model.settings import Setting, parse_stop_signal, parse_text
+from obit.model.units import parse_duration
+from obit.queue.client import Client
+
+COMMAND = Command(
+    name="stop",
+    usage=("[OPTIONS] ID...",),
+    about="Returns as soon as the stops have begun. A job that has not started ends at once. A"
+    " second stop sends no second signal, but its --grace can bring the end nearer.",
+    options={
+        "The stop": (
+            Setting("grace", "D", parse_duration, "time before SIGKILL (default the job's own)"),
+            Setting("signal", "SIG", parse_stop_signal, "the stop signal (default the job's own)"),
+            Setting("message", "TEXT", parse_text, "why, for the report"),
+            flag("requeue", "queue each for another attempt once it has stopped"),
+            flag("wait", "return only when they have ended"),
+        ),
+        **CHOICE,
+    },
+)
+
+
+def main(arguments: Arguments) -> int:
+    client, options = Client(), arguments.options
+    outcome = client.stop(
+        grace=options.get("grace"),
+        signal=options.get("signal"),
+        message=options.get("message"),
+        then="requeue" if options.get("requeue") else "end",
+        **chosen(arguments),
+    )
+    status = tell(outcome, harmless=not options.get("requeue"))
+    if options.get("wait") and outcome["ids"]:
+        wait(client, {"ids": outcome["ids"]})
+    return status

@@ -1,0 +1,52 @@
+"""obit submit. On the start-up path."""
+
+from __future__ import annotations
+
+from obit.cli.jobs import FILE_OPTIONS, jobs_from
+from obit.cli.parser import Arguments, Command, flag
+from obit.model import codec, settings
+from obit.model.settings import Setting, parse_text
+from obit.model.units import parse_count
+from obit.queue.client import Client
+
+_OWN = (
+    Setting(
+        "each_line", "FILE", parse_text, "make an array with a task for each line (- is stdin)"
+    ),
+    Setting("at_once", "N", parse_count, "how many of the array's tasks may run at once"),
+    flag("json", "print the ids as a JSON list"),
+)
+COMMAND = Command(
+    name="submit",
+    usage=("[OPTIONS] -- COMMAND...", "[OPTIONS] --file FILE"),
+    about="Prints the job's id once the job is on disk. It will run in this folder, with this"
+    " environment and umask. An array has one id, such as 17, and its tasks are 17.1, 17.2 and so"
+    " on.\n\nWith --each-line, {} in the command stands for the line, which is also $OBIT_ITEM. If"
+    " the command has no {}, the line is its last argument.",
+    options={
+        "The job": (*FILE_OPTIONS, *settings.GENERAL, *_OWN),
+        "What it asks of the queue": settings.REQUESTS,
+        "The stop": settings.STOP,
+        "Limits": settings.LIMITS,
+        "Retries": settings.RETRIES,
+    },
+    wraps=True,
+)
+
+
+def main(arguments: Arguments) -> int:
+    options = dict(arguments.options)
+    lines, at_once, as_json = (options.pop(option.name, None) for option in _OWN)
+    specs = jobs_from(arguments.replace(options=options))
+    items = None
+    if lines or at_once is not None:
+        from obit.queue.items import limited, over_items, read_items
+
+        if lines:
+            items = read_items(lines)
+            specs = [over_items(spec, items) for spec in specs]
+        if at_once is not None:
+            specs = [limited(spec, at_once) for spec in specs]
+    ids = Client().submit(specs, items=items)
+    print(codec.dumps(ids) if as_json else "\n".join(ids))
+    return 0

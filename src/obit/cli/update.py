@@ -1,0 +1,42 @@
+"""obit update"""
+
+from obit.cli.choice import CHOICE, chosen, tell
+from obit.cli.parser import Arguments, Command
+from obit.model.errors import BadInput
+from obit.model.settings import BY_NAME, Setting
+from obit.model.spec import JobSpec
+from obit.queue.client import Client
+
+_WAITING = ("cpus", "gpus", "request_memory", "memory", "soft_memory", "cpu_time", "grace")
+
+
+def _parse_time(text: str) -> tuple[bool, float]:
+    return text.startswith("+"), BY_NAME["time"].parse(text.removeprefix("+"))
+
+
+COMMAND = Command(
+    name="update",
+    usage=("[OPTIONS] ID...",),
+    about="A running job's $OBIT_DEADLINE keeps the value that it started with.",
+    options={
+        "For any job": (
+            Setting("time", "[+]D", _parse_time, "the time limit, or with + that much more"),
+            BY_NAME["priority"],
+            BY_NAME["retries"],
+        ),
+        "For a job that has not started": [BY_NAME[name] for name in _WAITING],
+        **CHOICE,
+    },
+)
+
+
+def main(arguments: Arguments) -> int:
+    options = arguments.options
+    fields = {name: options[name] for name in ("priority", "retries", *_WAITING) if name in options}
+    more, time = options.get("time", (False, None))
+    if time and not more:
+        fields["time"] = time
+    if not fields and not time:
+        raise BadInput("say what to change, as in --time +1h or --priority 5")
+    changes = JobSpec(**fields)
+    return tell(Client().update(changes, more_time=time if more else None, **chosen(arguments)))

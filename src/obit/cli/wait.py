@@ -1,0 +1,49 @@
+"""obit wait"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from obit.cli.choice import CHOICE, JSON, chosen, print_json
+from obit.cli.parser import Arguments, Command
+from obit.linux.streams import say
+from obit.queue.client import Client
+
+COMMAND = Command(
+    name="wait",
+    usage=("[OPTIONS] ID...",),
+    about="Exits 0 only if every job succeeded. Otherwise it exits as obit run would for the first"
+    " that did not, with 124 for any that was stopped.",
+    options={**CHOICE, "Output": (JSON,)},
+)
+
+
+def main(arguments: Arguments) -> int:
+    client = Client()
+    answer = wait(client, chosen(arguments))
+    if arguments.options.get("json"):
+        print_json(list(client.rows(ids=answer["ids"])) if answer["ids"] else [])
+    elif answer["failures"]:
+        from obit.show.table import tally
+
+        say(*map(_ending, answer["failures"]))
+        if sum(answer["counts"].values()) > 1:
+            say(tally(answer["counts"]))
+    elif not answer["ids"] and not arguments.options.get("all"):
+        say("no job matches")
+    status: int = answer["status"]
+    return status
+
+
+def wait(client: Client, choice: dict[str, Any]) -> dict[str, Any]:
+    if not os.isatty(2):
+        return client.wait(**choice)
+    from obit.show.progress import progress_bar
+
+    with progress_bar() as show:
+        return client.wait(show, **choice)
+
+
+def _ending(row: dict[str, Any]) -> str:
+    return f"job {row['id']} ({row['name']}) {row['state']}: {row['reason']}: {row['message']}"

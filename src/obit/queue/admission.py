@@ -1,0 +1,148 @@
+"""Requests that bring work into the queue, or take its records out: submit, rerun and clean."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from itertools import islice, zip_longest
+from typing import Any
+
+import msgspec
+
+from obit.model.errors import BadInput
+from obit.model.reasons import Kind, State
+from obit.model.spec import JobSpec
+from obit.queue import choose
+from obit.queue.dispatch import Dispatcher
+from obit.queue.jobs import ENDED, Job, Task
+from obit.queue.protocol import NO_INDEX
+from obit.queue.requests import Clean, Rerun, Submit, read_changes, read_spec
+from obit.queue.site import Site
+from obit.queue.store import CannotStore
+
+Data = dict[str, Any]
+
+_CLEAN_AT_ONCE = 500
+
+
+def submit(dispatcher: Dispatcher, request: Submit) -> Data:
+    register, site = dispatcher.register, dispatcher.site
+    store, token = register.store, request.token.encode("ascii", "replace").decode()
+    if numbers := store.numbers_for(token):
+        return {"ids": list(map(str, numbers))}
+    specs = [site.admit(read_spec(data)) for data in request.specs]
+    _check_context(request)
+    for spec in specs:
+        choose.named(register, [entry.id for entry in spec.after])
+    jobs = [_together(specs)] if request.together else [_job(s, request.items) for s in specs]
+    try:
+        register.keep_ballast()
+        with store.transaction():
+            context = store.add_context(msgspec.structs.asdict(request.context))
+            for job in jobs:
+                job.context, job.counts = context, Counter(t.state for t in job.tasks.values())
+                store.add_job(job, token)
+                if job.is_array:
+                    os.makedirs(f"{site.home.logs}/{job.number}", exist_ok=True)
+    except (CannotStore, OSError) as error:
+        raise CannotStore(f"{error}; the job was not queued") from None
+    register.add(jobs)
+    return {"ids": [str(job.number) for job in jobs]}
+
+
+def _check_context(request: Submit) -> None:
+    context = request.context
+    texts = (context.folder, *context.environ, *context.environ.values(), *(request.items or ()))
+    if "\0" in "".join(texts):
+        raise BadInput("a job's folder, environment and items cannot hold a NUL")
+    if not os.path.isabs(context.folder):
+        raise BadInput(f"the job's folder, {context.folder!r}, is not an absolute path")
+
+
+def _job(spec: JobSpec, items: list[str] | None) -> Job:
+    array = spec.array
+    indices = array.indices if array else (NO_INDEX,)
+    if items is not None and len(items) != len(indices):
+        raise BadInput(f"there are {len(items)} items for {len(indices)} tasks")
+    job = Job(0, spec.replace(array=None), 0, time.time(), array is not None, waits_for=spec.after)
+    job.at_once = array.limit if array else None
+    state = State.HELD if spec.hold else State.QUEUED
+    for index, item in sorted(zip_longest(indices, items or ())):
+        job.tasks[index] = Task(job, index, state, item=item)
+    return job
+
+
+def _together(specs: list[JobSpec]) -> Job:
+    if any(spec.array for spec in specs):
+        raise BadInput("an array cannot be a task of another job")
+    after = tuple(dict.fromkeys(entry for spec in specs for entry in spec.after))
+    job = Job(0, specs[0], 0, time.time(), True, waits_for=after)
+    for index, spec in enumerate(specs):
+        state = State.HELD if spec.hold else State.QUEUED
+        job.tasks[index] = Task(job, index, state, own_spec=spec if index else None)
+    return job
+
+
+def changed_specs(site: Site, tasks: list[Task], changes: JobSpec) -> list[JobSpec]:
+    """Each task's spec with `changes`, or a refusal. Tasks that shared a spec still do."""
+    for name in ("steps", "array", "after", "queue"):
+        if changes.given(name):
+            raise BadInput(f"a job's {name} cannot be changed; submit a new job")
+    distinct = {id(task.spec): task.spec for task in tasks}
+    changed = {key: site.admit(changes.over(spec)) for key, spec in distinct.items()}
+    return [changed[id(task.spec)] for task in tasks]
+
+
+def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
+    register, changes = dispatcher.register, read_changes(request.changes)
+    states = [state for state in ENDED if not (request.failed and state is State.SUCCEEDED)]
+    tasks, notes = choose.to_act_on(register, request.chosen, states)
+    specs = changed_specs(dispatcher.site, tasks, changes)
+    register.keep_ballast()
+    # A job that failed by its dependencies asks them again: they may have been rerun too.
+    blocked = {task.job for task in tasks if task.reason is Kind.DEPENDENCY_FAILED}
+    for job in blocked:
+        job.waits_for = job.spec.after
+        register.follow_dependencies(job)
+    for task, spec in zip(tasks, specs, strict=True):
+        task.retries_used = 0
+        if request.changes:
+            task.own_spec = spec
+        register.again(task, task.report or "", State.HELD if changes.hold else State.QUEUED)
+    register.review(list(blocked))
+    return outcome(tasks, notes)
+
+
+def clean(dispatcher: Dispatcher, request: Clean) -> Data:
+    """A part at a time, so that the daemon stays responsive; the client deletes the logs."""
+    register, chosen = dispatcher.register, request.chosen
+    found = choose.picks(register, chosen, beyond=request.cursor)
+    picks = list(found if chosen.ids else islice(found, _CLEAN_AT_ONCE))
+    jobs, notes = [], []
+    for job, index in picks:
+        if index is not None:
+            raise BadInput(f"an array is cleaned as a whole; write obit clean {job.number}")
+        if job.number in register.jobs:
+            notes += [f"job {job.number} is {job.state}"] if chosen.ids else []
+        elif (job.ended or 0) <= time.time() - request.older_than and (
+            not chosen.states or job.state in chosen.states
+        ):
+            jobs.append(job)
+    with register.store.transaction():
+        register.store.delete(jobs)
+    more = not chosen.ids and len(picks) == _CLEAN_AT_ONCE
+    return {
+        "count": sum(job.counts.total() for job in jobs),
+        "ids": [str(job.number) for job in jobs],
+        "notes": notes,
+        "cursor": picks[-1][0].number if more else None,
+    }
+
+
+def outcome(tasks: list[Task], notes: list[str]) -> Data:
+    """An array of which every task was acted on is named once."""
+    counts = Counter(task.job for task in tasks)
+    whole = {job for job, count in counts.items() if count == job.counts.total()}
+    ids = dict.fromkeys(str(task.job.number) if task.job in whole else task.id for task in tasks)
+    return {"count": len(tasks), "ids": list(ids), "notes": notes}

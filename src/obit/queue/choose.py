@@ -1,0 +1,102 @@
+"""Finds the jobs and tasks that a request means."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from obit.model.errors import BadInput
+from obit.model.placeholders import spelled_out
+from obit.model.reasons import State
+from obit.queue.jobs import ENDED, Job, Task
+from obit.queue.protocol import NO_INDEX, format_id, parse_id
+from obit.queue.register import Register
+from obit.queue.requests import Chosen
+from obit.queue.store import LAST
+
+Pick = tuple[Job, int | None]  # a job, and the index of one of its tasks or None for them all
+
+
+def named(register: Register, ids: Sequence[str]) -> list[Pick]:
+    """In the order given, each once. One unknown id refuses them all."""
+    keys = dict.fromkeys(map(parse_id, ids))
+    jobs = {number: register.job(number) for number in {number for number, _ in keys}}
+    picks: list[Pick] = []
+    for number, index in keys:
+        job = jobs[number]
+        if job is None or (index != NO_INDEX and not any(tasks_of(register, (job, index)))):
+            raise BadInput(f"there is no job {format_id(number, index)}; see obit ls")
+        if index == NO_INDEX or (number, NO_INDEX) not in keys:
+            picks.append((job, None if index == NO_INDEX else index))
+    return picks
+
+
+def picks(
+    register: Register,
+    chosen: Chosen,
+    states: Sequence[State] = (),
+    *,
+    beyond: int | None = None,
+    newest_first: bool = False,
+) -> Iterator[Pick]:
+    """Without ids, only jobs that have a task in one of `states`. `beyond` is a job's number."""
+    found: Iterator[Pick]
+    if chosen.ids:
+        given = named(register, chosen.ids)
+        if beyond is not None:
+            sign = -1 if newest_first else 1
+            given = [pick for pick in given if sign * pick[0].number > sign * beyond]
+            given.sort(key=lambda pick: (sign * pick[0].number, pick[1] or 0))
+        found = iter(given)
+    else:
+        start = beyond if beyond is not None else LAST if newest_first else 0
+        stored = register.store.jobs_beyond(start, newest_first, chosen.states or states)
+        found = ((register.jobs.get(job.number, job), None) for job in stored)
+    for job, index in found:
+        if (chosen.queue is None or job.spec.queue == chosen.queue) and (
+            chosen.name is None or fnmatchcase(spelled_out(job.spec.title), chosen.name)
+        ):
+            yield job, index
+
+
+def tasks_of(
+    register: Register, pick: Pick, states: Sequence[State] = (), first: int = NO_INDEX
+) -> Iterator[Task]:
+    job, index = pick
+    if index is not None and index in job.tasks:
+        found = iter([job.tasks[index]] if index >= first else [])
+    elif index is None and states and not set(states) & set(ENDED) and first == NO_INDEX:
+        found = iter(list(job.tasks.values()))
+    else:
+        span = (first, LAST) if index is None else (max(first, index), index)
+        stored = register.store.tasks(job, *span, states)
+        found = (job.tasks.get(task.index, task) for task in stored)
+    return (task for task in found if not states or task.state in states)
+
+
+def to_act_on(
+    register: Register, chosen: Chosen, states: Sequence[State]
+) -> tuple[list[Task], list[str]]:
+    """The chosen tasks that are in one of `states`, and a word on each id that had none."""
+    require_choice(chosen)
+    wanted = [state for state in states if not chosen.states or state in chosen.states]
+    tasks: list[Task] = []
+    notes = []
+    for pick in list(picks(register, chosen, states)):
+        found = list(tasks_of(register, pick, wanted)) if wanted else []
+        tasks += found
+        if chosen.ids and not found:
+            job, index = pick
+            state = job.state if index is None else next(tasks_of(register, pick)).state
+            words = f"has already ended ({state})" if state in ENDED else f"is {state}"
+            notes.append(f"job {id_of(pick)} {words}")
+    return tasks, notes
+
+
+def require_choice(chosen: Chosen) -> None:
+    if chosen == Chosen():
+        raise BadInput("say which jobs: give their ids, --name, --state, --queue or --all")
+
+
+def id_of(pick: Pick) -> str:
+    return format_id(pick[0].number, NO_INDEX if pick[1] is None else pick[1])

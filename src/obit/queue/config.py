@@ -1,0 +1,172 @@
+"""config.toml: the machine's size, the server's defaults and maxima, and named queues."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from obit.model.errors import BadInput, nearest
+from obit.model.settings import check_together, spec_from_settings
+from obit.model.spec import JobSpec
+from obit.model.units import format_duration, format_size, parse_amount, parse_count, parse_size
+from obit.queue.home import Home, base_folder
+
+DEFAULT_QUEUE = "default"
+_MAX_GPUS = 1024
+_PER_JOB = ("array", "after", "name")
+# What can have a maximum, and how its amounts are written.
+_BOUNDED: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(("grace", "time", "cpu_time"), format_duration),
+    **dict.fromkeys(("memory", "soft_memory", "request_memory", "disk"), format_size),
+    **dict.fromkeys(("cpus", "gpus", "processes", "priority", "retries"), "{:g}".format),
+}
+
+Overrides = Mapping[str, Mapping[str, object]]  # defaults by queue; "" is the server
+
+
+@dataclass(frozen=True)
+class Rules:
+    defaults: JobSpec = field(default_factory=JobSpec)
+    max: JobSpec = field(default_factory=JobSpec)
+    slots: int | None = None  # how many tasks may run at once
+
+
+@dataclass(frozen=True)
+class Config:
+    cpus: float | None = None
+    memory: int | None = None
+    gpus: tuple[int, ...] | None = None  # their numbers
+    min_free_memory: int | None = None
+    server: Rules = field(default_factory=Rules)
+    queues: Mapping[str, Rules] = field(default_factory=lambda: {DEFAULT_QUEUE: Rules()})
+
+    def rules(self, queue: str) -> Rules:
+        if queue not in self.queues:
+            hint = nearest(queue, list(self.queues)) or f"; there are: {', '.join(self.queues)}"
+            raise BadInput(f"config.toml has no queue {queue!r}{hint}")
+        return self.queues[queue]
+
+    def settle(self, spec: JobSpec) -> JobSpec:
+        """The job with its queue's and the server's defaults, if their maxima allow it."""
+        queue = spec.queue or self.server.defaults.queue or DEFAULT_QUEUE
+        rules = self.rules(queue)
+        settled = spec.over(rules.defaults.over(self.server.defaults)).replace(queue=queue)
+        for name, most in vars(rules.max.over(self.server.max)).items():
+            value = getattr(settled, name)
+            unlimited = value is None and name != "request_memory"
+            if unlimited or (not spec.given(name) and (value or 0) > most):
+                settled = settled.replace(**{name: most})
+        self.check_maxima(queue, settled)
+        check_together(settled)
+        return settled
+
+    def check_maxima(self, queue: str, spec: JobSpec) -> None:
+        """Only the fields that `spec` was given are checked."""
+        maxima = self.queues.get(queue, Rules()).max.over(self.server.max)
+        for name, most in vars(maxima).items():
+            value = vars(spec).get(name)
+            if name == "request_memory" and value is None:
+                value = spec.memory
+            if value is not None and value > most:
+                option, show = name.replace("_", "-"), _BOUNDED[name]
+                raise BadInput(
+                    f"--{option} {show(value)} is above the maximum of {show(most)} in the queue"
+                    f" {queue!r}; ask for less, or choose another with --queue"
+                )
+
+
+def find(home: Home) -> tuple[str, int, int, int] | None:
+    """The file's path, with numbers that change whenever it does."""
+    for folder in (home.path, base_folder("XDG_CONFIG_HOME", "~/.config") + "/obit"):
+        try:
+            found = os.stat(path := folder + "/config.toml")
+        except OSError:  # there is none that this user can see
+            continue
+        return path, found.st_ino, found.st_ctime_ns, found.st_size
+    return None
+
+
+def load(path: str | None, overrides: Overrides) -> Config:
+    if path is None:
+        return _config({}, overrides)
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return _config(tomllib.loads(file.read()), overrides)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: it is not UTF-8 text") from None
+    except (tomllib.TOMLDecodeError, BadInput, RecursionError) as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _config(data: dict[str, Any], overrides: Overrides) -> Config:
+    parsers = {
+        "cpus": parse_amount,
+        "memory": parse_size,
+        "gpus": _parse_gpus,
+        "min_free_memory": parse_size,
+    }
+    top = _table(data, "", (*parsers, "defaults", "max", "queues"))
+    sizes: dict[str, Any] = {
+        key: _value(key, parse, top[key]) for key, parse in parsers.items() if key in top
+    }
+    named = top.get("queues", {})
+    if not isinstance(named, dict):
+        raise BadInput("queues must be a table: write [queues.NAME]")
+    queues = {}
+    for name in filter(None, dict.fromkeys((DEFAULT_QUEUE, *named, *overrides))):
+        table = _table(named.get(name, {}), f"queues.{name}.", ("defaults", "max", "slots"))
+        queues[name] = _rules(table, f"queues.{name}.", overrides.get(name, {}))
+    config = Config(**sizes, server=_rules(top, "", overrides.get("", {})), queues=queues)
+    config.rules(config.server.defaults.queue or DEFAULT_QUEUE)
+    return config
+
+
+def _rules(table: dict[str, Any], where: str, overrides: Mapping[str, object]) -> Rules:
+    defaults = _table(table.get("defaults", {}), where + "defaults.") | dict(overrides)
+    maxima = _table(table.get("max", {}), where + "max.", tuple(_BOUNDED))
+    for name in (*_PER_JOB, "queue") if where else _PER_JOB:
+        if name in defaults:
+            raise BadInput(f"{where}defaults: {name} cannot have a default")
+    return Rules(
+        _value(where + "defaults", spec_from_settings, defaults),
+        _value(where + "max", spec_from_settings, maxima),
+        _value(where + "slots", parse_count, table["slots"]) if "slots" in table else None,
+    )
+
+
+def _table(data: object, where: str, known: tuple[str, ...] = ()) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise BadInput(f"{where[:-1]} must be a table: write [{where[:-1]}]")
+    table = {key.lower().replace("-", "_"): value for key, value in data.items()}
+    for key in table:
+        if known and key not in known:
+            hint = nearest(key, known) or f"; there are: {', '.join(known)}"
+            if "defaults" in known and hasattr(JobSpec, key):
+                hint = f"; a job's settings go under [{where}defaults] or [{where}max]"
+            raise BadInput(f"there is no key {where}{key}{hint}")
+    return table
+
+
+def _value(where: str, parse: Callable[[Any], Any], value: object) -> Any:
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        return parse(value)
+    except BadInput as error:
+        raise BadInput(f"{where}: {error}") from None
+    except TypeError:  # a parser was handed a type that it does not read
+        raise BadInput(f"{where}: {value!r} is of the wrong type") from None
+
+
+def _parse_gpus(value: Any) -> tuple[int, ...]:
+    """How many there are, or a list of the numbers of those to use."""
+    if isinstance(value, list):
+        return tuple(sorted(set(map(parse_count, value))))
+    if (count := parse_count(value)) > _MAX_GPUS:
+        raise BadInput(f"{count} is more than any machine has")
+    return tuple(range(count))

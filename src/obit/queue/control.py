@@ -1,0 +1,140 @@
+"""Requests that act on unfinished jobs: stop, signal, hold, release and update."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from obit.model.errors import BadInput
+from obit.model.reasons import Kind, State
+from obit.model.settings import parse_stop_signal
+from obit.model.signals import signal_name
+from obit.model.spec import JobSpec
+from obit.model.text import storable
+from obit.queue import choose
+from obit.queue.admission import changed_specs, outcome
+from obit.queue.dispatch import Dispatcher
+from obit.queue.engine import Answer
+from obit.queue.jobs import LIVE, WAITING, Task
+from obit.queue.register import without_a_run
+from obit.queue.requests import Hold, Release, SendSignal, Stop, Update, read_changes
+
+Data = dict[str, Any]
+
+_REASONS = (Kind.STOP_REQUESTED, Kind.POLICY, Kind.PREEMPTED, Kind.WALL_TIME_LIMIT)
+_WHILE_RUNNING = {"time", "priority", "name", "retries"}
+
+
+def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Data:
+    register = dispatcher.register
+    if request.reason not in _REASONS:
+        raise BadInput(f"{request.reason} is no reason for a stop")
+    waiting_too = {"end": WAITING, "hold": (State.QUEUED,), "requeue": ()}[request.then]
+    tasks, notes = choose.to_act_on(register, request.chosen, (*waiting_too, *LIVE))
+    message = storable(request.message or f"asked for by {asker}")
+    fields: Data = {"reason": request.reason, "message": message, "then": request.then}
+    if request.signal is not None:
+        fields["signal"] = parse_stop_signal(request.signal)
+    if request.grace is not None:
+        fields["grace"] = request.grace
+        for queue in {task.spec.queue or "" for task in tasks}:
+            dispatcher.site.config.check_maxima(queue, JobSpec(grace=request.grace))
+    waiting = [task for task in tasks if task.state in WAITING]
+    for task in tasks:
+        if task.state in LIVE:
+            dispatcher.stop(task, fields)
+        elif request.then == "hold":
+            register.move(task, State.HELD)
+    if request.then == "end":
+        register.finish(waiting, without_a_run(request.reason, message))
+    return outcome(tasks, notes)
+
+
+def hold(dispatcher: Dispatcher, request: Hold) -> Data:
+    tasks, notes = choose.to_act_on(dispatcher.register, request.chosen, WAITING)
+    for task in tasks:
+        dispatcher.register.move(task, State.HELD)
+    return outcome(tasks, notes)
+
+
+def release(dispatcher: Dispatcher, request: Release) -> Data:
+    register = dispatcher.register
+    tasks, notes = choose.to_act_on(register, request.chosen, (State.HELD, State.STOPPING))
+    tasks = [t for t in tasks if t.state is State.HELD or (t.stop and t.stop["then"] == "hold")]
+    for task in tasks:
+        if task.stop:
+            task.stop = {**task.stop, "then": "requeue"}
+            register.touch(task)
+        else:
+            register.move(task, State.QUEUED)
+    return outcome(tasks, notes)
+
+
+def signal(dispatcher: Dispatcher, request: SendSignal, done: Answer) -> None:
+    tasks, notes = choose.to_act_on(dispatcher.register, request.chosen, LIVE)
+
+    def ask(task: Task, answer: Answer) -> None:
+        def check(reply: Data) -> None:
+            unheard = f"no process handles {signal_name(request.signal)}, so nothing was sent"
+            answer({"error": unheard + "; see --to"} if reply.get("pids") == [] else reply)
+
+        dispatcher.engine_of(task).signal(task.id, request.signal, request.to, check)
+
+    _ask_each(tasks, ask, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
+
+
+def update(dispatcher: Dispatcher, request: Update, done: Answer) -> None:
+    register, changes = dispatcher.register, read_changes(request.changes)
+    tasks, notes = choose.to_act_on(register, request.chosen, (*WAITING, State.RUNNING))
+    if fixed := sorted(set(request.changes) - _WHILE_RUNNING):
+        if tasks and all(task.state is State.RUNNING for task in tasks):
+            option = fixed[0].replace("_", "-")
+            raise BadInput(f"--{option} of a running job cannot be changed; its --time can")
+        notes += [f"job {task.id} is running" for task in tasks if task.state is State.RUNNING]
+        tasks = [task for task in tasks if task.state is not State.RUNNING]
+    specs = dict(zip(tasks, changed_specs(dispatcher.site, tasks, changes), strict=True))
+    if request.more_time:
+        longer: dict[int, JobSpec] = {}
+        for task, spec in list(specs.items()):
+            if spec.time is None:
+                raise BadInput(f"job {task.id} has no time limit to add to")
+            if id(spec) not in longer:
+                more = spec.replace(time=spec.time + request.more_time)
+                longer[id(spec)] = dispatcher.site.admit(more)
+        specs = {task: longer[id(spec)] for task, spec in specs.items()}
+
+    def ask(task: Task, answer: Answer) -> None:
+        def apply(reply: Data) -> None:
+            if "error" not in reply and register.task(task.id):
+                register.respecify(task, specs[task])
+                dispatcher.reshape(task)
+            answer(reply)
+
+        time = specs[task].time
+        if task.state is State.RUNNING and time is not None and time != task.spec.time:
+            dispatcher.engine_of(task).update(task.id, time, apply)
+        else:
+            apply({})
+
+    _ask_each(tasks, ask, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
+
+
+def _ask_each(
+    tasks: list[Task],
+    ask: Callable[[Task, Answer], None],
+    done: Callable[[list[Task], list[str]], None],
+) -> None:
+    """Ask them all at once, and go on when the last has answered."""
+    errors: dict[Task, str | None] = {}
+
+    def answered(task: Task, reply: Data) -> None:
+        errors[task] = reply.get("error")
+        if len(errors) == len(tasks):
+            refusals = [f"job {task.id}: {errors[task]}" for task in tasks if errors[task]]
+            done([task for task in tasks if not errors[task]], refusals)
+
+    for task in tasks:
+        ask(task, partial(answered, task))
+    if not tasks:
+        done([], [])

@@ -1,0 +1,139 @@
+"""The daemon's life: one for each OBIT_HOME, detached from whoever started it.
+
+It may be killed at any moment, so it has nothing to do at its end but save the next one some work.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+import time
+from logging.handlers import RotatingFileHandler
+
+from obit.keeper.loop import Loop
+from obit.linux.inotify import watch_removals
+from obit.model.errors import ObitError
+from obit.model.report import OWN_ERROR
+from obit.queue.dispatch import Dispatcher
+from obit.queue.home import Home
+from obit.queue.local import LocalEngine
+from obit.queue.server import Server
+from obit.queue.store import Store
+
+_LOCK_PATIENCE = 20.0
+_WITHOUT_INOTIFY = 60.0
+
+log = logging.getLogger("obit.queue")
+
+
+def main(path: str, foreground: bool) -> int:
+    """In the background, standard output is a pipe that is closed once the daemon is listening."""
+    if not foreground and os.fork():
+        os._exit(0)
+    os.chdir("/")
+    os.umask(0o077)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        ignored = number in (signal.SIGPIPE, signal.SIGXFSZ)
+        signal.signal(number, signal.SIG_IGN if ignored else signal.SIG_DFL)
+    home = Home(path)
+    try:
+        home.prepare()
+        if not _take_lock(home):
+            if foreground:
+                raise ObitError(f"a daemon already serves {home.path}; see obit daemon status")
+            return 0
+        server = _start(home, foreground)
+    except (ObitError, OSError) as error:
+        print(f"obit: {error}" if foreground else error, file=sys.stderr if foreground else None)
+        return OWN_ERROR
+    if not foreground:
+        os.dup2(0, 1)
+    gc.freeze()
+    server.loop.run_until(lambda: server.finished)
+    log.info("the daemon ends")
+    server.dispatcher.commit()
+    server.dispatcher.register.store.close()
+    return 0
+
+
+def _take_lock(home: Home) -> bool:
+    """False if another daemon answers. One that holds the lock in silence is starting or ending."""
+    lock = os.open(home.run + "/daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
+    deadline = time.monotonic() + _LOCK_PATIENCE
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if sock := home.connect():
+                sock.close()
+                return False
+            time.sleep(0.01)
+        else:
+            return True
+    raise ObitError(
+        f"the queue in {home.path} is locked by a daemon that cannot be reached, perhaps on another"
+        " machine; give each machine an OBIT_HOME of its own"
+    )
+
+
+def _start(home: Home, foreground: bool) -> Server:
+    handler: logging.Handler = logging.StreamHandler()
+    if not foreground:
+        handler = RotatingFileHandler(home.daemon_log, maxBytes=1 << 20, backupCount=1)
+        os.dup2(os.open(home.daemon_log, os.O_WRONLY | os.O_APPEND), 2)
+    logging.basicConfig(handlers=[handler], level=logging.INFO, format="%(asctime)s %(message)s")
+    logging.raiseExceptions = False  # a full disk
+    usual, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    loop, store = Loop(), Store(home.database)
+    dispatcher = Dispatcher(home, store, loop, lambda to: LocalEngine(home, loop, to, usual))
+    dispatcher.recover()
+    server = Server(loop, home.listen(), dispatcher)
+    _end_on_signals(server)
+    _end_with_home(server, home)
+    log.info("the daemon starts as pid %d", os.getpid())
+    return server
+
+
+def _end_on_signals(server: Server) -> None:
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writer)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    server.loop.add_reader(reader, lambda: setattr(server, "finished", True))
+
+
+def _end_with_home(server: Server, home: Home) -> None:
+    """A daemon whose socket has gone can be reached by nobody."""
+    path = home.run + "/socket"
+    ours = os.stat(path)
+
+    def check(_news: bytes = b"") -> None:
+        try:
+            server.finished |= not os.path.samestat(os.stat(path), ours)
+        except OSError:  # it has been deleted, or the folder has been moved
+            server.finished = True
+
+    def poll() -> None:
+        check()
+        server.loop.call_later(_WITHOUT_INOTIFY, poll)
+
+    try:
+        watch = watch_removals(home.run, home.path)
+    except OSError:  # the user has used up their inotify instances
+        poll()
+    else:
+        server.loop.add_reader(watch, lambda: check(os.read(watch, 1 << 16)))
+        check()
+
+
+if __name__ == "__main__":
+    status = main(sys.argv[1], "--foreground" in sys.argv[2:])
+    sys.stdout.flush()
+    os._exit(status)

@@ -1,0 +1,285 @@
+"""Carries out the scheduler's plans, and decides what follows each attempt.
+
+No attempt runs twice, even if the power fails, because none is handed to its engine before the
+disk says that it may have started. A sync for each would halve the rate of an array of very short
+tasks, so while tasks start faster than commits come, each commit also *clears* the next few. After
+a reboot a cleared task with no known ending is lost, as a running one is.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from obit.decide.retry import next_attempt
+from obit.decide.schedule import Holder, Machine, Obstacle, Shape, plan
+from obit.keeper.loop import Loop, Timer
+from obit.linux.machine import boot_id
+from obit.model import codec
+from obit.model.reasons import Kind, State
+from obit.model.report import Report
+from obit.queue.assign import Assigner
+from obit.queue.engine import Engine, Listener
+from obit.queue.home import Home
+from obit.queue.jobs import LIVE, Job, Task, shape_of
+from obit.queue.register import Register, without_a_run
+from obit.queue.site import Site
+from obit.queue.store import Store
+
+_GROUP = 0.025  # how long a change that nobody waits for may stay uncommitted
+_LOOK_AGAIN = 1.0  # at what sends no event: free memory, others' use of GPUs, a full disk
+_QUICK = 3  # starts of one array between two commits, from which its next tasks are cleared
+_START_TRIES = 5
+
+log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(
+        self, home: Home, store: Store, loop: Loop, engine: Callable[[Listener], Engine]
+    ) -> None:
+        self._loop = loop
+        self.register = Register(store, loop, self.wake)
+        self.site = Site(home, store, loop, self.wake)
+        self.holders: dict[Task, Holder] = {}
+        self.obstacles: dict[Shape, Obstacle] = {}
+        self._engine = engine(self)
+        self._assigner = Assigner(home, store)
+        self._cleared: set[tuple[Task, int]] = set()  # with the attempt
+        self._starts: Counter[Job] = Counter()  # since the last commit
+        self._false_starts: Counter[Task] = Counter()
+        self._resting = 0.0  # nothing starts before this, after an engine could not start a task
+        self._stops: list[Task] = []  # to be sent once they are on disk
+        self._timers: dict[str, Timer] = {}
+
+    def engine_of(self, task: Task) -> Engine:
+        return self._engine
+
+    def recover(self) -> None:
+        """Find out what became of the attempts that the last daemon started."""
+        register, store = self.register, self.register.store
+        self._engine.adopt()
+        rebooted = store.get("boot", boot_id()) != boot_id()
+        unseen = [
+            task
+            for job in register.jobs.values()
+            for task in job.tasks.values()
+            if task.state in LIVE and task not in self.holders
+        ]
+        for id, attempt in store.get("cleared", []) if rebooted else ():
+            if (task := register.task(id)) and (task.state, task.attempt) == (
+                State.QUEUED,
+                attempt,
+            ):
+                unseen.append(task)
+        for task in unseen:
+            if rebooted:
+                words = "the machine went down as it started, so it may or may not have run"
+                self._conclude(task, without_a_run(Kind.NODE_FAILED, words))
+            else:
+                self._take_back(task)
+        self._stops = [task for task in self.holders if task.stop and not self._is_stopping(task)]
+        register.remember("boot", boot_id())
+        register.remember("cleared", [])
+        self.commit()
+        self.wake()
+
+    def _is_stopping(self, task: Task) -> bool:
+        report = self.engine_of(task).report(task.id)
+        return report is not None and report.state is not State.RUNNING
+
+    def wake(self) -> None:
+        """Plan again, once the events that are waiting have all been taken in."""
+        self._set_timer("plan", 0, self.schedule)
+
+    def _set_timer(self, name: str, delay: float, action: Callable[[], object]) -> None:
+        def ring() -> None:
+            del self._timers[name]
+            action()
+
+        if name not in self._timers:
+            self._timers[name] = self._loop.call_later(delay, ring)
+
+    def schedule(self) -> None:
+        register = self.register
+        if register.trouble and not self.commit():
+            return
+        if time.monotonic() < self._resting:
+            self._set_timer("look", _LOOK_AGAIN, self.schedule)
+        elif machine := self._survey():
+            decided = plan(machine, self.holders.values(), register.line, time.monotonic())
+            self.obstacles = decided.obstacles
+            for _, number, index in decided.preempt:
+                cause = "memory ran short" if machine.short_of_memory else "its room was needed"
+                request = {"reason": Kind.PREEMPTED, "message": cause, "then": "requeue"}
+                self.stop(register.jobs[number].tasks[index], request)
+            self._start(decided.start)
+        if register.pressing or self._stops:
+            self.commit()
+        elif register.unsaved:
+            self._set_timer("commit", _GROUP, self.commit)
+
+    def _survey(self) -> Machine | None:
+        """None while the GPUs are being looked at for the first time since a task wanted one."""
+        site, shapes = self.site, self.register.line.shapes()
+        shapes = [shape for shape in shapes if self.register.line.first(shape)]
+        gates, taken, short = site.gates(), None, False
+        for gate in (shape.gates[-1] for shape in shapes):
+            if gate.startswith("array:"):
+                gates[gate] = self.register.jobs[int(gate[6:])].at_once or 0
+        shapes = [shape for shape in shapes if all(gates.get(gate, 1) for gate in shape.gates)]
+        if any(shape.preemptible for shape in (*shapes, *(h.shape for h in self.holders.values()))):
+            short = site.short_of_memory()
+            self._set_timer("look", _LOOK_AGAIN, self.schedule)
+        if any(shape.need.gpus for shape in shapes):
+            numbers = site.gpus.taken({number for task in self.holders for number in task.gpus})
+            if numbers is None:
+                return None
+            taken = [at for at, number in enumerate(site.devices) if number in numbers]
+            if taken:
+                self._set_timer("gpus", 3 * _LOOK_AGAIN, self.schedule)
+        return Machine(site.capacity, gates, taken or (), short)
+
+    def _start(self, holders: list[Holder]) -> None:
+        tasks = []
+        for holder in holders:
+            task = self.register.jobs[holder.rank[1]].tasks[holder.rank[2]]
+            task.started = time.time()
+            task.gpus = tuple(self.site.devices[at] for at in holder.devices)
+            self.holders[task] = holder
+            self.register.move(task, State.RUNNING)
+            self._starts[task.job] += 1
+            tasks.append(task)
+        if all((task, task.attempt) in self._cleared for task in tasks) or self.commit():
+            for task in tasks:
+                assignment = self._assigner.assignment(task, bool(self.site.devices))
+                self.engine_of(task).start(assignment, task.gpus)
+        else:
+            for task in tasks:
+                self._take_back(task)
+
+    def commit(self) -> bool:
+        register = self.register
+        cleared = {
+            (task, task.attempt)
+            for job, starts in self._starts.items()
+            if starts >= _QUICK and not self._brimming(job, starts)
+            for task in islice(
+                (t for t in job.tasks.values() if t.state is State.QUEUED), 2 * starts
+            )
+        }
+        if cleared or self._cleared:
+            register.remember("cleared", [(task.id, attempt) for task, attempt in cleared])
+        self._starts.clear()
+        if timer := self._timers.pop("commit", None):
+            timer.cancel()
+        stored = register.commit()
+        self._cleared = cleared if stored else set()
+        if self._cleared:
+            self._set_timer("commit", _GROUP, self.commit)
+        if stored:
+            self._engine.recorded()
+        else:
+            self._set_timer("look", _LOOK_AGAIN, self.schedule)
+        stops, self._stops = self._stops, []
+        for task in stops:
+            if task.stop and task in self.holders:
+                request = {key: value for key, value in task.stop.items() if key != "then"}
+                self.engine_of(task).stop(task.id, request)
+        return stored
+
+    @staticmethod
+    def _brimming(job: Job, starts: int) -> bool:
+        """Whether the starts may have only filled empty slots, with no quick ending among them."""
+        return starts <= job.counts[State.RUNNING]
+
+    def stop(self, task: Task, request: dict[str, Any]) -> None:
+        """Begin the stop of a running task at the next commit. Once it is to end, it is to end."""
+        if task.stop and _FINALITY[task.stop["then"]] > _FINALITY[request["then"]]:
+            request = {**request, "then": task.stop["then"]}
+        task.stop = request
+        self.register.touch(task)
+        self.stopping(task.id, request["reason"])
+        self._stops.append(task)
+
+    def reshape(self, task: Task) -> None:
+        """After a change to the spec of a running task."""
+        if holder := self.holders.get(task):
+            self.holders[task] = holder._replace(
+                rank=task.rank, shape=shape_of(task.job, task.spec)
+            )
+
+    # What an engine tells its listener.
+
+    def found(self, id: str, attempt: int, started: float, gpus: tuple[int, ...]) -> bool:
+        task = self.register.task(id)
+        if task is None or task.attempt != attempt:
+            return False
+        task.started, task.gpus = started, gpus
+        if task.state not in LIVE:
+            self.register.move(task, State.RUNNING)
+        devices = tuple(at for at, number in enumerate(self.site.devices) if number in gpus)
+        since = time.monotonic() - (time.time() - started)
+        shape, leaving = shape_of(task.job, task.spec), task.state is State.STOPPING
+        self.holders[task] = Holder(task.rank, shape, devices, since, leaving)
+        return True
+
+    def stopping(self, id: str, reason: str | None) -> None:
+        if (task := self.register.task(id)) and task.state is State.RUNNING:
+            self.register.move(task, State.STOPPING, Kind(reason) if reason else None)
+            self.holders[task] = self.holders[task]._replace(leaving=True)
+            self.tidy()
+
+    def ended(self, id: str, report: Report) -> None:
+        if task := self.register.task(id):
+            self._false_starts.pop(task, None)
+            self._conclude(task, report)
+            self.wake()
+
+    def never_started(self, id: str, cause: str) -> None:
+        if task := self.register.task(id):
+            log.warning("job %s did not start: %s", id, cause)
+            self._false_starts[task] += 1
+            if self._false_starts[task] == _START_TRIES:
+                self.ended(id, without_a_run(Kind.LAUNCH_FAILED, cause))
+                return
+            if self._false_starts[task] > 1:
+                self._resting = time.monotonic() + _LOOK_AGAIN
+            self._take_back(task)
+            self.wake()
+
+    def tidy(self) -> None:
+        self._set_timer("commit", _GROUP, self.commit)
+
+    def _take_back(self, task: Task) -> None:
+        """Undo the start of an attempt of which nothing has run."""
+        self.holders.pop(task, None)
+        stop, task.stop, task.started, task.gpus = task.stop, None, None, ()
+        if stop and stop["then"] == "end":
+            self.register.finish([task], without_a_run(Kind(stop["reason"]), stop["message"]))
+        else:
+            self.register.move(task, _NEXT[stop["then"]] if stop else State.QUEUED)
+
+    def _conclude(self, task: Task, report: Report) -> None:
+        self.holders.pop(task, None)
+        register, stop = self.register, task.stop
+        if stop and stop["then"] == "requeue" and stop["reason"] == Kind.PREEMPTED:
+            # A job that had ended, or met a limit, before the stop reached it was not preempted.
+            stop = stop if report.reason is Kind.PREEMPTED else None
+        if stop and stop["then"] != "end" and not report.succeeded:
+            register.again(task, codec.dumps(report), _NEXT[stop["then"]])
+        elif not stop and (retry := next_attempt(task.spec, report, task.retries_used)):
+            task.retries_used += 1
+            if retry[0] != task.spec:
+                task.own_spec = self.site.rein_in(retry[0], task.spec)
+            register.again(task, codec.dumps(report), delay=retry[1])
+        else:
+            register.finish([task], report)
+
+
+_FINALITY = {"requeue": 0, "hold": 1, "end": 2}
+_NEXT = {"requeue": State.QUEUED, "hold": State.HELD}

@@ -1,0 +1,52 @@
+"""What the queue asks of whatever runs its attempts, and what it is told in return.
+
+Attempts are named by their task's id, since a task has one at a time. No method may block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from obit.keeper.assignment import Assignment
+from obit.model.report import Report
+
+Answer = Callable[[dict[str, Any]], None]  # is given the keeper's reply, or {"error": words}
+
+
+class Listener(Protocol):
+    def found(self, id: str, attempt: int, started: float, gpus: tuple[int, ...]) -> bool:
+        """An earlier daemon handed this attempt over. False if the queue knows how it ended."""
+
+    def stopping(self, id: str, reason: str | None) -> None: ...
+
+    def ended(self, id: str, report: Report) -> None:
+        """Its tree is empty."""
+
+    def never_started(self, id: str, cause: str) -> None:
+        """It is certain that nothing of the attempt has run, or ever will."""
+
+    def tidy(self) -> None:
+        """The engine has traces to drop, and asks for a call of `recorded`."""
+
+
+class Engine(Protocol):
+    def adopt(self) -> None:
+        """Tell the listener of every attempt that earlier daemons handed over, and follow it."""
+
+    def start(self, assignment: Assignment, gpus: tuple[int, ...]) -> None:
+        """Before anything runs, leave a trace by which `adopt` finds the attempt."""
+
+    def stop(self, id: str, request: dict[str, Any]) -> None:
+        """`request` has reason and message, and may have grace and signal."""
+
+    def signal(self, id: str, signal: int, to: str | None, answer: Answer) -> None: ...
+
+    def update(self, id: str, time: float, answer: Answer) -> None:
+        """Set the time limit, counted from the attempt's start."""
+
+    def report(self, id: str) -> Report | None:
+        """As it stands. None if the attempt has said nothing yet."""
+
+    def recorded(self) -> None:
+        """Everything that the listener was told is on disk, so its traces can go."""

@@ -1,0 +1,58 @@
+"""What `obit doctor` says of the queue. It starts no daemon and makes no folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from obit import __version__
+from obit.linux import login
+from obit.model.errors import ObitError
+from obit.queue import config
+from obit.queue.client import Client
+from obit.queue.home import Home
+
+Finding = tuple[str, bool, str]  # a topic, whether all is well, and words
+
+
+def findings() -> list[Finding]:
+    client = Client()
+    pid = os.getpid()
+    try:
+        status = client.status()
+    except ObitError as error:
+        daemon = (False, str(error))
+    else:
+        daemon = (True, f"not running; the first command starts it, in {client.home.path}")
+        if status:
+            pid = status["pid"]
+            problems = list(status["problems"])
+            if status["version"] != __version__:
+                problems.append(f"it is version {status['version']}; run obit daemon stop")
+            daemon = (not problems, "; ".join(problems) or f"pid {pid}, in {client.home.path}")
+    logout = logging_out(login.place(pid), login.lingers(), login.kills_sessions)
+    return [("queue daemon", *daemon), ("config.toml", *_config(client.home)), ("logout", *logout)]
+
+
+def _config(home: Home) -> tuple[bool, str]:
+    if (found := config.find(home)) is None:
+        return True, "there is none, so the queue uses the whole machine"
+    try:
+        config.load(found[0], {})
+    except ObitError as error:
+        return False, str(error)
+    return True, found[0]
+
+
+def logging_out(
+    place: str | None, lingers: bool, kills_sessions: Callable[[], bool | None]
+) -> tuple[bool, str]:
+    """Whether jobs survive it, for a daemon that is in that `login.place`."""
+    if place == "service" and not lingers:
+        return False, "logging out will kill the queue's jobs; run loginctl enable-linger"
+    if place == "session" and (kills := kills_sessions()) is not False:
+        return False, (
+            f"logging out {'will' if kills else 'may'} kill the queue's jobs (KillUserProcesses in"
+            " logind.conf); run obit daemon unit --install"
+        )
+    return True, "the queue's jobs outlive it"

@@ -1,0 +1,95 @@
+"""The queue's folder, and the sockets in it. On the start-up path of `obit submit`."""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from obit.keeper.channel import peer_of
+from obit.model.errors import ObitError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# Each daemon gives its own processes a random value of this, which no job inherits.
+PART_MARKER = "OBIT_QUEUE_PART"
+
+
+def base_folder(variable: str, default: str) -> str:
+    """One of the XDG base directories, whose specification says to ignore a relative path."""
+    folder = os.environ.get(variable, "")
+    return folder if os.path.isabs(folder) else os.path.expanduser(default)
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        path = path or os.environ.get("OBIT_HOME")
+        self.path = os.path.abspath(
+            path or base_folder("XDG_STATE_HOME", "~/.local/state") + "/obit"
+        )
+        self.run = self.path + "/run"  # sockets and locks
+        self.journals = self.path + "/journals"
+        self.logs = self.path + "/logs"
+        self.database = self.path + "/queue.db"
+        self.daemon_log = self.path + "/daemon.log"
+
+    def prepare(self) -> None:
+        """Make the folders. All but the top one, which may be the user's own, are kept private."""
+        try:
+            os.makedirs(self.path, 0o700, exist_ok=True)
+            for folder in (self.path, self.run, self.journals, self.logs):
+                os.makedirs(folder, 0o700, exist_ok=True)
+                found = os.stat(folder)
+                if found.st_uid != os.geteuid():
+                    raise self.not_yours()
+                if folder != self.path and found.st_mode & 0o777 != 0o700:
+                    os.chmod(folder, 0o700)
+        except OSError as error:
+            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise ObitError(
+                f"cannot keep a queue in {error.filename}: {cause}; set OBIT_HOME to a folder"
+                " of your own"
+            ) from None
+
+    def not_yours(self) -> ObitError:
+        return ObitError(
+            f"the queue in {self.path} is another user's; set OBIT_HOME to a folder of your own"
+        )
+
+    def connect(self, name: str = "socket") -> _socket.socket | None:
+        """None if nobody is listening."""
+        sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        try:
+            sock.settimeout(None)
+            self._reach(name, sock.connect)
+            if peer_of(sock)[1] != os.geteuid():
+                raise PermissionError
+        except OSError as error:
+            sock.close()
+            if isinstance(error, PermissionError):
+                raise self.not_yours() from None
+            if isinstance(error, FileNotFoundError | NotADirectoryError | ConnectionError):
+                return None
+            raise
+        return sock
+
+    def listen(self, name: str = "socket") -> _socket.socket:
+        """Takes the name from whoever had it."""
+        sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        try:
+            os.unlink(f"{self.run}/{name}")
+        except FileNotFoundError:  # the last daemon tidied up, or this is the first
+            pass
+        self._reach(name, sock.bind)
+        sock.listen(4096)
+        sock.setblocking(False)
+        return sock
+
+    def _reach(self, name: str, use: Callable[[str], None]) -> None:
+        """A socket's path may have 107 bytes at most, so it is named through a descriptor."""
+        folder = os.open(self.run, os.O_PATH | os.O_DIRECTORY)
+        try:
+            use(f"/proc/self/fd/{folder}/{name}")
+        finally:
+            os.close(folder)

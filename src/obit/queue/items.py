@@ -1,0 +1,47 @@
+"""Arrays made from a list, with a task for each item."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+from obit.model.errors import BadInput
+from obit.model.placeholders import placeholder
+from obit.model.spec import MAX_ARRAY, Array, JobSpec
+from obit.model.units import format_size
+from obit.queue.protocol import MAX_REQUEST
+
+
+def read_items(path: str) -> list[str]:
+    """The lines of a file that are not blank, without their ends."""
+    with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
+        data = file.read(MAX_REQUEST + 1)
+    if len(data) > MAX_REQUEST:
+        raise BadInput(f"{path} is larger than the {format_size(MAX_REQUEST)} that a list may be")
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        data = data.decode("utf-16", "replace").encode()
+    if b"\0" in data:
+        raise BadInput(f"{path} holds a NUL, which no argument can; give one item on each line")
+    lines = data.removeprefix(b"\xef\xbb\xbf").splitlines()
+    return [os.fsdecode(line) for line in lines if line.strip()]
+
+
+def over_items(spec: JobSpec, items: Sequence[str]) -> JobSpec:
+    """The tasks are numbered from 1. An item is one argument, or part of one, and never code."""
+    if spec.array:
+        raise BadInput("a job is an array either of indices or of lines, not of both")
+    if not 0 < len(items) <= MAX_ARRAY:
+        raise BadInput(f"the list has {len(items)} lines, and must have from 1 to {MAX_ARRAY}")
+    item, steps = placeholder("item"), spec.steps
+    if any("{}" in word for step in steps for word in step.argv):
+        steps = tuple(s.replace(argv=tuple(w.replace("{}", item) for w in s.argv)) for s in steps)
+    elif spec.dialect == "command":
+        steps = (steps[0].replace(argv=(*steps[0].argv, item)),)
+    return spec.replace(steps=steps, array=Array(indices=tuple(range(1, len(items) + 1))))
+
+
+def limited(spec: JobSpec, at_once: int) -> JobSpec:
+    if spec.array is None or at_once < 1:
+        raise BadInput("--at-once takes a number from 1 up, and needs --array or --each-line")
+    return spec.replace(array=spec.array.replace(limit=at_once))

@@ -1,0 +1,95 @@
+"""Jobs and their tasks, as the daemon holds them. A job that is no array has one task."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from math import ceil, inf
+from typing import Any
+
+from obit.decide.schedule import WHOLE, Need, Rank, Shape
+from obit.model.reasons import Kind, State
+from obit.model.spec import Dependency, JobSpec
+from obit.queue.protocol import NO_INDEX, format_id
+
+WAITING = (State.QUEUED, State.HELD)
+LIVE = (State.RUNNING, State.STOPPING)
+ENDED = (State.SUCCEEDED, State.FAILED, State.STOPPED, State.LOST)
+EVERYTHING = "everything"  # the gate that all tasks pass
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    number: int
+    spec: JobSpec  # without its array
+    context: int  # the store's key to the submitter's folder, environment and umask
+    submitted: float
+    is_array: bool = False
+    at_once: int | None = None
+    waits_for: tuple[Dependency, ...] = ()  # those that are not yet met
+    counts: Counter[str] = field(default_factory=Counter)  # of all its tasks, by state
+    ended: float | None = None
+    tasks: dict[int, Task] = field(default_factory=dict)  # those whose ending is not yet stored
+
+    @property
+    def unfinished(self) -> int:
+        return sum(self.counts[state] for state in (*WAITING, *LIVE))
+
+    @property
+    def state(self) -> State:
+        """An array is in the most pressing state that any of its tasks is in."""
+        order = (*LIVE, *WAITING, *reversed(ENDED))
+        return next(state for state in order if self.counts[state])
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    job: Job
+    index: int = NO_INDEX
+    state: State = State.QUEUED
+    reason: Kind | None = None
+    attempt: int = 1  # the one that is awaited, running or last over
+    own_spec: JobSpec | None = None  # where it differs from its job's
+    item: str | None = None
+    retries_used: int = 0
+    not_before: float | None = None  # Unix times, since they outlive the daemon and the boot
+    started: float | None = None
+    gpus: tuple[int, ...] = ()
+    stop: dict[str, Any] | None = None  # the stop that was asked of this attempt
+    report: str | None = None  # JSON, once it has ended
+
+    @property
+    def id(self) -> str:
+        return format_id(self.job.number, self.index)
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.own_spec or self.job.spec
+
+    @property
+    def rank(self) -> Rank:
+        return -self.spec.priority, self.job.number, self.index
+
+
+def need_of(spec: JobSpec) -> Need:
+    memory = spec.request_memory
+    if memory is None:
+        memory = spec.memory or spec.soft_memory or 0
+    gpus = _thousandths(spec.gpus)
+    return Need(
+        _thousandths(spec.cpus), memory, gpus if gpus < WHOLE else ceil(gpus / WHOLE) * WHOLE
+    )
+
+
+def _thousandths(amount: float) -> int:
+    """Rounded down, so that three thirds fit in one; but never down to nothing."""
+    return max(int(amount * WHOLE + 1e-6), amount > 0)
+
+
+def shape_of(job: Job, spec: JobSpec) -> Shape:
+    span = inf
+    if spec.time is not None:
+        span = spec.time + spec.grace + (spec.before_stop_timeout if spec.before_stop else 0)
+        span += spec.finalization_wait if any(step.final for step in spec.steps) else 0
+    gates = (EVERYTHING, f"queue:{spec.queue}", *([f"array:{job.number}"] if job.at_once else []))
+    return Shape(need_of(spec), span, spec.preemptible, gates)

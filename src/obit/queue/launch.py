@@ -1,0 +1,93 @@
+"""Starting the daemon on demand."""
+
+from __future__ import annotations
+
+import _socket
+import fcntl
+import os
+import subprocess
+import sys
+import time
+
+from obit.linux import procfs
+from obit.linux.streams import say
+from obit.model.errors import ObitError
+from obit.queue.home import PART_MARKER, Home
+
+_TRIES = 20
+_PATIENCE = 30.0
+
+
+def start_daemon(home: Home) -> _socket.socket:
+    """Return a connection to it. Racing clients take turns, and all but the first find it there."""
+    home.prepare()
+    with open(home.run + "/start.lock", "ab") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        for _ in range(_TRIES):
+            if sock := home.connect():
+                return sock
+            if "OBIT_SOCKET" not in os.environ:
+                _spawn(home)
+            elif not _ask_zygote(home):
+                _spawn(home)
+                say(
+                    "the queue's daemon was started inside a job, and will be stopped with it,"
+                    " as will its own jobs; run obit daemon start outside the job first"
+                )
+    raise ObitError(f"the queue's daemon keeps ending as it starts; see {home.daemon_log}")
+
+
+def command(home: Home) -> list[str]:
+    return [sys.executable, "-P", "-m", "obit.queue.daemon", home.path]
+
+
+def environment() -> dict[str, str]:
+    """The caller's, less whatever would make the daemon look like a part of the caller's job."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("OBIT_") and name not in ("NOTIFY_SOCKET", "PWD", "OLDPWD")
+    }
+    if paths := kept.get("PYTHONPATH"):
+        kept["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    return kept | {PART_MARKER: os.urandom(8).hex()}
+
+
+def _spawn(home: Home) -> None:
+    """The daemon closes its standard output once it is listening, or says there why it is not."""
+    complaint = subprocess.run(
+        command(home),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env=environment(),
+        start_new_session=True,
+        check=False,
+    ).stdout
+    if complaint:
+        raise ObitError(complaint.decode(errors="replace").strip())
+
+
+def _ask_zygote(home: Home) -> bool:
+    """Nothing that a job starts can leave it, but the last daemon's zygote is outside every job."""
+    sock = home.connect("starter")
+    if sock is None:
+        return False
+    try:
+        complaint = b"".join(iter(lambda: sock.recv(4096), b""))
+    except ConnectionError:  # it was just leaving
+        return False
+    finally:
+        sock.close()
+    if complaint:
+        raise ObitError(complaint.decode(errors="replace").strip())
+    return True
+
+
+def await_exit(pid: int, start: int) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while procfs.is_running(pid, start):
+        if time.monotonic() > deadline:
+            raise ObitError(f"the queue's daemon (pid {pid}) was asked to end, but has not")
+        time.sleep(0.005)

@@ -1,0 +1,258 @@
+"""Every unfinished task, each change of its state, and the commits that put those on disk.
+
+Changes are made in memory and committed in groups. Nobody is told of one before its commit.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from obit.decide.schedule import Line
+from obit.keeper.loop import Loop
+from obit.model import codec
+from obit.model.fold import timestamp
+from obit.model.reasons import Kind, State
+from obit.model.report import Reason, Report
+from obit.model.spec import Dependency, JobSpec
+from obit.queue.jobs import ENDED, LIVE, WAITING, Job, Task, shape_of
+from obit.queue.protocol import NO_INDEX, parse_id
+from obit.queue.store import CannotStore, Earlier, Store
+
+_BALLAST = 2 << 20
+
+log = logging.getLogger(__name__)
+
+
+class Change(NamedTuple):
+    task: Task
+    old: State | None  # None for a task that is new
+    new: State
+    reason: Kind | None
+    attempt: int
+    time: float
+
+
+class Register:
+    def __init__(self, store: Store, loop: Loop, on_due: Callable[[], None]) -> None:
+        """`on_due` is called when a task's wait before a retry is over."""
+        self.store, self._loop, self._on_due = store, loop, on_due
+        self.jobs: dict[int, Job] = {}  # those whose ending is not yet stored
+        self.line = Line()
+        self.observers: list[Callable[[list[Change]], None]] = []
+        self.trouble: str | None = None  # why the last commit failed
+        self.pressing = False  # a job has ended since the last commit
+        self._dependents: dict[tuple[int, int], set[Job]] = {}
+        self._tasks: set[Task] = set()
+        self._jobs: set[Job] = set()
+        self._earlier: list[Earlier] = []
+        self._meta: dict[str, object] = {}
+        self._changes: list[Change] = []
+        self._ballast = store.path + "-ballast"
+        for job in store.unfinished_jobs():
+            job.tasks = {task.index: task for task in store.tasks(job, states=(*WAITING, *LIVE))}
+            self._enter(job)
+
+    def task(self, id: str) -> Task | None:
+        """An unfinished one."""
+        number, index = parse_id(id)
+        task = self.jobs[number].tasks.get(index) if number in self.jobs else None
+        return None if task is None or task.state in ENDED else task
+
+    def job(self, number: int) -> Job | None:
+        return self.jobs.get(number) or self.store.job(number)
+
+    def add(self, jobs: list[Job]) -> None:
+        """Take in jobs that have just been stored."""
+        for job in jobs:
+            if self.observers:
+                self._changes += (
+                    Change(task, None, task.state, None, 1, job.submitted)
+                    for task in job.tasks.values()
+                )
+            self._enter(job)
+            self.review([job])
+
+    def _enter(self, job: Job) -> None:
+        self.jobs[job.number] = job
+        self.follow_dependencies(job)
+        self._line_up(job.tasks.values())
+
+    def follow_dependencies(self, job: Job) -> None:
+        for dependency in job.waits_for:
+            self._dependents.setdefault(parse_id(dependency.id), set()).add(job)
+
+    def _line_up(self, tasks: Iterable[Task]) -> None:
+        spec = shape = None
+        for task in tasks:
+            if task.state is not State.QUEUED or task.job.waits_for:
+                continue
+            if task.not_before and (delay := task.not_before - time.time()) > 0:
+                self._loop.call_later(delay, lambda task=task: self._fall_due(task))  # type: ignore[misc]
+                continue
+            if shape is None or task.spec is not spec:
+                spec, shape = task.spec, shape_of(task.job, task.spec)
+            self.line.add(task.rank, shape)
+
+    def _fall_due(self, task: Task) -> None:
+        self._line_up([task])
+        self._on_due()
+
+    def move(self, task: Task, state: State, reason: Kind | None = None) -> None:
+        job, old = task.job, task.state
+        task.state, task.reason = state, reason
+        job.counts[old] -= 1
+        job.counts[state] += 1
+        self.touch(task)
+        if self.observers and state is not old:
+            self._changes.append(Change(task, old, state, reason, task.attempt, time.time()))
+        if state is State.QUEUED:
+            self._line_up([task])
+        elif old is State.QUEUED:
+            self.line.discard(task.rank)
+
+    def touch(self, task: Task) -> None:
+        self._tasks.add(task)
+        self._jobs.add(task.job)
+
+    def respecify(self, task: Task, spec: JobSpec) -> None:
+        self.line.discard(task.rank)
+        task.own_spec = spec
+        self.touch(task)
+        self._line_up([task])
+
+    def remember(self, key: str, value: object) -> None:
+        self._meta[key] = value
+
+    def again(self, task: Task, report: str, state: State = State.QUEUED, delay: float = 0) -> None:
+        """Keep the report of the attempt that is over, and await another."""
+        job = task.job
+        self._earlier.append((job.number, task.index, task.attempt, report))
+        self.jobs[job.number], job.tasks[task.index], job.ended = job, task, None
+        task.attempt += 1
+        task.not_before = time.time() + delay if delay else None
+        task.started, task.gpus, task.stop, task.report = None, (), None, None
+        self.move(task, state)
+
+    def finish(self, tasks: Iterable[Task], report: Report) -> None:
+        self.review(self._finish(tasks, report))
+
+    def _finish(self, tasks: Iterable[Task], report: Report) -> list[Job]:
+        """Returns the jobs that were waiting for these."""
+        text = codec.dumps(report)
+        waiting: list[Job] = []
+        for task in tasks:
+            job = task.job
+            task.report, task.stop = text, None
+            self.move(task, report.state, report.reason)
+            waiting += self._dependents.pop((job.number, task.index), ())
+            if not job.unfinished:
+                job.ended, job.waits_for, self.pressing = time.time(), (), True
+                waiting += self._dependents.pop((job.number, NO_INDEX), ())
+        return waiting
+
+    def review(self, jobs: list[Job]) -> None:
+        """Free or fail those whose dependencies have ended, and so on down any chain."""
+        while jobs:
+            job = jobs.pop()
+            states = [(entry, self._state_of(entry)) for entry in job.waits_for]
+            for entry, state in states:
+                if state in ENDED and entry.on == _UNWANTED[state is State.SUCCEEDED]:
+                    words = (
+                        f"it was to follow the {entry.on} of job {entry.id}, which {_DID[state]}"
+                    )
+                    tasks = [task for task in job.tasks.values() if task.state in WAITING]
+                    jobs += self._finish(tasks, without_a_run(Kind.DEPENDENCY_FAILED, words))
+                    break
+            else:
+                left = tuple(entry for entry, state in states if state and state not in ENDED)
+                if left != job.waits_for:
+                    job.waits_for = left
+                    self._jobs.add(job)
+                    self._line_up(job.tasks.values())
+
+    def _state_of(self, dependency: Dependency) -> State | None:
+        """None for a job that has been cleaned away."""
+        number, index = parse_id(dependency.id)
+        if (job := self.job(number)) is None:
+            return None
+        if index == NO_INDEX:
+            return job.state
+        return (job.tasks.get(index) or next(self.store.tasks(job, index, index))).state
+
+    @property
+    def unsaved(self) -> bool:
+        return bool(self._jobs or self._meta)
+
+    def commit(self) -> bool:
+        """False if the disk refused; the changes are then kept for the next try."""
+        try:
+            if self.unsaved:
+                self._save()
+            self.trouble = None
+        except CannotStore as error:
+            if self.trouble is None:
+                log.error("%s; no job starts until it can be written", error)
+            self.trouble = str(error)
+        changes, self._changes, self.pressing = self._changes, [], False
+        for observer in list(self.observers) if changes else ():
+            observer(changes)
+        return self.trouble is None
+
+    def _save(self) -> None:
+        try:
+            self._write()
+        except CannotStore:
+            if not os.path.exists(self._ballast):
+                raise
+            os.unlink(self._ballast)
+            self._write()
+        for task in self._tasks:
+            if task.state in ENDED:
+                task.job.tasks.pop(task.index, None)
+        for job in self._jobs:
+            if job.ended:
+                self.jobs.pop(job.number, None)
+        self._tasks, self._jobs, self._earlier, self._meta = set(), set(), [], {}
+
+    def _write(self) -> None:
+        with self.store.transaction():
+            self.store.save(self._jobs, self._tasks, self._earlier)
+            for key, value in self._meta.items():
+                self.store.put(key, value)
+
+    def keep_ballast(self) -> None:
+        """Set disk space aside, to be given up for the endings of jobs when the disk is full."""
+        if os.path.exists(self._ballast):
+            return
+        try:
+            with open(self._ballast, "wb") as file:
+                os.posix_fallocate(file.fileno(), 0, _BALLAST)
+        except OSError as error:
+            if os.path.exists(self._ballast):
+                os.unlink(self._ballast)
+            raise CannotStore(f"cannot write beside {self.store.path}: {error.strerror}") from None
+
+
+_UNWANTED = {True: "failure", False: "success"}  # by whether the job succeeded
+_DID = {
+    State.SUCCEEDED: "succeeded",
+    State.FAILED: "failed",
+    State.STOPPED: "was stopped",
+    State.LOST: "was lost",
+}
+
+
+def without_a_run(kind: Kind, message: str) -> Report:
+    """An ending that no keeper saw. Its id is filled in when it is read, so many can share it."""
+    return Report(
+        id="",
+        name="",
+        state=kind.state,
+        reason=kind,
+        reasons=(Reason(kind=kind, source=kind.source, at=None, message=message),),
+        ended_at=timestamp(time.time()),
+    )

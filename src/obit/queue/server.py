@@ -1,0 +1,156 @@
+"""The daemon's socket: hands requests on, and answers once their effects are on disk."""
+
+from __future__ import annotations
+
+import _socket
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+from obit import __version__
+from obit.keeper.channel import Channel, peer_of
+from obit.keeper.loop import Loop
+from obit.linux import procfs
+from obit.model.errors import BadInput, ObitError
+from obit.queue import admission, control, requests
+from obit.queue.dispatch import Dispatcher
+from obit.queue.protocol import MAX_REQUEST, VERSION
+from obit.queue.register import Change
+from obit.queue.requests import Request
+from obit.queue.views import Views
+from obit.queue.waiting import Waiter, follower
+
+Data = dict[str, Any]
+
+_ACCEPT_PAUSE = 0.1
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, loop: Loop, listener: _socket.socket, dispatcher: Dispatcher) -> None:
+        self.loop, self.dispatcher, self.views = loop, dispatcher, Views(dispatcher)
+        self.finished = False
+        self._listener = listener
+        self._listen()
+
+    def _listen(self) -> None:
+        self.loop.add_reader(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            fd, _ = self._listener._accept()  # type: ignore[attr-defined]
+        except (BlockingIOError, ConnectionError):  # the client has gone again
+            return
+        except OSError as error:  # out of descriptors, until some client leaves
+            log.warning("cannot accept a client: %s", error)
+            self.loop.remove_reader(self._listener.fileno())
+            self.loop.call_later(_ACCEPT_PAUSE, self._listen)
+            return
+        _Session(self, _socket.socket(fileno=fd))
+
+
+class _Session:
+    def __init__(self, server: Server, sock: _socket.socket) -> None:
+        self._server, self._dispatcher, self._views = server, server.dispatcher, server.views
+        self._register = server.dispatcher.register
+        self._observers: list[Callable[[list[Change]], None]] = []
+        self._pid, uid = peer_of(sock)
+        self._channel = Channel(server.loop, sock, self._receive, self._closed, MAX_REQUEST)
+        if uid != os.geteuid():
+            self._channel.send({"error": "this queue is another user's"})
+            self._channel.close()
+
+    def _closed(self) -> None:
+        while self._observers:
+            self._register.observers.remove(self._observers.pop())
+
+    def _receive(self, message: Data) -> None:
+        try:
+            if message.get("v") != VERSION:
+                raise BadInput(
+                    f"the daemon (obit {__version__}) speaks version {VERSION} of the protocol, not"
+                    f" {message.get('v')!r:.40}; after an upgrade, run obit daemon stop"
+                )
+            request = requests.read_request(message)
+            if self._dispatcher.site.refresh():
+                self._dispatcher.wake()
+            self._dispatcher.commit()
+            if not self._read(request):
+                self._act(request)
+        except ObitError as error:
+            self._channel.send({"error": str(error), "bad_input": isinstance(error, BadInput)})
+        except Exception as error:
+            # One request's failure is no reason to drop every other client.
+            log.exception("a request failed")
+            where = self._dispatcher.site.home.daemon_log
+            self._channel.send({"error": f"the daemon failed ({error!r:.200}); see {where}"})
+
+    def _read(self, request: Request) -> bool:
+        """Serve a request that changes no job. False if this is not one."""
+        views, send = self._views, self._channel.send
+        match request:
+            case requests.List():
+                self._answer(views.page(request))
+            case requests.ReportOf():
+                self._answer({"report": views.report(views.task(request.id))})
+            case requests.Describe():
+                self._answer(views.describe(views.task(request.id)))
+            case requests.Wait():
+                self._observe(Waiter(self._register, views, request, send))
+            case requests.Changes():
+                self._observe(follower(send))
+            case requests.Settings():
+                self._answer(views.settings())
+            case requests.Status() | requests.ShutDown():
+                start = getattr(procfs.read(os.getpid()), "start", 0)
+                who = {"pid": os.getpid(), "start": start, "version": __version__}
+                self._answer({**who, "protocol": VERSION, **views.status()})
+                self._server.finished |= isinstance(request, requests.ShutDown)
+            case _:
+                return False
+        return True
+
+    def _act(self, request: Request) -> None:
+        dispatcher, done = self._dispatcher, self._done
+        match request:
+            case requests.Submit():
+                # The job is on disk already, so the client need not wait for its start to be.
+                self._answer(admission.submit(dispatcher, request))
+                dispatcher.wake()
+            case requests.Rerun():
+                done(admission.rerun(dispatcher, request))
+            case requests.Clean():
+                done(admission.clean(dispatcher, request))
+            case requests.Stop():
+                asker = getattr(procfs.read(self._pid), "command", "unknown")
+                done(control.stop(dispatcher, request, f"pid {self._pid} ({asker})"))
+            case requests.SendSignal():
+                control.signal(dispatcher, request, self._answer)
+            case requests.Hold():
+                done(control.hold(dispatcher, request))
+            case requests.Release():
+                done(control.release(dispatcher, request))
+            case requests.Update():
+                control.update(dispatcher, request, done)
+            case requests.Pause():
+                dispatcher.site.pause(request.queue, request.paused)
+                done({})
+            case requests.SetDefault():
+                dispatcher.site.set_default(request.queue, request.name, request.value)
+                done({})
+
+    def _observe(self, observer: Callable[[list[Change]], None]) -> None:
+        if not self._channel.closed:
+            self._observers.append(observer)
+            self._register.observers.append(observer)
+
+    def _done(self, answer: Data) -> None:
+        if not self._dispatcher.commit() and "notes" in answer:
+            answer["notes"].append(f"{self._register.trouble}; this holds while the daemon lives")
+        self._dispatcher.wake()
+        self._answer(answer)
+
+    def _answer(self, answer: Data) -> None:
+        self._channel.send({"ok": True, **answer})
