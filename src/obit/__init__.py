@@ -1,3 +1,49 @@
 """Run a batch job, stop its whole process tree properly, and say why it ended."""
 
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from obit.api.foreground import Job, run, start
+    from obit.api.queue import Queue, QueuedJob
+    from obit.model.errors import BadInput, ObitError
+    from obit.model.reasons import Kind, Source, State
+    from obit.model.report import Exit, Report
+    from obit.model.spec import JobSpec, Step
+else:
+    # The command imports this package too, and must not pay for what it does not use.
+    _HOMES = {
+        "api.foreground": ("Job", "run", "start"),
+        "api.queue": ("Queue", "QueuedJob"),
+        "model.errors": ("BadInput", "ObitError"),
+        "model.reasons": ("Kind", "Source", "State"),
+        "model.report": ("Exit", "Report"),
+        "model.spec": ("JobSpec", "Step"),
+    }
+
+    def __getattr__(name):
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(__import__(f"obit.{module}", fromlist=[name]), name)
+        raise AttributeError(f"module 'obit' has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]
+
+
+__all__ = [
+    "BadInput",
+    "Exit",
+    "Job",
+    "JobSpec",
+    "Kind",
+    "ObitError",
+    "Queue",
+    "QueuedJob",
+    "Report",
+    "Source",
+    "State",
+    "Step",
+    "run",
+    "start",
+]

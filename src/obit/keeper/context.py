@@ -49,7 +49,8 @@ class Context:
             env.pop(name, None)
         if self._spec.folder is not None and "PWD" in env:
             env["PWD"] = self.path(".")
-        env |= {name: self.fill(value) for name, value in self._spec.env.items()}
+        own = self._spec.env | (self._spec.retry_env if assignment.attempt > 1 else {})
+        env |= {name: self.fill(value) for name, value in own.items()}
         if assignment.attempt > 1:
             env |= {name: self.fill(value) for name, value in self._spec.retry_env.items()}
         env |= {"OBIT_JOB_ID": assignment.id, "OBIT_ATTEMPT": str(assignment.attempt)}

@@ -77,8 +77,7 @@ class Meter:
         spec, loop = self._spec, self._job.loop
         if self.cgroup and self.cgroup.alarm:
             loop.add_reader(self.cgroup.alarm[0], self.check_kernel_kills, self.cgroup.alarm[1])
-        sampled_memory = spec.soft_memory or (spec.memory and not self.cgroup)
-        if sampled_memory or spec.cpu_time or spec.processes:
+        if self._memory_limit or spec.cpu_time or spec.processes:
             loop.call_later(SHORTEST_INTERVAL / 2, self._sample)
         if spec.disk is not None:
             loop.call_later(SHORTEST_INTERVAL, self._sample_disk)
@@ -87,7 +86,9 @@ class Meter:
         """The CPU time and peak memory of the reaped processes, bettered by what it has seen."""
         if self.cgroup is None:
             return cpu, max(peak, self.peak)
-        return self.cgroup.cpu() or cpu, self.cgroup.peak() or max(peak, self.peak)
+        # The cgroup's own peak counts the page cache, which is all gone when the limit is hit.
+        at_limit = self.cgroup.peak() if self.oom_kills else None
+        return self.cgroup.cpu() or cpu, at_limit or max(peak, self.peak)
 
     def close(self) -> None:
         self._closed = True

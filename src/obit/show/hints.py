@@ -49,9 +49,12 @@ def hints(report: Report) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def name_processes(processes: list[dict[str, Any]]) -> str:
-    names = [f"{process['command']} (pid {process['pid']})" for process in processes[:2]]
-    return " and ".join(names if len(processes) < 3 else [names[0], f"{len(processes) - 1} others"])
+def name_processes(processes: list[dict[str, Any]], count: int = 0) -> str:
+    """`count` is for a list that has been cut short."""
+    names = [f"{process['command']} (pid {process['pid']})" for process in processes[:3]]
+    if (others := max(count, len(processes)) - 2) > 1:
+        names[2:] = [f"{others} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _about_the_kill(report: Report) -> Iterator[str]:

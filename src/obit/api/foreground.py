@@ -1,0 +1,210 @@
+"""`obit.run` and `obit.start`: a job under the same two processes as `obit run`.
+
+They are started as a child of the caller, which keeps its signal handlers and its other children
+to itself. If the caller ends, the job is stopped.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import IO, Any, Literal, Self, TypedDict, Unpack
+
+from obit.api.arguments import Command, Duration, PathLike, Settings, Signal, plain, spec_of
+from obit.keeper.assignment import Assignment
+from obit.keeper.client import KeeperClient, KeeperGone
+from obit.linux.spawn import python_command
+from obit.model.codec import dumps, loads
+from obit.model.errors import BadInput
+from obit.model.reasons import Kind, State
+from obit.model.report import Reason, Report
+from obit.model.settings import REQUESTS, check_together
+from obit.model.signals import parse_signal
+from obit.model.spec import JobSpec
+
+Stream = int | IO[Any] | None
+
+
+class _Surroundings(TypedDict, total=False):
+    folder: PathLike  # to work in
+    env: Mapping[str, str]  # set over this process's environment
+    stdin: Stream  # as for subprocess.Popen, and so are the next three
+    stdout: Stream
+    stderr: Stream
+    pass_fds: Sequence[int]
+    report: PathLike  # as --report
+
+
+class Options(Settings, _Surroundings, total=False):
+    """The keyword arguments of `run` and `start`."""
+
+
+class Job:
+    """A job that has been started. Any thread may use it, and it can be awaited.
+
+    Leaving a `with` or `async with` block stops the job if it is still running, and waits for it.
+    `stdin`, `stdout` and `stderr` are the pipes that were asked for with `subprocess.PIPE`.
+    """
+
+    def __init__(self, spec: JobSpec, options: _Surroundings) -> None:
+        self._name = spec.title
+        self._lock = threading.Lock()
+        self._ending: Future[Report] = Future()
+        self._ending.set_running_or_notify_cancel()
+        ours, theirs = socket.socketpair()
+        reports, tell = os.pipe()
+        try:
+            self._process = _start_host(spec, options, theirs.fileno(), tell)
+        except BaseException:
+            ours.close()
+            os.close(reports)
+            raise
+        finally:
+            theirs.close()
+            os.close(tell)
+        self.id = str(self._process.pid)
+        self.stdin, self.stdout = self._process.stdin, self._process.stdout
+        self.stderr = self._process.stderr
+        self._keeper = KeeperClient(ours)
+        threading.Thread(target=self._await_report, args=(reports,), daemon=True).start()
+
+    @property
+    def pid(self) -> int | None:
+        """The leader's, while it runs; with several steps, the first running step's."""
+        return next(iter(self._ask("status").get("leaders", {}).values()), None)
+
+    @property
+    def report(self) -> Report | None:
+        """None until the job has ended."""
+        return self._ending.result() if self._ending.done() else None
+
+    def stop(self, grace: Duration | None = None) -> None:
+        """Begin the stop, and return. Asking again sends nothing, but can shorten the grace."""
+        self._ask("stop", grace=plain(grace), message=f"asked by its caller (pid {os.getpid()})")
+
+    def signal(
+        self, signal: Signal, to: Literal["handlers", "leader", "tree"] | None = None
+    ) -> list[int]:
+        """Returns the pids that it was sent to: by default, the topmost that handle it."""
+        pids: list[int] = self._ask("signal", signal=parse_signal(signal), to=to).get("pids", [])
+        return pids
+
+    def wait(self, timeout: float | None = None) -> Report:
+        """Returns when no process of the job is left. Raises TimeoutError, and the job goes on."""
+        return self._ending.result(timeout)
+
+    def __await__(self) -> Generator[Any, None, Report]:
+        import asyncio
+
+        return asyncio.wrap_future(self._ending).__await__()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self.wait()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stop()
+        await self
+
+    def __repr__(self) -> str:
+        return f"<obit.Job {self._name!r}: {self.report.state if self.report else 'running'}>"
+
+    def _ask(self, op: str, **fields: object) -> dict[str, Any]:
+        with self._lock:
+            try:
+                return self._keeper.request(op, **fields)
+            except KeeperGone:  # the job has ended
+                return {}
+
+    def _await_report(self, pipe: int) -> None:
+        with open(pipe, "rb") as reports:
+            line = reports.readline()
+        self._process.wait()
+        with self._lock:
+            self._keeper.close()
+        if line.endswith(b"\n"):
+            self._ending.set_result(Report.from_data(loads(line)))
+            return
+        kind, message = Kind.SUPERVISOR_LOST, "both of obit's processes ended without a report"
+        reasons = (Reason(kind=kind, source=kind.source, at=None, message=message),)
+        lost = Report(id=self.id, name=self._name, state=State.LOST, reason=kind, reasons=reasons)
+        self._ending.set_result(lost)
+
+
+def _start_host(
+    spec: JobSpec, options: _Surroundings, control: int, tell: int
+) -> subprocess.Popen[bytes]:
+    folder = os.path.abspath(options["folder"]) if options.get("folder") else None
+    assignment = Assignment(
+        spec=spec, id="", environ=dict(os.environ), folder=folder, submitted_at=time.time()
+    )
+    path = None
+    if options.get("report") is not None:
+        from obit.keeper.report_file import ReportFile
+
+        path = ReportFile(os.fspath(options["report"])).path
+    with open(os.memfd_create("obit-order"), "w+") as order:
+        order.write(dumps({"assignment": assignment, "report": path, "caller": os.getpid()}))
+        order.seek(0)
+        fds = (order.fileno(), control, tell)
+        return subprocess.Popen(
+            python_command("obit.api.host", *map(str, fds)),
+            stdin=options.get("stdin"),
+            stdout=options.get("stdout"),
+            stderr=options.get("stderr"),
+            pass_fds=(*fds, *options.get("pass_fds", ())),
+        )
+
+
+def start(
+    command: Command | None = None, *, file: PathLike | None = None, **options: Unpack[Options]
+) -> Job:
+    """Start a command, a JobSpec or the job in a file, and return once it has been launched.
+
+    Raises BadInput for a bad argument. A program that cannot be started is an ending like any
+    other, with the reason `launch-failed`.
+    """
+    if command is not None and file is None:
+        base = command
+    elif file is not None and command is None:
+        base = _only_job(os.fspath(file))
+    else:
+        raise BadInput("give either a command or file=")
+    settings = {k: v for k, v in options.items() if k not in _Surroundings.__annotations__}
+    if for_a_queue := settings.keys() & {setting.name for setting in REQUESTS}:
+        raise BadInput(f"{min(for_a_queue)} is a request to a queue; see obit.Queue")
+    spec = spec_of(base, options.get("env"), settings)
+    check_together(spec)
+    job = Job(spec, options)
+    job._ask("status")
+    return job
+
+
+def run(
+    command: Command | None = None, *, file: PathLike | None = None, **options: Unpack[Options]
+) -> Report:
+    """`start`, and wait. After a KeyboardInterrupt, the job is stopped before it is raised."""
+    if subprocess.PIPE in (options.get("stdin"), options.get("stdout"), options.get("stderr")):
+        raise BadInput("nothing would attend to a pipe during obit.run; use obit.start or a file")
+    with start(command, file=file, **options) as job:
+        return job.wait()
+
+
+def _only_job(path: str) -> JobSpec:
+    from obit.formats import read_job_file
+
+    jobs = read_job_file(path, run_commands=True).jobs
+    if len(jobs) > 1 or jobs[0].array is not None:
+        raise BadInput(f"{path} holds several jobs; use obit.Queue, or obit run --file")
+    return jobs[0]

@@ -1,0 +1,91 @@
+"""`obit doctor`: what this machine lets obit do."""
+
+import json
+import os
+import platform
+
+from obit import __version__
+from obit.cli.parser import Arguments, Command, flag
+from obit.linux import cgroup, pidfd, procfs
+from obit.linux.libc import become_subreaper, share_stdin
+from obit.linux.oom import OomWatch
+from obit.model.errors import BadInput
+from obit.model.text import printable
+from obit.model.units import format_size
+from obit.queue import health
+
+COMMAND = Command(
+    name="doctor",
+    usage=("[--json]",),
+    about="Exits 1 if obit cannot keep a job here. A note is about something that obit does without.",
+    options={"Options": (flag("json", "print the findings as JSON"),)},
+)
+_ESSENTIAL = ("/proc", "subreaper")
+
+
+def main(arguments: Arguments) -> int:
+    if arguments.operands:
+        raise BadInput("obit doctor takes no operands")
+    found = [*_kernel(), *(health.findings() if procfs.available() else ())]
+    if "json" in arguments.options:
+        rows = [{"topic": topic, "ok": ok, "message": words} for topic, ok, words in found]
+        held = "cgroup" if any(ok for topic, ok, _ in found if topic == "cgroup") else "proc"
+        print(json.dumps({"version": __version__, "enforcement": held, "findings": rows}, indent=2))
+    else:
+        print(f"obit {__version__}, Python {platform.python_version()}, Linux {platform.release()}")
+        for topic, ok, words in found:
+            mark = "ok" if ok else "FAIL" if topic in _ESSENTIAL else "note"
+            print(printable(f"{mark:5}{topic:16}{words}"))
+    return int(any(topic in _ESSENTIAL and not ok for topic, ok, _ in found))
+
+
+def _finding(topic: str, ok: bool, with_it: str, without_it: str) -> health.Finding:
+    return topic, ok, with_it if ok else without_it
+
+
+def _kernel() -> list[health.Finding]:
+    delegated, how = cgroup.describe()
+    limit = OomWatch().limit()
+    return [
+        _finding("/proc", procfs.available(), "mounted", "not mounted; no job can be run"),
+        _finding(
+            "subreaper",
+            _can_adopt(),
+            "orphans come back to the keeper",
+            "refused; no job can be run",
+        ),
+        _finding(
+            "pidfd",
+            pidfd.available(),
+            "a signal cannot reach a reused pid",
+            "refused; a process is signalled only once its parent has ended, and steps cannot run"
+            " side by side",
+        ),
+        _finding(
+            "child lists",
+            procfs.lists_children(),
+            "a job's tree is read directly",
+            "absent; all of /proc is scanned instead, which is slower",
+        ),
+        _finding(
+            "kcmp",
+            share_stdin(os.getpid(), os.getpid()) is not None,
+            "a shell's background children can be told from the others",
+            "refused; a few background children are signalled though their shell would have done it",
+        ),
+        _finding(
+            "cgroup",
+            delegated,
+            f"the kernel enforces --memory: {how}",
+            f"--memory is enforced by sampling /proc: {how}",
+        ),
+        ("outer memory", True, f"limited to {format_size(limit)}" if limit else "no limit"),
+    ]
+
+
+def _can_adopt() -> bool:
+    try:
+        become_subreaper()
+    except OSError:  # an emulator such as qemu-user
+        return False
+    return True

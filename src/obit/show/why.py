@@ -1,0 +1,159 @@
+"""The whole story of a job, for `obit why`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from obit.model.report import Exit, Report, StepReport
+from obit.model.text import counted, printable
+from obit.model.units import format_duration, format_size
+from obit.show.hints import hints, name_processes
+from obit.show.obituary import headline
+
+Event = dict[str, Any]
+
+_MOST_ROWS = 40
+_SIZES = ("memory", "soft_memory", "disk")
+_ABOUT_PROCESSES = {
+    "signal": "sent {signal} to {who}",
+    "message": "passed {signal} to {who}",
+    "outside-signal": "{who} had {signal} from outside obit",
+    "leftover": "left behind: {who}",
+}
+
+
+def story(report: Report) -> list[str]:
+    """Lines that are safe to print."""
+    sections = {
+        "": list(_facts(report)),
+        "Reasons": [
+            f"{_at(reason.at)}  {reason.kind} ({reason.source}): {reason.message}"
+            for reason in report.reasons
+        ],
+        "Steps": _steps(report),
+        "Earlier attempts": _shortened([headline(earlier) for earlier in report.earlier_attempts]),
+        "Timeline": _shortened(list(_timeline(report))),
+        "What to do": hints(report),
+    }
+    lines = [headline(report)]
+    for heading, rows in sections.items():
+        if rows:
+            lines += ["", *([heading] if heading else []), *(f"  {row}" for row in rows)]
+    return [printable(line) for line in lines]
+
+
+def _at(seconds: float | None) -> str:
+    return " " * 10 if seconds is None else f"{seconds:8.2f} s"
+
+
+def _shortened(rows: list[str]) -> list[str]:
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    head, tail = _MOST_ROWS // 4, _MOST_ROWS * 3 // 4
+    return [*rows[:head], f"... {len(rows) - head - tail} more; --json has all", *rows[-tail:]]
+
+
+def _facts(report: Report) -> Iterator[str]:
+    usage = report.usage
+    used = [
+        usage.cpu is not None and f"{format_duration(usage.cpu)} of CPU time",
+        usage.peak_memory and f"at most {format_size(usage.peak_memory)} of memory",
+    ]
+    limits = [f"{name.replace('_', ' ')} {_limit(name, v)}" for name, v in report.limits.items()]
+    if report.grace is not None:
+        limits.append(f"grace {format_duration(report.grace)}")
+    held_by = {"cgroup": "a cgroup", "proc": "sampling /proc"}.get(report.enforcement)
+    measured = report.limits.keys() & {"memory", "soft_memory", "cpu_time"}
+    facts = {
+        "job": report.id + (f" on {report.host}" if report.host else ""),
+        "command": shlex.join(report.command or ()),
+        "started": report.started_at,
+        "ended": report.ended_at,
+        "status": report.exit.describe() if report.state.ended and report.started_at else "",
+        "used": ", ".join(words for words in used if words),
+        "limits": ", ".join(limits) + (f" (held by {held_by})" if measured else ""),
+    }
+    return (f"{name:9}{words}" for name, words in facts.items() if words)
+
+
+def _limit(name: str, value: float) -> str:
+    if name == "processes":
+        return str(value)
+    return format_size(value) if name in _SIZES else format_duration(value)
+
+
+def _steps(report: Report) -> list[str]:
+    steps: Sequence[StepReport] = report.steps
+    if len(steps) == 1 and len(steps[0].runs) < 2:
+        return []
+    rows = []
+    if len(steps) > _MOST_ROWS:
+        for state in ("succeeded", "skipped", "pending"):
+            plain = {step.name for step in steps if step.state == state and not step.failures}
+            rows += [f"{counted(len(plain), 'step')} {state}"] if plain else []
+            steps = [step for step in steps if step.name not in plain]
+        steps = sorted(steps, key=lambda step: step.name == report.ended_by)
+    width = max((len(step.name) for step in steps), default=0)
+    for step in steps:
+        row = f"{step.name:{width}}  {step.state:9}  {_runs(step)}"
+        ended_it = step.name == report.ended_by and report.state == "failed"
+        rows.append(f"{row}  <- this ended the job" if ended_it else row.rstrip())
+    return _shortened(rows)
+
+
+def _runs(step: StepReport) -> str:
+    endings = [
+        run.error or ("running" if run.ended is None else run.exit.describe()) for run in step.runs
+    ]
+    groups = [(words, len(list(same))) for words, same in groupby(endings)]
+    told = [words if count == 1 else f"{words} ({count} times)" for words, count in groups[-3:]]
+    words = ", then ".join(["..."] * (len(groups) > 3) + told)
+    if len(step.runs) > 1:
+        words = f"{len(step.runs)} tries, {counted(step.failures, 'failure')}: {words}"
+    return words + " (final)" * step.final
+
+
+def _timeline(report: Report) -> Iterator[str]:
+    """Like events that come together share a row, so that a thousand signals take one."""
+
+    def likeness(event: Event) -> object:
+        if event["event"] not in _ABOUT_PROCESSES:
+            return id(event)
+        return event["event"], event.get("signal"), round(event["at"] or 0, 1)
+
+    for _, group in groupby(report.timeline, likeness):
+        events = list(group)
+        if words := _describe(events, several_steps=len(report.steps) > 1):
+            yield f"{_at(events[0]['at'])}  {words}"
+
+
+def _describe(events: list[Event], several_steps: bool) -> str | None:
+    event = events[0]
+    who = f"step {event.get('step')}" if several_steps else "the leader"
+    match event["event"]:
+        case kind if kind in _ABOUT_PROCESSES:
+            words = _ABOUT_PROCESSES[kind]
+            return words.format(signal=event.get("signal"), who=name_processes(events))
+        case "run" if event["pid"]:
+            return f"started {who} (pid {event['pid']})"
+        case "exit":
+            return f"{who}: {event.get('error') or Exit(**event['exit']).describe()}"
+        case "stop":
+            return f"the stop began, with a grace of {format_duration(event['grace'])}"
+        case "kill":
+            cause = "the grace ended; " if event["escalated"] else ""
+            return f"{cause}sent SIGKILL to {name_processes(event['processes'], event['count'])}"
+        case "ready":
+            return "it announced that it was ready"
+        case "before-stop":
+            return "ran the --before-stop command"
+        case "update":
+            return f"its time limit became {format_duration(event['limits']['time'])}"
+        case "note":
+            return str(event["message"])
+        case "end":
+            return "no process was left"
+    return None
