@@ -1,0 +1,260 @@
+"""Real programs, under the wrappers that people use, save on exactly one signal."""
+
+import gzip
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from stage import Running, events, needs, ready, saved, signals, timeline
+
+from harness import until
+
+SAVER = "$A saver --saves"
+FORWARDING = "trap 'sleep 0.05; kill $p; wait $p; exit' TERM;"
+SHELLS = [
+    pytest.param(shell, marks=needs(shell.split()[0]))
+    for shell in ("bash", "dash", "busybox sh", "zsh -y")
+]
+NODE_SAVER = """
+const note = (event, more) => require("fs").appendFileSync("events",
+  JSON.stringify({name: "saver", event, pid: process.pid, ...more}) + "\\n");
+process.on("SIGTERM", () => {
+  note("signal", {signal: "SIGTERM"});
+  setTimeout(() => { note("saved"); process.exit(0); }, 600);
+});
+note("ready");
+setTimeout(() => {}, 50000);
+"""
+
+
+def saves_once(script, *options, count=1, savers=1, **how):
+    """With a grace so long that a process which was wrongly held back would fail the test."""
+    report = Running(script, "--grace", "10m", *options, **how).stop_when_ready(count)
+    assert signals("saver") == ["SIGTERM"] * savers
+    assert saved("saver") == savers
+    assert not events("next")
+    return report
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{SAVER}; $A next",
+        f"{SAVER} & wait; $A next",
+        f"trap exit TERM; {SAVER}; $A next",
+        f"trap exit TERM; {SAVER} </dev/null; $A next",
+        f"trap exit TERM; x=$({SAVER}); $A next",
+        f"trap exit TERM; bash -c '{SAVER}; $A next'; $A next",
+        f"trap exit TERM; {SAVER} | cat; $A next",
+        f"trap exit TERM; {SAVER} & wait; $A next",
+        f"trap 'echo bye' EXIT; {SAVER} & wait; $A next",
+        f"{FORWARDING} {SAVER} & p=$!; wait",
+    ],
+)
+def test_under_a_shell(shell, script):
+    saves_once(script, shell=shell)
+
+
+@pytest.mark.parametrize("shell", ["bash", "dash"])
+@pytest.mark.parametrize(
+    "inner", [f"trap exit TERM; {SAVER}; $A next", f"{FORWARDING} {SAVER} --takes=0.6 & p=$!; wait"]
+)
+def test_under_a_script_that_is_itself_in_the_background(shell, inner):
+    Path("inner.sh").write_text(inner)
+    saves_once(f"{shell} inner.sh & wait")
+
+
+def test_under_job_control():
+    saves_once(f"set -m; {FORWARDING} {SAVER} --takes=0.6 & p=$!; wait")
+
+
+def test_in_the_foreground_under_job_control():
+    saves_once(f"set -m; trap exit TERM; {SAVER}; $A next")
+
+
+@needs("node")
+@pytest.mark.parametrize(
+    "script",
+    [
+        "trap exit TERM; node saver.js; $A next",
+        "trap 'kill $p' TERM; node saver.js & p=$!; while kill -0 $p; do wait; done",
+    ],
+)
+def test_node_which_resets_its_signals(script):
+    Path("saver.js").write_text(NODE_SAVER)
+    saves_once(script)
+
+
+@needs("node")
+def test_under_node_which_catches_the_signal_and_forwards_nothing():
+    spawn = "require('child_process').spawn('sh', ['-c', process.argv[1]], {stdio: 'inherit'})"
+    saves_once(f'exec node -e "{spawn}" "exec {SAVER}"')
+
+
+@needs("java", "javac")
+def test_under_java_which_catches_the_signal_and_forwards_nothing():
+    Path("Run.java").write_text(
+        "class Run { public static void main(String[] a) throws Exception {"
+        " new ProcessBuilder(a).inheritIO().start().waitFor(); } }"
+    )
+    saves_once(f"exec java Run.java {SAVER}")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"timeout -k 0.1 50 {SAVER} --takes=0.5; $A next",
+        f"exec timeout 50 bash -c '{SAVER}; $A next'",
+        f"trap exit TERM; timeout 50 {SAVER}; $A next",
+        f"nice nohup env stdbuf -oL setsid -w flock lock {SAVER}; $A next",
+        f"exec $OBIT run -- bash -c '{SAVER}; $A next'",
+        f"yes | {SAVER}",
+        "printf 'saver\\nnext\\n' | xargs -I@ $A @ --saves",
+        "printf 'saver\\nnext\\n' | while read name; do $A $name --saves; done",
+        pytest.param(f"exec tini -s -- {SAVER}", marks=needs("tini")),
+        pytest.param(f"exec tini -s -- bash -c 'trap exit TERM; {SAVER}'", marks=needs("tini")),
+    ],
+)
+def test_under_a_wrapper(script):
+    saves_once(script)
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    ["$OBIT run --", pytest.param("tini -s --", marks=needs("tini")), "make -f /dev/fd/3 RUN="],
+)
+def test_a_launcher_that_forwards_holds_past_the_hold_back(launcher):
+    command = f"\"{SAVER}\" 3<<<'all:; @$(RUN)'" if "make" in launcher else f" {SAVER}"
+    saves_once(f"exec {launcher}{command}", "--hold-back", 0)
+
+
+@needs("make")
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "$(A) saver --saves",
+        "$(A) saver --saves; $(A) next",
+        "trap exit TERM; $(A) saver --saves; $(A) next",
+    ],
+)
+def test_under_make(recipe):
+    Path("Makefile").write_text(f"all: a b\n\t$(A) next\na b:\n\t{recipe}\n")
+    saves_once("make -j2; $A next", count=2, savers=2)
+
+
+def test_under_xargs_in_parallel():
+    saves_once(f"seq 9 | xargs -P3 -I@ {SAVER}", count=3, savers=3)
+
+
+@needs("parallel")
+def test_under_gnu_parallel():
+    Running(f"seq 2 | parallel -u -j2 -N0 '{SAVER}'", "--grace", 4).stop_when_ready(2)
+    assert signals("saver")[:2] == ["SIGTERM"] * 2
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_program_saves_through_its_process_pool(method):
+    Path("pool.py").write_text(f"""
+import json, multiprocessing, os, signal, time
+from concurrent.futures import ProcessPoolExecutor
+def note(event):
+    with open("events", "a") as events:
+        line = dict(name="saver", event=event, pid=os.getpid(), signal="SIGTERM")
+        events.write(json.dumps(line) + "\\n")
+if __name__ == "__main__":
+    with ProcessPoolExecutor(2, multiprocessing.get_context({method!r})) as pool:
+        list(pool.map(time.sleep, [0.1] * 2))
+        seen = []
+        signal.signal(signal.SIGTERM, lambda *_: (seen.append(1), note("signal")))
+        note("ready")
+        for _ in range(5000):
+            seen or time.sleep(0.01)
+        list(pool.map(time.sleep, [0.2] * 2))
+    note("saved")
+""")
+    saves_once(f"{sys.executable} pool.py 2>&1 | tee log; $A next")
+
+
+def test_a_pool_that_replaces_its_workers_is_still_stopped():
+    Path("pool.py").write_text("""
+import multiprocessing, os, time
+with multiprocessing.get_context("fork").Pool(3) as pool:
+    os.system("$A plain")
+""")
+    assert not Running(f"exec {sys.executable} pool.py").stop_when_ready()["escalated"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{SAVER} | gzip > out.gz",
+        f"{SAVER} | tee log | gzip > out.gz",
+        f"{SAVER} > >(gzip > out.gz); true",
+        f"exec > >(gzip > out.gz); trap exit TERM; {SAVER}",
+        f"mkfifo fifo; gzip < fifo > out.gz & {SAVER} > fifo; true",
+        f"{SAVER} | python3 -c 'import gzip, sys, time; text = sys.stdin.buffer.read();"
+        """ time.sleep(1.2); open("out.gz", "wb").write(gzip.compress(text))'""",
+    ],
+)
+def test_a_stopped_pipeline_keeps_its_last_line(script):
+    report = saves_once(script, "--hold-back", 0)
+    assert gzip.decompress(Path("out.gz").read_bytes()) == b"saver says goodbye\n"
+    assert "gzip" not in [entry["command"] for entry in timeline(report, "signal")]
+
+
+def test_a_reader_that_never_reads_is_still_signalled():
+    report = Running("$A writer | $A reader", "--grace", "10m").stop_when_ready(2)
+    assert not report["escalated"]
+
+
+def hears_usr1(script, count, expected, *options):
+    job = Running(script, *options)
+    ready(count)
+    job.stop(signal.SIGUSR1)
+    until(lambda: len(signals("")) >= len(expected) and (expected or "no process" in job.said))
+    job.stop()
+    report = job.finish()
+    assert sorted(event["name"] for event in events("", "signal")) == expected
+    assert report["reason"] == "stop-requested"
+    return report
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "$A a --hears=USR1 | tee log; true",
+        "echo | xargs $A a --hears=USR1",
+        "trap 'echo bye' EXIT; $A a --hears=USR1; true",
+        "exec timeout 50 $A a --hears=USR1",
+        "exec $OBIT run -- $A a --hears=USR1",
+    ],
+)
+def test_usr1_passes_over_wrappers_to_the_handler(script):
+    assert len(timeline(hears_usr1(script, 1, ["a"]), "message")) == 1
+
+
+def test_usr1_goes_to_the_topmost_handlers_only():
+    script = "$A a --hears=USR1 -- $A beneath --hears=USR1 & $A b --hears=USR1; true"
+    hears_usr1(script, 3, ["a", "b"])
+
+
+def test_usr1_can_go_to_the_whole_tree():
+    hears_usr1("exec $A a --hears=USR1 -- $A b --hears=USR1", 2, ["a", "b"], "--to", "tree")
+
+
+def test_usr1_that_nobody_handles_is_not_sent_and_that_is_said():
+    report = hears_usr1("trap 'echo bye' EXIT; $A plain; true", 1, [])
+    assert not timeline(report, "message")
+
+
+def test_usr1_reaches_a_script_that_traps_it_beside_exit():
+    Path("job.sh").write_text(
+        "trap 'echo bye' EXIT\ntrap 'touch warned' USR1\n$A plain &\nwait\nwait\n"
+    )
+    job = Running("exec bash job.sh")
+    ready()
+    job.stop(signal.SIGUSR1)
+    until(Path("warned").exists)
+    assert job.stop_when_ready()["reason"] == "stop-requested"
