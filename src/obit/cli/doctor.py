@@ -17,7 +17,7 @@ from obit.queue import health
 COMMAND = Command(
     name="doctor",
     usage=("[--json]",),
-    about="Exits 1 if obit cannot keep a job here. A note is about something that obit does without.",
+    about="Exits 1 if obit cannot keep a job here. A note is on what it does without.",
     options={"Options": (flag("json", "print the findings as JSON"),)},
 )
 _ESSENTIAL = ("/proc", "subreaper")
@@ -71,7 +71,7 @@ def _kernel() -> list[health.Finding]:
             "kcmp",
             share_stdin(os.getpid(), os.getpid()) is not None,
             "a shell's background children can be told from the others",
-            "refused; a few background children are signalled though their shell would have done it",
+            "refused; a background child may be signalled by both its shell and obit",
         ),
         _finding(
             "cgroup",

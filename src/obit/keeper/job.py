@@ -95,7 +95,7 @@ class Job:
             self._abandon_output(_OUTPUT_PATIENCE)
         if self.phase not in ("preparing", "ordinary", "final"):
             return None
-        self.log.reason(kind, message, signal_name(asked_by) if asked_by else None)
+        self.log.reason(kind, message, signal=signal_name(asked_by) if asked_by else None)
         if self.stage is None:
             self._sweep()
         elif self.phase == "ordinary" or not self._was_stopped or changes.get("grace") is not None:
@@ -233,7 +233,7 @@ class Job:
         self._was_stopped = any(reason.kind.state == "stopped" for reason in self.log.reasons)
         verdict = self._verdict = verdict_of(self.stage.planner, self.stage.last_runs)
         if verdict.reason:
-            self.log.reason(*verdict.reason)
+            self.log.reason(*verdict.reason, at=verdict.at)
         self.log.write("verdict", exit=verdict.exit.__dict__, step=verdict.step)
         finals = [step for step in self.spec.steps if step.final]
         if not finals:

@@ -30,6 +30,10 @@ class Log:
         """Something that the user should hear at once."""
         self.write("note", message=message)
 
-    def reason(self, kind: Kind, message: str, signal: str | None = None) -> None:
-        self.reasons.append(Reason(kind=kind, source=kind.source, at=self.at(), message=message))
-        self.write("reason", kind=kind, message=message, **({"signal": signal} if signal else {}))
+    def reason(
+        self, kind: Kind, message: str, at: float | None = None, signal: str | None = None
+    ) -> None:
+        at = self.at() if at is None else at
+        self.reasons.append(Reason(kind=kind, source=kind.source, at=at, message=message))
+        asked_by = {"signal": signal} if signal else {}
+        self.write("reason", at=at, kind=kind, message=message, **asked_by)

@@ -171,6 +171,9 @@ class Meter:
         for breach in found:
             self._break(breach)
         interval = next_interval(self._spec, sample, cost, os.cpu_count() or 1)
+        spec = self._spec
+        if self.cgroup and not (spec.soft_memory or spec.cpu_time or spec.processes):
+            interval = max(interval, min(at / 10, LONGEST_INTERVAL))  # only to learn the peak
         self._job.loop.call_later(interval, self._sample)
 
     def _break(self, breach: Breach) -> None:

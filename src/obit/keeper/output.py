@@ -107,7 +107,7 @@ class Output:
         watched = self._spec.idle_timeout is not None
         if prefixed or watched or (path and (console or step.rotate_size)):
             self.relay = self.relay or self._start_relay()
-            # An error shows now, as a failure to start. A FIFO's reader would take this for the end.
+            # An error shows now, as a failure to start. A FIFO's reader would see its end.
             if path and (os.path.isfile(path) or not os.path.exists(path)):
                 os.close(self._create(path))
             return self.relay.open_stream(

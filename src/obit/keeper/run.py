@@ -32,6 +32,7 @@ class Run:
         self.tree = Tree(nursery.roots, job.log, job.ledger, step.name, job.output.inputs)
         self.pid: int | None = None
         self.exit: Exit | None = None
+        self.ended_at: float | None = None
         self.error: str | None = None
         self.stopped = False  # its leader was alive when a stop reached it
         self.stopper: Stopper | None = None
@@ -53,7 +54,7 @@ class Run:
         self.reaped(empty=True)
 
     def ended(self, exit: Exit) -> None:
-        self.exit = exit
+        self.exit, self.ended_at = exit, self._job.log.at()
         self._job.oom.look(exit)
         halt = self._stage.halt
         self.stopped |= self._job.oom.found or bool(halt and halt.outside_signal)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import monotonic, thread_time
 
-from obit.decide.stop import Cascade, Rules, unsettled
+from obit.decide.stop import Cascade, Hold, Rules, unsettled
 from obit.linux import procfs
 from obit.model.signals import signal
 
@@ -35,7 +35,7 @@ class Stopper:
         self._loop, self._tree, self.rules, self._began = loop, tree, rules, began
         self._cascade = Cascade(rules, tree.ledger)
         self._members: Table = {}
-        self._held: dict[int, str] = {}
+        self._held: dict[int, Hold] = {}
         self._next: Timer | None = None
         self._not_before = 0.0
         self._deadline: Timer | None = None
@@ -163,7 +163,7 @@ class Stopper:
         if sent:
             was = "ignoring" if process.ignores(sent) else "signalled"
         elif process.pid in self._held:
-            was = "held"
+            was = "draining" if self._held[process.pid] in (Hold.PIPE, Hold.DRAINING) else "held"
         else:
             was = "unsignalled" if process.pid in self._members or not self._members else "late"
         return {"pid": process.pid, "command": process.command, "was": was}

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class Verdict(Record):
     exit: Exit = Exit()
     step: str | None = None
+    at: float | None = None
     reason: tuple[Kind, str] | None = None
 
 
@@ -53,4 +54,4 @@ def verdict_of(planner: Planner, last_runs: dict[str, Run]) -> Verdict:
     exit = run.exit or Exit()
     kind = Kind.LAUNCH_FAILED if run.error else Kind.SIGNALLED if exit.signal else Kind.EXITED
     message = (f"step {run.step.name}: " if several else "") + (run.error or exit.describe())
-    return Verdict(exit=exit, step=run.step.name, reason=(kind, message))
+    return Verdict(exit=exit, step=run.step.name, at=run.ended_at, reason=(kind, message))

@@ -78,6 +78,7 @@ class _Attempt:
         job, end, verdict = self.last("job"), self.last("end"), self.last("verdict")
         reasons = in_order([_reason(event) for event in self.all("reason")])
         exit = Exit(**verdict.get("exit", {}))
+        timeline = (event for event in self.events if event["event"] not in _NOT_IN_TIMELINE)
         if end:
             state = final_state(reasons, exit)
         else:
@@ -105,7 +106,7 @@ class _Attempt:
             steps=self.steps(state),
             ranks=self.ranks(),
             leftovers=self.leftovers(),
-            timeline=tuple(e for e in self.events if e["event"] not in _NOT_IN_TIMELINE),
+            timeline=tuple(sorted(timeline, key=lambda event: event["at"] or 0)),
         )
 
     def steps(self, job_state: State) -> tuple[StepReport, ...]:

@@ -26,7 +26,7 @@ _BY_REASON = {
 _AT_THE_KILL = {
     "signalled": "{who} {was} still saving when the {grace} grace ended; try --grace",
     "ignoring": "{who} ignored the stop signal until the {grace} grace ended; try --signal",
-    "held": "{who} {was} left to a parent or a pipe, and only SIGKILL came; try --scope tree",
+    "held": "{who} {was} left to a parent to stop, and only SIGKILL came; try --scope tree",
     "late": "{who} {was} started during the {grace} grace, so only SIGKILL came; try --grace,"
     " or end the script's trap with `exit`",
     "unsignalled": "{who} had had no stop signal when the {grace} grace ended",

@@ -8,7 +8,7 @@ from obit.show.hints import hints
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from obit.model.report import Report
+    from obit.model.report import Reason, Report
 
 _MOST_REASONS = 3
 _MOST_HINTS = 3
@@ -33,11 +33,19 @@ def headline(report: Report, with_id: bool = False) -> str:
     return f"{name} {verb}: {first.message}{kind}"
 
 
+def _also(reason: Reason, report: Report) -> str:
+    if reason.source is not Source.JOB:
+        return f"also: {reason.message} ({reason.kind})"
+    if len(report.steps) > 1:
+        return reason.message
+    return f"its leader {'was ' * (reason.kind is Kind.SIGNALLED)}{reason.message}"
+
+
 def obituary(report: Report, with_id: bool = False) -> list[str]:
     if report.reason is Kind.LAUNCH_FAILED and report.attempt == 1 and not with_id:
         return [report.reasons[0].message]
-    others = list(dict.fromkeys(reason.message for reason in report.reasons))[1:]
+    others = list(dict.fromkeys(_also(reason, report) for reason in report.reasons))[1:]
     if len(others) > _MOST_REASONS:
         others[_MOST_REASONS - 1 : -1] = []
-    lines = [headline(report, with_id), *(f"  then: {message}" for message in others)]
+    lines = [headline(report, with_id), *(f"  {message}" for message in others)]
     return lines + [f"  {hint}" for hint in hints(report)[:_MOST_HINTS]]
