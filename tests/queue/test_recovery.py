@@ -151,7 +151,7 @@ def test_after_a_reboot_what_was_running_is_lost_and_no_recycled_pid_is_signalle
 def test_a_power_cut_that_takes_the_journals_runs_nothing_twice(queue):
     running, array = queue.gated("job", "--cpus", "2"), queue.submit("--array", "1-2", "true")
     leader, _ = queue.started("job")
-    reboot(queue, [leader], cleared=[["2.1", 1]])
+    reboot(queue, [leader], offered=[["2.1", 1]])
     shutil.rmtree(queue.home / "journals")
     queue.client.wait(ids=[running, array])
     assert [row["state"] for row in queue.ls()] == ["lost", "lost", "succeeded"]

@@ -221,3 +221,19 @@ def test_gpus_are_handed_out_in_shares_passing_over_one_in_outside_use(queue, th
     three_gpus.write_text("")
     queue.do("wait", last)
     assert queue.do("logs", last) == "[0]\n"
+
+
+def test_very_short_tasks_each_run_once_through_holds_pauses_and_a_long_one(queue):
+    script = "echo $OBIT_ARRAY_INDEX >> runs; [ $OBIT_ARRAY_INDEX != 40 ] || exec sleep 60"
+    id = queue.shell(script, "--array", "1-600")
+    queue.reaches("1.40", "running")
+    for _ in range(10):
+        queue.client.hold(ids=[id])
+        until(lambda: [row["id"] for row in queue.client.rows(states=["running"])] == ["1.40"])
+        held = {str(row["index"]) for row in queue.client.rows(states=["held"])}
+        assert not held & set(queue.runs())
+        queue.client.release(ids=[id])
+        until(lambda: not held or len(held & set(queue.runs())) >= min(len(held), 20))  # noqa: B023
+    queue.do("stop", "1.40")
+    assert queue.client.wait(ids=[id])["counts"] == {"succeeded": 599, "stopped": 1}
+    assert sorted(map(int, queue.runs())) == list(range(1, 601))

@@ -48,6 +48,7 @@ def submit(dispatcher: Dispatcher, request: Submit) -> Data:
     except (CannotStore, OSError) as error:
         raise CannotStore(f"{error}; the job was not queued") from None
     register.add(jobs)
+    dispatcher.notices.write()
     return {"ids": [str(job.number) for job in jobs]}
 
 

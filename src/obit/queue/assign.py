@@ -30,6 +30,7 @@ class Assigner:
             spec=self._last[2],
             id=task.id,
             attempt=task.attempt,
+            retries_used=task.retries_used,
             array_id=str(job.number),
             array_index=task.index if job.is_array else None,
             environ=context["environ"],

@@ -51,7 +51,8 @@ class Config:
 
     def settle(self, spec: JobSpec) -> JobSpec:
         """The job with its queue's and the server's defaults, if their maxima allow it."""
-        queue = spec.queue or self.server.defaults.queue or DEFAULT_QUEUE
+        preferred = spec.preferred_queue if spec.preferred_queue in self.queues else None
+        queue = spec.queue or preferred or self.server.defaults.queue or DEFAULT_QUEUE
         rules = self.rules(queue)
         settled = spec.over(rules.defaults.over(self.server.defaults)).replace(queue=queue)
         for name, most in vars(rules.max.over(self.server.max)).items():

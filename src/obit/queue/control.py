@@ -45,6 +45,7 @@ def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Data:
         if task.state in LIVE:
             dispatcher.stop(task, fields)
         elif request.then == "hold":
+            dispatcher.notices.because(task, request.reason, message)
             register.move(task, State.HELD)
     if request.then == "end":
         register.finish(waiting, without_a_run(request.reason, message))

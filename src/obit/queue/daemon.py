@@ -57,6 +57,7 @@ def main(path: str, foreground: bool) -> int:
     gc.freeze()
     server.loop.run_until(lambda: server.finished)
     log.info("the daemon ends")
+    server.dispatcher.withdraw_offers()
     server.dispatcher.commit()
     server.dispatcher.register.store.close()
     return 0

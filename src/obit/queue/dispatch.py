@@ -1,9 +1,7 @@
 """Carries out the scheduler's plans, and decides what follows each attempt.
 
 No attempt runs twice, even if the power fails, because none is handed to its engine before the
-disk says that it may have started. A sync for each would halve the rate of an array of very short
-tasks, so while tasks start faster than commits come, each commit also *clears* the next few. After
-a reboot a cleared task with no known ending is lost, as a running one is.
+disk says that it is running or on offer.
 """
 
 from __future__ import annotations
@@ -11,12 +9,13 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from obit.decide.retry import next_attempt
 from obit.decide.schedule import Holder, Machine, Obstacle, Shape, plan
+from obit.decide.sequel import sequel_of
 from obit.keeper.loop import Loop, Timer
 from obit.linux.machine import boot_id
 from obit.model import codec
@@ -25,14 +24,15 @@ from obit.model.report import Report
 from obit.queue.assign import Assigner
 from obit.queue.engine import Engine, Listener
 from obit.queue.home import Home
-from obit.queue.jobs import LIVE, Job, Task, shape_of
+from obit.queue.jobs import LIVE, Task, shape_of
+from obit.queue.offers import Offers
+from obit.queue.notices import Notices
 from obit.queue.register import Register, without_a_run
 from obit.queue.site import Site
 from obit.queue.store import Store
 
 _GROUP = 0.025  # how long a change that nobody waits for may stay uncommitted
 _LOOK_AGAIN = 1.0  # at what sends no event: free memory, others' use of GPUs, a full disk
-_QUICK = 3  # starts of one array between two commits, from which its next tasks are cleared
 _START_TRIES = 5
 
 log = logging.getLogger(__name__)
@@ -44,13 +44,13 @@ class Dispatcher:
     ) -> None:
         self._loop = loop
         self.register = Register(store, loop, self.wake)
+        self.notices = Notices(home, self.register, loop)
         self.site = Site(home, store, loop, self.wake)
         self.holders: dict[Task, Holder] = {}
         self.obstacles: dict[Shape, Obstacle] = {}
         self._engine = engine(self)
         self._assigner = Assigner(home, store)
-        self._cleared: set[tuple[Task, int]] = set()  # with the attempt
-        self._starts: Counter[Job] = Counter()  # since the last commit
+        self._offers = Offers(self.register)
         self._false_starts: Counter[Task] = Counter()
         self._resting = 0.0  # nothing starts before this, after an engine could not start a task
         self._stops: list[Task] = []  # to be sent once they are on disk
@@ -70,7 +70,7 @@ class Dispatcher:
             for task in job.tasks.values()
             if task.state in LIVE and task not in self.holders
         ]
-        for id, attempt in store.get("cleared", []) if rebooted else ():
+        for id, attempt in store.get("offered", []) if rebooted else ():
             if (task := register.task(id)) and (task.state, task.attempt) == (
                 State.QUEUED,
                 attempt,
@@ -84,7 +84,7 @@ class Dispatcher:
                 self._take_back(task)
         self._stops = [task for task in self.holders if task.stop and not self._is_stopping(task)]
         register.remember("boot", boot_id())
-        register.remember("cleared", [])
+        register.remember("offered", [])
         self.commit()
         self.wake()
 
@@ -152,35 +152,31 @@ class Dispatcher:
             task.gpus = tuple(self.site.devices[at] for at in holder.devices)
             self.holders[task] = holder
             self.register.move(task, State.RUNNING)
-            self._starts[task.job] += 1
             tasks.append(task)
-        if all((task, task.attempt) in self._cleared for task in tasks) or self.commit():
-            for task in tasks:
-                assignment = self._assigner.assignment(task, bool(self.site.devices))
-                self.engine_of(task).start(assignment, task.gpus)
-        else:
-            for task in tasks:
+        offers = [
+            self._offers.after(task, self.holders[task].shape, self.obstacles) for task in tasks
+        ]
+        stored = not tasks or self.commit()
+        assign = partial(self._assigner.assignment, has_gpus=bool(self.site.devices))
+        for task, offer in zip(tasks, offers, strict=True):
+            if stored:
+                self.engine_of(task).start(assign(task), task.gpus, list(map(assign, offer)))
+            else:
+                self.declined([offered.id for offered in offer])
                 self._take_back(task)
+
+    def withdraw_offers(self) -> None:
+        """Before anything that changes which tasks should start."""
+        if self._offers.open:
+            self._engine.withdraw_offers()
 
     def commit(self) -> bool:
         register = self.register
-        cleared = {
-            (task, task.attempt)
-            for job, starts in self._starts.items()
-            if starts >= _QUICK and not self._brimming(job, starts)
-            for task in islice(
-                (t for t in job.tasks.values() if t.state is State.QUEUED), 2 * starts
-            )
-        }
-        if cleared or self._cleared:
-            register.remember("cleared", [(task.id, attempt) for task, attempt in cleared])
-        self._starts.clear()
+        self._offers.note()
         if timer := self._timers.pop("commit", None):
             timer.cancel()
+        self.notices.write()
         stored = register.commit()
-        self._cleared = cleared if stored else set()
-        if self._cleared:
-            self._set_timer("commit", _GROUP, self.commit)
         if stored:
             self._engine.recorded()
         else:
@@ -188,14 +184,8 @@ class Dispatcher:
         stops, self._stops = self._stops, []
         for task in stops:
             if task.stop and task in self.holders:
-                request = {key: value for key, value in task.stop.items() if key != "then"}
-                self.engine_of(task).stop(task.id, request)
+                self.engine_of(task).stop(task.id, task.stop)
         return stored
-
-    @staticmethod
-    def _brimming(job: Job, starts: int) -> bool:
-        """Whether the starts may have only filled empty slots, with no quick ending among them."""
-        return starts <= job.counts[State.RUNNING]
 
     def stop(self, task: Task, request: dict[str, Any]) -> None:
         """Begin the stop of a running task at the next commit. Once it is to end, it is to end."""
@@ -228,6 +218,18 @@ class Dispatcher:
         self.holders[task] = Holder(task.rank, shape, devices, since, leaving)
         return True
 
+    def followed(self, offered: str, started: float) -> None:
+        task, shape = self._offers.take(offered)
+        task.started = started
+        self.holders[task] = Holder(task.rank, shape, (), time.monotonic())
+        self.register.move(task, State.RUNNING)
+
+    def declined(self, offered: Collection[str]) -> None:
+        if offered:
+            self.register.line_up(self._offers.take(id)[0] for id in offered)
+            self.wake()
+            self.tidy()
+
     def stopping(self, id: str, reason: str | None) -> None:
         if (task := self.register.task(id)) and task.state is State.RUNNING:
             self.register.move(task, State.STOPPING, Kind(reason) if reason else None)
@@ -237,6 +239,7 @@ class Dispatcher:
     def ended(self, id: str, report: Report) -> None:
         if task := self.register.task(id):
             self._false_starts.pop(task, None)
+            task.job.pace = report.usage.wall
             self._conclude(task, report)
             self.wake()
 
@@ -266,13 +269,18 @@ class Dispatcher:
 
     def _conclude(self, task: Task, report: Report) -> None:
         self.holders.pop(task, None)
+        self.notices.attempt_over(task, report)
         register, stop = self.register, task.stop
+        then = sequel_of(report.timeline).get("then", "retry")
         if stop and stop["then"] == "requeue" and stop["reason"] == Kind.PREEMPTED:
             # A job that had ended, or met a limit, before the stop reached it was not preempted.
-            stop = stop if report.reason is Kind.PREEMPTED else None
-        if stop and stop["then"] != "end" and not report.succeeded:
-            register.again(task, codec.dumps(report), _NEXT[stop["then"]])
-        elif not stop and (retry := next_attempt(task.spec, report, task.retries_used)):
+            if report.reason is not Kind.PREEMPTED:
+                stop, then = None, "retry" if then == "requeue" else then
+        if stop and then != "end":
+            then = stop["then"]
+        if then in _NEXT and not report.succeeded:
+            register.again(task, codec.dumps(report), _NEXT[then])
+        elif then == "retry" and (retry := next_attempt(task.spec, report, task.retries_used)):
             task.retries_used += 1
             if retry[0] != task.spec:
                 task.own_spec = self.site.rein_in(retry[0], task.spec)

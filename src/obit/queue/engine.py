@@ -5,7 +5,7 @@ Attempts are named by their task's id, since a task has one at a time. No method
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 from obit.keeper.assignment import Assignment
@@ -17,6 +17,11 @@ Answer = Callable[[dict[str, Any]], None]  # is given the keeper's reply, or {"e
 class Listener(Protocol):
     def found(self, id: str, attempt: int, started: float, gpus: tuple[int, ...]) -> bool:
         """An earlier daemon handed this attempt over. False if the queue knows how it ended."""
+
+    def followed(self, offered: str, started: float) -> None:
+        """An offered task has taken over the room of the one whose ending is told next."""
+
+    def declined(self, offered: Collection[str]) -> None: ...
 
     def stopping(self, id: str, reason: str | None) -> None: ...
 
@@ -34,8 +39,17 @@ class Engine(Protocol):
     def adopt(self) -> None:
         """Tell the listener of every attempt that earlier daemons handed over, and follow it."""
 
-    def start(self, assignment: Assignment, gpus: tuple[int, ...]) -> None:
-        """Before anything runs, leave a trace by which `adopt` finds the attempt."""
+    def start(
+        self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
+    ) -> None:
+        """Before anything runs, leave a trace by which `adopt` finds the attempt.
+
+        `offer` holds very short tasks that may follow it in its room without a word from the
+        queue. An engine that has no use for them calls `declined` at once.
+        """
+
+    def withdraw_offers(self) -> None:
+        """Before it returns, every task on offer has `followed` or been `declined`."""
 
     def stop(self, id: str, request: dict[str, Any]) -> None:
         """`request` has reason and message, and may have grace and signal."""

@@ -52,6 +52,9 @@ class Home:
                 " of your own"
             ) from None
 
+    def notices(self, module: str) -> str:
+        return f"{self.path}/notices/{module}"
+
     def not_yours(self) -> ObitError:
         return ObitError(
             f"the queue in {self.path} is another user's; set OBIT_HOME to a folder of your own"

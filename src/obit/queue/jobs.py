@@ -29,6 +29,7 @@ class Job:
     waits_for: tuple[Dependency, ...] = ()  # those that are not yet met
     counts: Counter[str] = field(default_factory=Counter)  # of all its tasks, by state
     ended: float | None = None
+    pace: float | None = None  # how long the last of its tasks to end took
     tasks: dict[int, Task] = field(default_factory=dict)  # those whose ending is not yet stored
 
     @property

@@ -9,19 +9,20 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from obit.keeper.assignment import Assignment
 from obit.keeper.channel import Channel
 from obit.keeper.loop import Loop, Timer
 from obit.linux.machine import boot_id
-from obit.model.fold import fold
 from obit.model.report import Report
 from obit.queue import traces
 from obit.queue.engine import Answer, Listener
 from obit.queue.home import Home
-from obit.queue.tether import Tether
+from obit.queue.tether import Tether, report_from
 
 _IDLE = 0.5  # how long a keeper waits for another attempt
 _LONG_JOURNAL = 4 << 20
@@ -41,36 +42,54 @@ class LocalEngine:
         self._zygote: Channel | None = None
 
     def adopt(self) -> None:
-        for name in sorted(os.listdir(self._home.journals)):
-            tether = Tether(self, f"{self._home.journals}/{name}")
+        tethers, traced = [], []
+        for name in os.listdir(self._home.journals):
+            tethers.append(tether := Tether(self, f"{self._home.journals}/{name}"))
             alive = tether.is_locked()  # first, since only then is a free journal's end its last
-            for events in traces.attempts(tether.events()):
-                given, over = events[0], traces.find(events, "end")
-                id, gpus = given["id"], tuple(given["gpus"])
-                void = not (alive or traces.find(events, "accepted") or given["boot"] != self.boot)
-                if void or not self.listener.found(id, given["attempt"], given["time"], gpus):
-                    continue
-                if over:
-                    self.listener.ended(id, fold(events))
-                else:
-                    self._busy[id] = tether
-                    tether.adopt(id, rebooted=not alive and given["boot"] != self.boot)
+            for events in traces.attempts(tether.reader.read()):
+                accepted = bool(traces.find(events, "accepted"))
+                rebooted = not alive and events[0]["boot"] != self.boot
+                if (accepted or alive or rebooted) and not traces.find(events, "declined"):
+                    traced.append(((accepted, events[0]["order"]), tether, events, rebooted))
+        # Of several keepers that were given one attempt, only the last can still accept it.
+        traced.sort(key=itemgetter(0))
+        latest = {(entry[2][0]["id"], entry[2][0]["attempt"]): entry for entry in traced}
+        for (id, attempt), (_, tether, events, rebooted) in latest.items():
+            if not self.listener.found(id, attempt, events[0]["time"], tuple(events[0]["gpus"])):
+                continue
+            if traces.find(events, "end"):
+                self.listener.ended(id, report_from(events))
+            else:
+                self._busy[id] = tether
+                tether.adopt(events, rebooted)
+        for tether in tethers:
             if tether.id is None:
                 self.let_go(tether)
 
-    def start(self, assignment: Assignment, gpus: tuple[int, ...]) -> None:
+    def start(
+        self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
+    ) -> None:
         id = assignment.id
         trace = {"event": "assigned", "id": id, "attempt": assignment.attempt, "gpus": gpus}
+        trace |= {"time": time.time(), "boot": self.boot, "order": time.monotonic()}
         tether = None
         try:
             tether = self._idle.pop() if self._idle else self._new_keeper()
-            tether.assign(assignment, trace | {"time": time.time(), "boot": self.boot})
+            tether.assign(assignment, trace, offer)
         except OSError as error:  # the disk is full, or descriptors or processes have run out
             if tether:
                 self.let_go(tether)
+            self.listener.declined([offered.id for offered in offer])
             self.listener.never_started(id, f"no keeper could be started: {error.strerror}")
         else:
             self._busy[id] = tether
+
+    def withdraw_offers(self) -> None:
+        for tether in list(self._busy.values()):
+            tether.withdraw()
+
+    def rename(self, old: str, new: str) -> None:
+        self._busy[new] = self._busy.pop(old)
 
     def _new_keeper(self) -> Tether:
         tether = Tether(self, f"{self._home.journals}/{os.urandom(8).hex()}")
@@ -107,7 +126,7 @@ class LocalEngine:
         """Its attempt is over."""
         if self._busy.get(id) is tether:
             del self._busy[id]
-        if tether.reusable and tether.offset < _LONG_JOURNAL:
+        if tether.reusable and tether.reader.offset < _LONG_JOURNAL:
             tether.idle_since = time.monotonic()
             self._idle.append(tether)
             self._idle_timer = self._idle_timer or self.loop.call_later(_IDLE, self._dismiss_idle)

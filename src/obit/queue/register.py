@@ -43,6 +43,7 @@ class Register:
         self.jobs: dict[int, Job] = {}  # those whose ending is not yet stored
         self.line = Line()
         self.observers: list[Callable[[list[Change]], None]] = []
+        self.on_move: Callable[[Task, State | None], None] = lambda *_: None  # with its old state
         self.trouble: str | None = None  # why the last commit failed
         self.pressing = False  # a job has ended since the last commit
         self._dependents: dict[tuple[int, int], set[Job]] = {}
@@ -73,19 +74,21 @@ class Register:
                     Change(task, None, task.state, None, 1, job.submitted)
                     for task in job.tasks.values()
                 )
+            for task in job.tasks.values():
+                self.on_move(task, None)
             self._enter(job)
             self.review([job])
 
     def _enter(self, job: Job) -> None:
         self.jobs[job.number] = job
         self.follow_dependencies(job)
-        self._line_up(job.tasks.values())
+        self.line_up(job.tasks.values())
 
     def follow_dependencies(self, job: Job) -> None:
         for dependency in job.waits_for:
             self._dependents.setdefault(parse_id(dependency.id), set()).add(job)
 
-    def _line_up(self, tasks: Iterable[Task]) -> None:
+    def line_up(self, tasks: Iterable[Task]) -> None:
         spec = shape = None
         for task in tasks:
             if task.state is not State.QUEUED or task.job.waits_for:
@@ -98,7 +101,7 @@ class Register:
             self.line.add(task.rank, shape)
 
     def _fall_due(self, task: Task) -> None:
-        self._line_up([task])
+        self.line_up([task])
         self._on_due()
 
     def move(self, task: Task, state: State, reason: Kind | None = None) -> None:
@@ -107,10 +110,12 @@ class Register:
         job.counts[old] -= 1
         job.counts[state] += 1
         self.touch(task)
+        if state is not old:
+            self.on_move(task, old)
         if self.observers and state is not old:
             self._changes.append(Change(task, old, state, reason, task.attempt, time.time()))
         if state is State.QUEUED:
-            self._line_up([task])
+            self.line_up([task])
         elif old is State.QUEUED:
             self.line.discard(task.rank)
 
@@ -122,7 +127,7 @@ class Register:
         self.line.discard(task.rank)
         task.own_spec = spec
         self.touch(task)
-        self._line_up([task])
+        self.line_up([task])
 
     def remember(self, key: str, value: object) -> None:
         self._meta[key] = value
@@ -172,7 +177,7 @@ class Register:
                 if left != job.waits_for:
                     job.waits_for = left
                     self._jobs.add(job)
-                    self._line_up(job.tasks.values())
+                    self.line_up(job.tasks.values())
 
     def _state_of(self, dependency: Dependency) -> State | None:
         """None for a job that has been cleaned away."""

@@ -114,6 +114,7 @@ class _Session:
 
     def _act(self, request: Request) -> None:
         dispatcher, done = self._dispatcher, self._done
+        dispatcher.withdraw_offers()
         match request:
             case requests.Submit():
                 # The job is on disk already, so the client need not wait for its start to be.

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import socket
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from obit.keeper.assignment import Assignment
 from obit.keeper.channel import Channel, peer_of, socket_address
-from obit.keeper.journal import read_events
-from obit.model import codec
 from obit.model.fold import fold
 from obit.model.reasons import Kind
 from obit.model.report import Report
@@ -34,11 +33,14 @@ class Tether:
         self._engine, self._loop, self._listener = engine, engine.loop, engine.listener
         self.path = path
         self.id: str | None = None  # of the task that it is keeping
-        self.offset = 0  # in the journal, of that attempt
         self.idle_since = 0.0
         # Not once it has been sent a request, which if left unread would reach the next attempt.
         self.reusable = False
         self._journal = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        self.reader = traces.Reader(self._journal)
+        self._events: list[Data] = []  # of that attempt, as far as they have been read
+        self._offer: set[str] = set()
+        self._astray = False  # what is being read is of an attempt whose offer was withdrawn
         self._work: Channel | None = None
         self._control: Channel | None = None
         self._last: Data = {}
@@ -48,12 +50,11 @@ class Tether:
     def is_locked(self) -> bool:
         return traces.is_locked(self._journal)
 
-    def events(self) -> list[Data]:
-        return read_events(self._journal)
-
     def report(self) -> Report | None:
+        if self._offer:  # by now it may be keeping another
+            return None
         events = self._attempt()
-        return fold(events) if traces.find(events, "job") else None
+        return report_from(events) if traces.find(events, "job") else None
 
     def sockets(self) -> list[int]:
         """A new keeper's ends of its work socket and its control socket."""
@@ -63,25 +64,53 @@ class Tether:
         self.reusable = True
         return [their_work.detach(), their_control.detach()]
 
-    def assign(self, assignment: Assignment, trace: Data) -> None:
+    def assign(self, assignment: Assignment, trace: Data, offer: Sequence[Assignment]) -> None:
         assert self._work is not None
-        line = (codec.dumps(trace) + "\n").encode()
-        while line:
-            line = line[os.write(self._journal, line) :]
-        self.offset = os.lseek(self._journal, 0, os.SEEK_CUR)
-        self.id, last, self._last = assignment.id, self._last, vars(assignment)
-        self._work.send({k: v for k, v in self._last.items() if k not in last or last[k] is not v})
+        traces.write(self._journal, trace)
+        self.id, self._offer = assignment.id, {offered.id for offered in offer}
+        last, self._last = self._last, vars(assignment)
+        others = [{**_changes(self._last, vars(one)), "attempt": one.attempt} for one in offer]
+        self._work.send({"fields": _changes(last, self._last), "trace": trace, "offer": others})
+
+    def withdraw(self) -> None:
+        """Afterwards, `id` is the last attempt of the offer that the keeper will run."""
+        if self._offer and self._work:
+            self._work.send({})
+            self._catch_up()
 
     def _hear(self, message: Data) -> None:
-        if self.id is None:
-            return
-        if "stopping" in message:
-            self._listener.stopping(self.id, message["stopping"])
-        elif "ended" in message:
-            self._listener.ended(self._release(), fold(message["ended"]))
-        else:
-            self.reusable = False
-            self._listener.never_started(self._release(), message["refused"])
+        if self.id is not None:
+            self._catch_up(message.get("unwritten", ""))
+            self.reusable &= not message.get("leaving")
+            if message["idle"]:
+                self._conclude()
+
+    def _catch_up(self, unwritten: str = "") -> None:
+        """Read the journal, now that the keeper can take no more of an offer."""
+        for event in self.reader.read(unwritten):
+            if event["event"] == "assigned":
+                if event["id"] in self._offer:
+                    self._move_on(event)
+                self._astray = event["id"] != self.id
+                if not self._astray:
+                    self._events = []
+            if not self._astray:
+                self._events.append(event)
+                self._note(event)
+        if self._offer:
+            offer, self._offer = self._offer, set()
+            self._listener.declined(offer)
+
+    def _move_on(self, assigned: Data) -> None:
+        over, self.id = self.id or "", assigned["id"]
+        self._offer.remove(assigned["id"])
+        self._engine.rename(over, assigned["id"])
+        self._listener.followed(assigned["id"], assigned["time"])
+        self._listener.ended(over, report_from(self._events))
+
+    def _note(self, event: Data) -> None:
+        if self.id and (reason := stop_reason(event)):
+            self._listener.stopping(self.id, reason)
 
     def _release(self) -> str:
         id, self.id = self.id or "", None
@@ -112,12 +141,12 @@ class Tether:
     def _hear_reply(self, message: Data) -> None:
         if asked := self._requests.pop(message.get("seq", 0), None):
             asked[1](message)
-        elif self.id and "event" in message and (reason := stop_reason(message)):
-            self._listener.stopping(self.id, reason)
+        elif "event" in message:
+            self._note(message)
 
-    def adopt(self, id: str, rebooted: bool) -> None:
+    def adopt(self, events: list[Data], rebooted: bool) -> None:
         """Nothing is signalled or connected to after a reboot: every pid is somebody else's."""
-        self.id = id
+        self.id, self._events = events[0]["id"], events
         if rebooted:
             self._lose(Kind.NODE_FAILED, "the machine went down while it was running")
         else:
@@ -168,27 +197,40 @@ class Tether:
                 afterwards()
 
     def _attempt(self) -> list[Data]:
-        return traces.last_attempt(self.events())
+        self._catch_up()
+        return self._events
 
     def _conclude(self) -> None:
-        """By what the journal says, now that nobody will add to it."""
+        """By what the journal says, now that nobody will add to the attempt."""
         events = self._attempt()
         if traces.find(events, "end"):
-            self._listener.ended(self._release(), fold(events))
+            self._listener.ended(self._release(), report_from(events))
         elif traces.find(events, "accepted"):
             self._lose(Kind.SUPERVISOR_LOST, "its keeper died")
         else:
-            self._listener.never_started(self._release(), "its keeper ended before taking it")
+            self._listener.never_started(self._release(), "no keeper took it; is the disk full?")
 
     def _lose(self, kind: Kind, message: str) -> None:
-        events = self._attempt()
+        events = self._events
         if traces.find(events, "job"):
             at = events[-1].get("at")
             events.append({"event": "reason", "at": at, "kind": kind, "message": message})
-            report = fold([*events, {"event": "end", "at": at, "time": time.time()}])
+            report = report_from([*events, {"event": "end", "at": at, "time": time.time()}])
         else:
             report = without_a_run(kind, message)
         self._listener.ended(self._release(), report)
+
+
+def report_from(events: list[Data]) -> Report:
+    try:
+        return fold(events)
+    except (LookupError, TypeError, ValueError):  # a power cut has left holes among them
+        return without_a_run(Kind.NODE_FAILED, "its journal is damaged, so its ending is unknown")
+
+
+def _changes(old: Data, new: Data) -> Data:
+    """By identity, so that an array's spec and environment are neither compared nor sent again."""
+    return {key: value for key, value in new.items() if key not in old or old[key] is not value}
 
 
 def _connect(keeper: Data) -> socket.socket | None:

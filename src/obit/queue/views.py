@@ -185,7 +185,7 @@ class Views:
     def _owned(self, report: Report, task: Task, attempt: int) -> Report:
         if report.id:
             return report
-        steps = task.spec.steps
+        steps = task.spec.own_steps
         words = tuple(storable(self._filled(word, task)) for word in steps[0].argv)
         return report.replace(
             id=task.id,

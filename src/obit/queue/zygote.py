@@ -23,8 +23,9 @@ from obit.linux.libc import become_subreaper, name_process
 from obit.linux.signalfd import SignalFd
 from obit.model.codec import dumps, loads
 from obit.model.signals import signal
-from obit.queue import resident, traces
+from obit.queue import traces
 from obit.queue.home import PART_MARKER, Home
+from obit.queue.resident import Resident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Zygote:
     def _obey(self, message: dict[str, Any]) -> None:
         fds = self._daemon.take_fds(message)
         if message["op"] == "keeper" and len(fds) == 3:
-            if pid := self._fork("obit-keeper", fds, lambda: resident.serve(*fds)):
+            if pid := self._fork("obit-keeper", fds, lambda: Resident(*fds).serve()):
                 self._journals[pid] = fds.pop()
         elif message["op"] == "rescue" and len(fds) == 2:
             self._fork_rescuer(*fds)

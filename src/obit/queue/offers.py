@@ -1,0 +1,56 @@
+"""Offers: the next few tasks of an array, for a keeper to take one after another by itself.
+
+For a task of a millisecond, a word with the daemon and a sync of the disk cost more than the task.
+An offer pays for them once. Its tasks stay `queued`, out of the scheduler's sight, and the disk
+lists them, so that after a power cut those with no known ending are `lost` and not run again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from obit.decide.schedule import Obstacle, Shape
+from obit.queue.jobs import Task
+from obit.queue.register import Register
+from obit.queue.resident import OFFER_LASTS
+
+_OVERHEAD = 0.0005  # what a keeper adds to each task
+_MOST = 64
+
+
+class Offers:
+    def __init__(self, register: Register) -> None:
+        self._register = register
+        self.open: dict[str, tuple[Task, Shape]] = {}
+        self._changed = False
+
+    def after(self, task: Task, shape: Shape, obstacles: Mapping[Shape, Obstacle]) -> list[Task]:
+        """Those that the scheduler would put in this task's room next, taken out of the line."""
+        job, line = task.job, self._register.line
+        if job.pace is None or shape.preemptible or shape.need.gpus:
+            return []
+        rivals = [
+            rank
+            for other, obstacle in obstacles.items()
+            if other != shape and obstacle.kind != "gate" and (rank := line.first(other))
+        ]
+        offer: list[Task] = []
+        for _ in range(min(_MOST, int(OFFER_LASTS / (job.pace + _OVERHEAD) / 2))):
+            rank = line.first(shape)
+            if rank is None or rank[1] != job.number or any(rival < rank for rival in rivals):
+                break
+            line.discard(rank)
+            offer.append(job.tasks[rank[2]])
+            self.open[offer[-1].id], self._changed = (offer[-1], shape), True
+        return offer
+
+    def take(self, id: str) -> tuple[Task, Shape]:
+        self._changed = True
+        return self.open.pop(id)
+
+    def note(self) -> None:
+        """For the commit that comes next."""
+        if self._changed:
+            offered = [(id, task.attempt) for id, (task, _) in self.open.items()]
+            self._register.remember("offered", offered)
+            self._changed = False
