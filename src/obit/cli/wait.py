@@ -46,4 +46,4 @@ def wait(client: Client, choice: dict[str, Any]) -> dict[str, Any]:
 
 
 def _ending(row: dict[str, Any]) -> str:
-    return f"job {row['id']} ({row['name']}) {row['state']}: {row['reason']}: {row['message']}"
+    return f"job {row['id']} ({row['name']}) {row['state']}: {row['message']} ({row['reason']})"

@@ -110,7 +110,8 @@ class Dispatcher:
             return
         if time.monotonic() < self._resting:
             self._set_timer("look", _LOOK_AGAIN, self.schedule)
-        elif machine := self._survey():
+        else:
+            machine = self._survey()
             decided = plan(machine, self.holders.values(), register.line, time.monotonic())
             self.obstacles = decided.obstacles
             for _, number, index in decided.preempt:
@@ -123,11 +124,10 @@ class Dispatcher:
         elif register.unsaved:
             self._set_timer("commit", _GROUP, self.commit)
 
-    def _survey(self) -> Machine | None:
-        """None while the GPUs are being looked at for the first time since a task wanted one."""
-        site, shapes = self.site, self.register.line.shapes()
-        shapes = [shape for shape in shapes if self.register.line.first(shape)]
-        gates, taken, short = site.gates(), None, False
+    def _survey(self) -> Machine:
+        site, line = self.site, self.register.line
+        shapes = [shape for shape in line.shapes() if line.first(shape)]
+        gates, short = site.gates(), False
         for gate in (shape.gates[-1] for shape in shapes):
             if gate.startswith("array:"):
                 gates[gate] = self.register.jobs[int(gate[6:])].at_once or 0
@@ -135,18 +135,28 @@ class Dispatcher:
         if any(shape.preemptible for shape in (*shapes, *(h.shape for h in self.holders.values()))):
             short = site.short_of_memory()
             self._set_timer("look", _LOOK_AGAIN, self.schedule)
-        if any(shape.need.gpus for shape in shapes):
-            numbers = site.gpus.taken({number for task in self.holders for number in task.gpus})
-            if numbers is None:
-                return None
-            taken = [at for at, number in enumerate(site.devices) if number in numbers]
-            if taken:
-                self._set_timer("gpus", 3 * _LOOK_AGAIN, self.schedule)
-        return Machine(site.capacity, gates, taken or (), short)
+        taken = site.positions(site.gpus.taken)
+        if taken and any(shape.need.gpus for shape in shapes):
+            self._set_timer("gpus", 3 * _LOOK_AGAIN, self._look_at_gpus)
+        return Machine(site.capacity, gates, taken, short)
+
+    def _look_at_gpus(self) -> None:
+        self.site.gpus.look({number for task in self.holders for number in task.gpus})
+
+    def reconfigured(self) -> None:
+        self.withdraw_offers()
+        for task, holder in self.holders.items():
+            self.holders[task] = holder._replace(devices=self.site.positions(task.gpus))
+        self.wake()
 
     def _start(self, holders: list[Holder]) -> None:
         tasks = []
         for holder in holders:
+            if holder.devices and not self.site.gpus.fresh:
+                self.register.line.add(holder.rank, holder.shape)
+                self.obstacles[holder.shape] = Obstacle("looking")
+                self._look_at_gpus()
+                continue
             task = self.register.jobs[holder.rank[1]].tasks[holder.rank[2]]
             task.started = time.time()
             task.gpus = tuple(self.site.devices[at] for at in holder.devices)
@@ -212,7 +222,7 @@ class Dispatcher:
         task.started, task.gpus = started, gpus
         if task.state not in LIVE:
             self.register.move(task, State.RUNNING)
-        devices = tuple(at for at, number in enumerate(self.site.devices) if number in gpus)
+        devices = self.site.positions(gpus)
         since = time.monotonic() - (time.time() - started)
         shape, leaving = shape_of(task.job, task.spec), task.state is State.STOPPING
         self.holders[task] = Holder(task.rank, shape, devices, since, leaving)

@@ -25,7 +25,7 @@ class Gpus:
         self._marker = b"OBIT_HOME=" + os.fsencode(home.path)
         self._program = shutil.which("nvidia-smi")
         self._numbers: dict[str, int] = {}  # by UUID
-        self.last_taken: frozenset[int] = frozenset()
+        self.taken: frozenset[int] = frozenset()
         self._seen = -_FRESH
         self._looking = False
 
@@ -36,14 +36,16 @@ class Gpus:
             self._numbers = {uuid: int(number) for number, uuid in rows if number.isdigit()}
         return tuple(sorted(self._numbers.values()))
 
-    def taken(self, held: Collection[int]) -> frozenset[int] | None:
-        """None while it is being found out; `on_news` is then called. Our jobs have `held`."""
-        if self._program is None or time.monotonic() - self._seen < _FRESH:
-            return self.last_taken
+    @property
+    def fresh(self) -> bool:
+        """Whether `taken` is recent enough to hand out a GPU by."""
+        return self._program is None or time.monotonic() - self._seen < _FRESH
+
+    def look(self, held: Collection[int]) -> None:
+        """Bring `taken` up to date, and then call `on_news`. Our own jobs have `held`."""
         if not self._looking:
             self._looking = True
             self._loop.in_thread(lambda: self._look(held), self._looked)
-        return None
 
     def _look(self, held: Collection[int]) -> frozenset[int]:
         self.present()
@@ -55,7 +57,7 @@ class Gpus:
 
     def _looked(self, taken: frozenset[int] | OSError) -> None:
         if not isinstance(taken, OSError):
-            self.last_taken = taken
+            self.taken = taken
         self._looking, self._seen = False, time.monotonic()
         self._on_news()
 

@@ -7,7 +7,6 @@ import logging
 import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -18,6 +17,7 @@ from obit.keeper.assignment import Assignment
 from obit.keeper.channel import Channel
 from obit.keeper.loop import Loop, Timer
 from obit.linux.machine import boot_id
+from obit.linux.spawn import python_command
 from obit.model.report import Report
 from obit.queue import traces
 from obit.queue.engine import Answer, Listener
@@ -111,10 +111,9 @@ class LocalEngine:
         """The descriptors are given away, unless it raises OSError."""
         if self._zygote is None or self._zygote.closed:
             ours, theirs = socket.socketpair()
-            code = "from obit.queue.zygote import main; main()"
             with theirs:
                 zygote = subprocess.Popen(
-                    [sys.executable, "-P", "-c", code, self._home.path, str(self._limit)],
+                    python_command("obit.queue.zygote", self._home.path, str(self._limit)),
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     start_new_session=True,

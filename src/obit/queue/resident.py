@@ -67,6 +67,7 @@ class Resident:
     def _keep(self, fields: Event) -> bytes:
         """Returns what the disk would not take."""
         self._trace({"event": "accepted"})
+        os.umask(fields["umask"])  # for the files that the keeper makes on the job's behalf
         journal = Journal(self._journal)
         journal.listeners.append(self._on_event)
         self._keeper.keep(Assignment(**fields), journal)

@@ -75,7 +75,7 @@ class _Session:
                 )
             request = requests.read_request(message)
             if self._dispatcher.site.refresh():
-                self._dispatcher.wake()
+                self._dispatcher.reconfigured()
             self._dispatcher.commit()
             if not self._read(request):
                 self._act(request)

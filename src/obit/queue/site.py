@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from obit.decide.schedule import WHOLE, Room
@@ -58,6 +58,10 @@ class Site:
             machine.memory().total if loaded.memory is None else loaded.memory,
             (WHOLE,) * len(self.devices),
         )
+
+    def positions(self, gpus: Collection[int]) -> tuple[int, ...]:
+        """The scheduler knows a GPU by its place in `devices`."""
+        return tuple(at for at, number in enumerate(self.devices) if number in gpus)
 
     def gates(self) -> dict[str, int]:
         queues = self.config.queues.items()

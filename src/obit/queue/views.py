@@ -31,6 +31,7 @@ _LACKS = {
     "cpus": "waiting for CPUs",
     "memory": "waiting for memory",
     "gpus": "waiting for GPUs",
+    "looking": "about to start",
     "preempting": "waiting for preempted jobs to end",
     "short-of-memory": "the machine is short of memory",
 }
@@ -163,7 +164,7 @@ class Views:
         if obstacle.subject:
             whose = "array" if obstacle.subject.startswith("array:") else "queue"
             return f"its {whose} is running as many as it may"
-        if obstacle.kind == "gpus" and self._site.gpus.last_taken:
+        if obstacle.kind == "gpus" and self._site.gpus.taken:
             return "waiting for GPUs; some are in use outside the queue"
         return _LACKS[obstacle.kind]
 

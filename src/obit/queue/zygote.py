@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+# A keeper imports these only when it needs them, and each would then have a copy of its own.
+_SHARED = ("obit.keeper.halt", "obit.keeper.meter", "obit.keeper.warden", "obit.linux.cgroup")
+
 
 class Zygote:
     def __init__(self, home: Home, descriptor_limit: int) -> None:
@@ -183,6 +186,8 @@ def _rescue(journal: int, line: int, *done: int) -> None:
 
 
 def main() -> None:
+    for name in _SHARED:
+        __import__(name)
     become_subreaper()
     name_process("obit-zygote")
     Zygote(Home(sys.argv[1]), int(sys.argv[2])).run()
