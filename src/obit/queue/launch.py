@@ -26,14 +26,19 @@ def start_daemon(home: Home) -> _socket.socket:
         for _ in range(_TRIES):
             if sock := home.connect():
                 return sock
-            if "OBIT_SOCKET" not in os.environ:
-                _spawn(home)
-            elif not _ask_zygote(home):
-                _spawn(home)
+            inside = "OBIT_SOCKET" in os.environ
+            complaint = _ask_zygote(home) if inside else None
+            if complaint is None and inside:
                 say(
-                    "the queue's daemon was started inside a job, and will be stopped with it,"
+                    "the queue's daemon is being started inside a job, and will be stopped with it,"
                     " as will its own jobs; run obit daemon start outside the job first"
                 )
+            if complaint is None:
+                complaint = _spawn(home)
+            if sock := home.connect():
+                return sock
+            if lines := complaint.decode(errors="replace").strip().splitlines():
+                raise ObitError(lines[-1])
     raise ObitError(f"the queue's daemon keeps ending as it starts; see {home.daemon_log}")
 
 
@@ -53,36 +58,31 @@ def environment() -> dict[str, str]:
     return kept | {PART_MARKER: os.urandom(8).hex()}
 
 
-def _spawn(home: Home) -> None:
+def _spawn(home: Home) -> bytes:
     """The daemon closes its standard output once it is listening, or says there why it is not."""
-    complaint = subprocess.run(
+    return subprocess.run(
         command(home),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
+        stderr=subprocess.STDOUT,
         cwd="/",
         env=environment(),
         start_new_session=True,
         check=False,
     ).stdout
-    if complaint:
-        raise ObitError(complaint.decode(errors="replace").strip())
 
 
-def _ask_zygote(home: Home) -> bool:
+def _ask_zygote(home: Home) -> bytes | None:
     """Nothing that a job starts can leave it, but the last daemon's zygote is outside every job."""
     sock = home.connect("starter")
     if sock is None:
-        return False
+        return None
     try:
-        complaint = b"".join(iter(lambda: sock.recv(4096), b""))
+        return b"".join(iter(lambda: sock.recv(4096), b""))
     except ConnectionError:  # it was just leaving
-        return False
+        return None
     finally:
         sock.close()
-    if complaint:
-        raise ObitError(complaint.decode(errors="replace").strip())
-    return True
 
 
 def await_exit(pid: int, start: int) -> None:
