@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from obit.api.foreground import Job, run, start
     from obit.api.queue import Queue, QueuedJob
+    from obit.keeper.task_client import Notice, TaskManager
     from obit.model.errors import BadInput, ObitError
     from obit.model.reasons import Kind, Source, State
     from obit.model.report import Exit, Report
@@ -15,6 +16,7 @@ else:
     _HOMES = {
         "api.foreground": ("Job", "run", "start"),
         "api.queue": ("Queue", "QueuedJob"),
+        "keeper.task_client": ("Notice", "TaskManager"),
         "model.errors": ("BadInput", "ObitError"),
         "model.reasons": ("Kind", "Source", "State"),
         "model.report": ("Exit", "Report"),
@@ -37,6 +39,7 @@ __all__ = [
     "Job",
     "JobSpec",
     "Kind",
+    "Notice",
     "ObitError",
     "Queue",
     "QueuedJob",
@@ -44,6 +47,7 @@ __all__ = [
     "Source",
     "State",
     "Step",
+    "TaskManager",
     "run",
     "start",
 ]

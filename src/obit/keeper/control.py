@@ -115,7 +115,7 @@ class Client:
         grace, number = setting(request, "grace"), setting(request, "signal")
         message = str(request.get("message") or f"asked by pid {self.pid}")
         under_way = bool(job.stage and job.stage.halt)
-        if halt := job.stop(Kind(kind), message, grace=grace, signal=number):
+        if halt := job.stop(Kind(kind), message, grace=grace, signal=number, then=_then(request)):
             halt.shorten(grace) if under_way and grace is not None else halt.start(hook=True)
         return {}
 
@@ -132,6 +132,36 @@ class Client:
             job.set_time(limit)
         return {}
 
+    def _op_spawn(self, job: Job, request: Message) -> Message:
+        if job.tasks is None:
+            from obit.keeper.tasks import Tasks
+
+            job.tasks = Tasks(job)
+        return job.tasks.answer(self, request)
+
+    _op_notices = _op_signal_task = _op_spawn
+    _op_launch = _op_stop_launch = _op_signal_launch = _op_fail_launch = _op_spawn
+
+    def _op_describe(self, job: Job, _: Message) -> Message:
+        return {
+            "assignment": job.assignment.replace(spec=job.spec, environ={}),
+            "folder": job.assignment.folder or os.getcwd(),
+            "private_folder": job.context.private_folder,
+            "foreground": len(self._keeper.own_pids) > 1,
+        }
+
+    def _op_note(self, job: Job, request: Message) -> Message:
+        job.log.note(str(request.get("message")))
+        return {}
+
+    def _op_sequel(self, job: Job, request: Message) -> Message:
+        """Says what is to follow the attempt, and stops nothing. A `message` is a reason."""
+        then, delay = _then(request) or "retry", BY_NAME["grace"].parse(str(request.get("delay", 0)))
+        if message := request.get("message"):
+            job.log.reason(Kind.POLICY, str(message))
+        job.log.write("sequel", then=then, delay=delay, details=request.get("details"))
+        return {}
+
     def _op_watch(self, job: Job, _: Message) -> Message:
         """The events so far and all that follow, each as a line of its own."""
         journal = job.log.journal
@@ -145,6 +175,14 @@ class Client:
             journal.listeners.append(tell)
             self.on_close.append(lambda: journal.listeners.remove(tell))
         return {}
+
+
+def _then(request: Message) -> str | None:
+    from obit.decide.sequel import SEQUELS
+
+    if (then := request.get("then")) not in (None, *SEQUELS):
+        raise BadInput(f"{then!r} cannot follow an attempt; write end, hold or requeue")
+    return then
 
 
 def setting(request: Message, name: str) -> Any:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import time
 
-from obit.decide.steps import Planner
+from obit.decide.steps import Outcome, Planner
 from obit.keeper.clocks import Clocks
 from obit.keeper.context import Context, remove_private_folder
 from obit.keeper.log import Log
@@ -19,7 +19,7 @@ from obit.keeper.oom import OomEvidence
 from obit.keeper.output import Output
 from obit.keeper.stage import Stage
 from obit.keeper.tree import Tree
-from obit.keeper.verdict import Verdict, verdict_of
+from obit.keeper.verdict import Verdict, verdict_of, verdict_of_set_up
 from obit.linux import pidfd
 from obit.linux.spawn import Heritage, LaunchError
 from obit.model.fold import final_state, in_order
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
     from obit.decide.stop import Rules
     from obit.keeper.assignment import Assignment
+    from obit.keeper.companion import Companion
     from obit.keeper.halt import Halt
     from obit.keeper.journal import Journal
     from obit.keeper.keeper import Keeper
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from obit.keeper.meter import Meter
     from obit.keeper.relay import RelayLink
     from obit.keeper.run import Run
+    from obit.keeper.tasks import Tasks
     from obit.keeper.warden import Wardens
     from obit.model.process import Identity, Process
     from obit.model.spec import Audience
@@ -68,6 +70,10 @@ class Job:
         self.meter: Meter | None = None
         self.wardens: Wardens | None = None
         self.stage: Stage | None = None
+        self.companion: Companion | None = None
+        self.several_steps = len(self.spec.own_steps) > 1
+        self.setting_up = False  # its stage is that of the auxiliary steps which come first
+        self.tasks: Tasks | None = None
         self.interrupted = False  # a stop was requested, in whichever phase
         self._verdict = Verdict()
         self._was_stopped = self._end_written = False
@@ -88,14 +94,16 @@ class Job:
         """Add a reason. Returns the stop, new or under way, for the caller to start.
 
         `changes` to the rules count only if this begins the stop. The final steps of a job that
-        has been stopped already are left to run.
+        has been stopped already are left to run. `then` among them is what is to follow.
         """
-        self.interrupted |= kind is Kind.STOP_REQUESTED
+        then = changes.pop("then", None) or ("end" if kind is Kind.STOP_REQUESTED else None)
+        changes["signal"] = changes.get("signal") or self.spec.signal_before.get(then or "")
+        self.interrupted |= kind is Kind.STOP_REQUESTED and then == "end"
         if self.phase == "draining":
             self._abandon_output(_OUTPUT_PATIENCE)
         if self.phase not in ("preparing", "ordinary", "final"):
             return None
-        self.log.reason(kind, message, signal=signal_name(asked_by) if asked_by else None)
+        self.log.reason(kind, message, signal=signal_name(asked_by) if asked_by else None, then=then)
         if self.stage is None:
             self._sweep()
         elif self.phase == "ordinary" or not self._was_stopped or changes.get("grace") is not None:
@@ -145,7 +153,7 @@ class Job:
             attempt=assignment.attempt,
             host=os.uname().nodename,
             submitted_at=assignment.submitted_at,
-            command=[*map(spelled_out, steps[0].argv)] if len(steps) == 1 else None,
+            command=[*map(spelled_out, steps[0].argv)] if not self.several_steps else None,
             steps=[step.name for step in steps],
             final=[step.name for step in steps if step.final],
             grace=self.spec.grace,
@@ -153,6 +161,14 @@ class Job:
             rules=self._rule_fields(),
             keeper=self.keeper.identity,
         )
+        if self.spec.companion:
+            from obit.keeper.companion import Companion
+
+            try:
+                self.companion = Companion(self, self.spec.companion)
+            except LaunchError as error:
+                self.stop(Kind.LIMITS_FAILED, f"the helper for its policies did not start: {error}")
+                return
         if assignment.delay:
             self._timer = self.loop.call_later(assignment.delay, self._prepare)
         else:
@@ -177,7 +193,7 @@ class Job:
             from obit.keeper.meter import Meter
 
             self.meter = Meter(self)
-            self.meter.prepare(self.keeper.own_pids, self._start)
+            self.meter.prepare([*self.keeper.own_pids, *self.nursery.spared], self._start)
         else:
             self._start(None)
 
@@ -207,7 +223,7 @@ class Job:
             signals=self.keeper.job_signals,
             umask=self.assignment.umask,
             cgroup=cgroup.procs_file if cgroup else None,
-            group=self.keeper.job_group if len(spec.steps) == 1 else self.keeper.step_group,
+            group=self.keeper.step_group if self.several_steps else self.keeper.job_group,
         )
         if self.meter:
             self.meter.start()
@@ -215,7 +231,24 @@ class Job:
             from obit.keeper.warden import Wardens
 
             self.wardens = Wardens(self.loop, self.nursery)
-        ordinary = [step for step in spec.steps if not step.final]
+        if first := [step for step in spec.steps if step.auxiliary and not step.final]:
+            self.setting_up = True
+            self.stage = Stage(self, Planner(first, 1, 1), {}, self._set_up)
+            self.stage.advance()
+        else:
+            self._run_own_steps()
+
+    def _set_up(self) -> None:
+        assert self.stage
+        if self.log.reasons or self.stage.planner.outcome != Outcome():
+            self._finalize()
+        else:
+            self.setting_up = False
+            self._run_own_steps()
+
+    def _run_own_steps(self) -> None:
+        spec = self.spec
+        ordinary = [step for step in spec.own_steps if not step.final]
         planner = Planner(ordinary, spec.max_concurrency, spec.max_failures)
         self.stage = Stage(self, planner, {}, self._finalize)
         self.stage.advance()
@@ -231,7 +264,8 @@ class Job:
         self.oom.note_doubt()
         self.clocks.close()
         self._was_stopped = any(reason.kind.state == "stopped" for reason in self.log.reasons)
-        verdict = self._verdict = verdict_of(self.stage.planner, self.stage.last_runs)
+        judge = verdict_of_set_up if self.setting_up else verdict_of
+        verdict = self._verdict = judge(self.stage.planner, self.stage.last_runs)
         if verdict.reason:
             self.log.reason(*verdict.reason, at=verdict.at)
         self.log.write("verdict", exit=verdict.exit.__dict__, step=verdict.step)
@@ -268,12 +302,15 @@ class Job:
         self.nursery.reap()
 
     def _swept(self, empty: bool) -> None:
-        relay = self.output.relay
+        helpers = [helper for helper in (self.output.relay, self.companion) if helper]
         if not empty:
             Tree(self.nursery.roots, self.log, self.ledger, "").kill()
-        elif len(self.nursery.spared) <= bool(relay and relay.running):
+        elif len(self.nursery.spared) <= sum(helper.running for helper in helpers):
             self.nursery.listeners.clear()
-            self._drain()
+            if self.companion and self.companion.running:
+                self.companion.finish(self._drain)
+            else:
+                self._drain()
 
     def _drain(self) -> None:
         self.phase = "draining"

@@ -81,6 +81,14 @@ class Requests:
             job.signal(number)
 
 
+def patience_with(keeper: Keeper, sender: int) -> float:
+    """How long it can take to learn that a signal from this sender went to the whole job."""
+    process = procfs.read(sender) if sender > 0 else None
+    if process and process.command in _MANAGERS:
+        return _MANAGER_WAIT
+    return _GROUP_WAIT if keeper.on_terminal else 0.0
+
+
 def _describe(number: int, sender: int, process: Process | None) -> str:
     name = signal_name(number)
     if sender == KERNEL:

@@ -42,12 +42,18 @@ class Stopper:
         self.killed_at: float | None = None
         self._kill_recorded = self._stuck_noted = False
 
-    def begin(self) -> None:
+    def begin(self, with_deadline: bool = True) -> None:
+        """A part of a tree that is being stopped already needs no deadline of its own."""
         if self.rules.signal == signal.SIGKILL:
             self.kill(escalated=False)
         elif self.killed_at is None:
-            self.kill_at(self._began + self.rules.grace)
+            if with_deadline:
+                self.kill_at(self._began + self.rules.grace)
             self._first_pass()
+
+    def time_left(self) -> float:
+        end = self._deadline.when if self._deadline else self._began + self.rules.grace
+        return end - monotonic()
 
     def kill_at(self, deadline: float) -> None:
         """A deadline only ever moves closer."""

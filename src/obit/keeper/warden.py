@@ -152,6 +152,8 @@ class _Service:
         received = self._channel.take_fds(message)
         fds = {target: received[at] for target, at in message["places"]}
         self._nursery.spawn(Launch(**message["launch"]), fds, _Reporter(self._channel))
+        if not self._nursery.exits:  # a task that could not start may leave the tree empty
+            self._nursery.reap()
 
 
 class _Reporter:

@@ -46,16 +46,22 @@ class Heritage(Record):
     cgroup: str | None = None  # the cgroup.procs file to join
     # The spawner's process group, a new one that it leads, or a new one that it does not lead.
     group: Group = "leads"
+    # Only a task has these, where its client's differ from the keeper's.
+    limits: Sequence[tuple[int, tuple[int, int]]] = ()
+    cpus: Sequence[int] = ()
+    nice: int | None = None
 
 
 class Launch(Record):
     argv: Sequence[str]
     env: Mapping[str, str | None] = {}  # changes to the heritage's; None removes a variable
     folder: str | None = None
+    heritage: Mapping[str, object] = {}  # changes to its other fields
 
 
 def spawn(launch: Launch, fds: Mapping[int, int], heritage: Heritage) -> int:
     """Start a child with `fds[n]` as its descriptor n. Raises LaunchError."""
+    heritage = heritage.replace(**launch.heritage) if launch.heritage else heritage
     env = {**heritage.env, **launch.env}
     home = os.open(".", os.O_PATH) if launch.folder else None
     umask = None if heritage.umask is None else os.umask(heritage.umask)
@@ -135,7 +141,8 @@ def _start(
     path: str, argv: Sequence[str], env: list[bytes], fds: Mapping[int, int], heritage: Heritage
 ) -> int:
     by_fork = heritage.cgroup or heritage.signals.ignores(signal.SIGCHLD)
-    start = _fork_and_exec if by_fork else _posix_spawn
+    adjusted = heritage.limits or heritage.cpus or heritage.nice is not None
+    start = _fork_and_exec if by_fork or adjusted else _posix_spawn
     founder = _found_group() if heritage.group == "joins" else 0
     group = None if heritage.group == "ours" else founder
     moves = _moves(fds)
@@ -257,12 +264,25 @@ def _become(
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             ignored = heritage.signals.ignores(number)
             signal.signal(number, signal.SIG_IGN if ignored else signal.SIG_DFL)
+        _adjust(heritage)
         libc.sigprocmask(signal.SIG_SETMASK, sigset(heritage.signals.blocked), None)
         os.execve(path, argv, dict(entry.split(b"=", 1) for entry in env if entry[:1] != b"="))
     except OSError as error:
         os.write(tell, b"%d" % (error.errno or errno.EINVAL))
     finally:
         os._exit(NOT_FOUND)
+
+
+def _adjust(heritage: Heritage) -> None:
+    if heritage.cpus:
+        os.sched_setaffinity(0, heritage.cpus)
+    if heritage.nice is not None:
+        os.setpriority(os.PRIO_PROCESS, 0, heritage.nice)
+    if heritage.limits:
+        import resource
+
+        for which, (soft, hard) in heritage.limits:
+            resource.setrlimit(which, (soft, hard))
 
 
 def fork() -> int:
