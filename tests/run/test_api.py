@@ -11,11 +11,11 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from stage import ACTOR, alive, checked_report, children, pid_of, ready, saved, send, signals
 
 import obit
 
 from harness import until
+from stage import ACTOR, alive, checked_report, children, pid_of, ready, saved, send, signals
 
 SAVER = [*shlex.split(ACTOR), "saver", "--saves", "--hears=USR1"]
 
@@ -88,16 +88,19 @@ def test_a_handle_can_be_awaited_and_a_cancelled_wait_harms_nothing():
     assert asyncio.run(main()) == ([1, 2], "stopped")
 
 
+def masks():
+    """Without the C library's own two signals, which it takes when the first thread starts."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return [line[-7:] for line in lines if line.startswith(("SigBlk", "SigIgn", "SigCgt"))]
+
+
 def test_the_caller_keeps_its_handlers_and_its_children_in_any_thread():
-    before = Path("/proc/self/status").read_text().partition("SigBlk")[2].split()[:5:2]
+    before = masks()
     with subprocess.Popen(["sh", "-c", "exit 9"]) as other, ThreadPoolExecutor(4) as pool:
         reports = list(pool.map(lambda n: obit.run(["sh", "-c", f"exit {n}"]), range(6)))
         assert os.waitid(os.P_PID, other.pid, os.WEXITED | os.WNOWAIT).si_status == 9
     assert [report.exit.code for report in reports] == list(range(6))
-    after = Path("/proc/self/status").read_text().partition("SigBlk")[2].split()[:5:2]
-    assert [int(mask, 16) & 0x7FFFFFFF for mask in after] == [
-        int(mask, 16) & 0x7FFFFFFF for mask in before
-    ]
+    assert masks() == before
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])

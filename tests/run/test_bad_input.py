@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from stage import checked_report
 
 from harness import obit
+from stage import checked_report
 
 
 def refusal(done, status=125):

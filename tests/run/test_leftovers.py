@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+
 from stage import Running, kinds, pid_of, saved, signals
 
 WHEN_READY = "until grep -qs ready events; do sleep 0.01; done"
@@ -35,7 +36,7 @@ def test_a_stubborn_leftover_is_killed_and_the_time_limit_is_not_blamed():
         "seq 3 > >(while read line; do sleep 0.2; echo $line; done > out)",
         "seq 3 > >(sleep 0.5; cat > out)",
         'seq 3 > >(text=$(cat); sleep 0.5; echo "$text" | sort > out)',
-        "exec > >(python3 -c 'import sys, time; t = sys.stdin.read(); time.sleep(0.5); print(t, end=\"\")' | tee out > /dev/null); seq 3",
+        "exec > >(perl -e '@all = <>; sleep 1; print @all' | tee out > /dev/null); seq 3",
         "mkfifo fifo; (sleep 0.5; cat) < fifo > out & seq 3 > fifo",
     ],
 )

@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 import pytest
-from stage import Running, events, kinds, needs, pid_of, saved, signals, timeline
 
 from harness import obit
+from stage import Running, events, kinds, needs, pid_of, saved, signals, timeline
 
 NOTIFY = (
     f'{sys.executable} -c "import os, socket, sys; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)'

@@ -6,6 +6,8 @@ import signal
 from pathlib import Path
 
 import pytest
+
+from harness import SHARED, needs_shared, obit, read_json, until
 from stage import (
     Running,
     alive,
@@ -20,8 +22,6 @@ from stage import (
     stat,
     timeline,
 )
-
-from harness import SHARED, needs_shared, obit, read_json, until
 
 CASES = SHARED / "samples/thermos/cases.json"
 
@@ -88,7 +88,8 @@ def test_a_crash_spends_the_budget_and_why_names_the_step():
 
 
 def test_a_steps_leftovers_are_stopped_before_it_runs_again_and_others_are_untouched():
-    script = f"[ $OBIT_RUN = 2 ] && exec grep saved events; env -i $A left --saves --daemon; {when_ready('left')}; false"
+    leave = f"env -i $A left --saves --daemon; {when_ready('left')}"
+    script = f"[ $OBIT_RUN = 2 ] && exec grep saved events; {leave}; false"
     job = start(f"""
         [steps]
         side = {{ command = "env -i $A orphan --saves --daemon; exec $A side", ephemeral = true }}
@@ -130,7 +131,8 @@ def test_final_steps_learn_how_the_job_ended_and_change_nothing(command, options
         f"""
         [steps]
         work = "{command}"
-        tell = {{ command = "echo $OBIT_STATE $OBIT_REASON $OBIT_EXIT_STATUS > learnt; false", final = true }}
+        tell.command = "echo $OBIT_STATE $OBIT_REASON $OBIT_EXIT_STATUS > learnt; false"
+        tell.final = true
         """,
         *options,
     )

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+from harness import read_json, until
 from stage import (
     Running,
     alive,
@@ -20,8 +22,6 @@ from stage import (
     stat,
     timeline,
 )
-
-from harness import read_json, until
 
 
 def test_the_grace_outlives_the_shell():

@@ -8,6 +8,8 @@ import termios
 from pathlib import Path
 
 import pytest
+
+from harness import OBIT, until
 from stage import (
     ACTOR,
     alive,
@@ -21,8 +23,6 @@ from stage import (
     signals,
     stat,
 )
-
-from harness import OBIT, until
 
 RUN = "$OBIT run --report report.json"
 
@@ -195,7 +195,8 @@ def test_a_hangup_stops_the_job_once(terminal):
 
 @pytest.mark.parametrize("options", ["", "--idle-timeout 50"])
 def test_the_window_size_reaches_the_job(terminal, options):
-    script = 'trap "until stty size <&1 | grep 33; do sleep 0.01; done; exit" WINCH; touch started; while sleep 0.01; do :; done'
+    show = "until stty size <&2 | grep 33; do sleep 0.01; done; exit"
+    script = f'trap "{show}" WINCH; touch started; while sleep 0.01; do :; done'
     terminal.type(f"{RUN} {options} --time 50 -- sh -c '{script}'\n")
     until(Path("started").exists)
     termios.tcsetwinsize(terminal.fd, (33, 77))

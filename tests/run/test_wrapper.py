@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from stage import Running, checked_report, children, ready, saved, send, signals
 
 from harness import OBIT, needs_root, obit, read_json, until
+from stage import Running, checked_report, children, ready, saved, send, signals, timeline
 
 NOT_FATAL = {"SIGCHLD", "SIGCONT", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGURG", "SIGWINCH"}
 FATAL = sorted({number for number in signal.Signals if number.name not in NOT_FATAL})
@@ -168,7 +168,7 @@ def test_names_that_are_not_text_break_nothing():
         capture_output=True,
     )
     report = checked_report()
-    killed = [entry for entry in report["timeline"] if entry["event"] == "kill"][0]["processes"]
+    killed = timeline(report, "kill")[0]["processes"]
     assert killed[1]["command"] == report["name"] == "a) R (\n\x1b[31m\\xff"
     for text in (done.stderr.decode(), obit("why", "report.json").stdout):
         assert "a) R (\\n\\x1b[31m\\xff" in text

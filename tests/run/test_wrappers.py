@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from stage import Running, events, needs, ready, saved, signals, timeline
 
 from harness import until
+from stage import Running, events, needs, ready, saved, signals, timeline
 
 SAVER = "$A saver --saves"
 FORWARDING = "trap 'sleep 0.05; kill $p; wait $p; exit' TERM;"
@@ -45,7 +45,7 @@ def saves_once(script, *options, count=1, savers=1, **how):
         f"{SAVER} & wait; $A next",
         f"trap exit TERM; {SAVER}; $A next",
         f"trap exit TERM; {SAVER} </dev/null; $A next",
-        f"trap exit TERM; x=$({SAVER}); $A next",
+        f"trap exit TERM; x=$({SAVER} >&2); $A next",
         f"trap exit TERM; bash -c '{SAVER}; $A next'; $A next",
         f"trap exit TERM; {SAVER} | cat; $A next",
         f"trap exit TERM; {SAVER} & wait; $A next",

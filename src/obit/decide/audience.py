@@ -42,8 +42,7 @@ def audience(
 
 
 def _handles(process: Process, number: int) -> bool:
-    # Around a fork, programs block every signal for a moment. No program waits for SIGSEGV.
-    if process.blocked >> (signal.SIGSEGV - 1) & 1 and process.state in "RD":
+    if programs.is_forking(process) or programs.is_shell(process):
         handled = bool(process.caught >> (number - 1) & 1)
     else:
         handled = process.handles(number)

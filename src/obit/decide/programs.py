@@ -54,9 +54,14 @@ _TORCH_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
 def is_shell(process: Process) -> bool:
     # A multi-call binary goes by the name that it was called with.
     if process.program in ("", "busybox"):
-        called = process.argv[0] if process.argv else process.command
-        return called.rpartition("/")[2] in _SHELLS
+        called = [word.rpartition("/")[2] for word in process.argv[:2]] or [process.command]
+        return called[-1 if called[0] == "busybox" else 0] in _SHELLS
     return process.program in _SHELLS
+
+
+def is_forking(process: Process) -> bool:
+    """Around a fork, a program blocks every signal for a moment. None ever waits for SIGSEGV."""
+    return process.state in "RD" and bool(process.blocked >> (signal.SIGSEGV - 1) & 1)
 
 
 def starts_work(process: Process) -> bool:

@@ -73,9 +73,10 @@ def unsettled(table: Table, rules: Rules) -> bool:
     that the stop took for clean-up. A leftover may not have its pipes in place yet.
     """
     return any(
-        process.state in "RD" and (rules.leftovers or process.handles(rules.signal))
+        programs.is_forking(process)
+        or (programs.is_shell(process) and (rules.leftovers or process.handles(rules.signal)))
         for process in table.values()
-        if process.state != "S" and programs.is_shell(process)
+        if process.state in "RD"
     )
 
 

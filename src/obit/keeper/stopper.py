@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from time import monotonic, thread_time
 
+from obit.decide import programs
 from obit.decide.stop import Cascade, Hold, Rules, unsettled
 from obit.linux import procfs
 from obit.model.signals import signal
@@ -38,6 +39,9 @@ class Stopper:
         self._held: dict[int, Hold] = {}
         self._next: Timer | None = None
         self._not_before = 0.0
+        self._patience = min(_SETTLING * (5 if rules.leftovers else 1), rules.grace / 20)
+        self._dying: list[Process] = []
+        self._last_pid, self._rescans = b"", _RESCANS
         self._deadline: Timer | None = None
         self.killed_at: float | None = None
         self._kill_recorded = self._stuck_noted = False
@@ -92,20 +96,31 @@ class Stopper:
     def _first_pass(self) -> None:
         self._next = None
         self._cascade.leader = self._tree.leader
-        last_pid = procfs.last_pid()
+        self._last_pid = procfs.last_pid()
         self._members = self._snapshot()
-        patience = min(_SETTLING * (5 if self.rules.leftovers else 1), self.rules.grace / 20)
-        if monotonic() < self._began + patience and unsettled(self._members, self.rules):
+        if monotonic() < self._began + self._patience and unsettled(self._members, self.rules):
             self._schedule(monotonic() + 0.002, self._first_pass)
             return
         if self.on_snapshot:
             self.on_snapshot(self._members)
-        # What forks between the snapshot and its own death has left a child that is no clean-up.
-        for _ in range(_RESCANS):
-            if not self._send(doomed_only=True) or last_pid == (last_pid := procfs.last_pid()):
-                break
+        self._doomed_pass()
+
+    def _doomed_pass(self) -> None:
+        """What forks between the snapshot and its own death leaves a child that is no clean-up."""
+        self._next = None
+        sent = self._send(doomed_only=True)
+        # A shell puts its signal off while it forks. Any other process cannot fork once it is sent.
+        self._dying += [p for p in sent if p.state != "S" and programs.is_shell(p)]
+        dying = [shell for shell in self._dying if procfs.is_running(*shell.identity)]
+        unsure, self._dying = sent or self._dying, dying
+        if dying and monotonic() < self._began + 3 * self._patience:
+            self._schedule(monotonic() + 0.001, self._doomed_pass)
+        elif unsure and self._rescans and self._last_pid != (last_pid := procfs.last_pid()):
+            self._last_pid, self._rescans = last_pid, self._rescans - 1
             self._members = self._snapshot() | self._members
-        self._pass()
+            self._doomed_pass()
+        else:
+            self._pass()
 
     def _later_pass(self) -> None:
         self._next = None

@@ -79,6 +79,8 @@ class Tree:
         elif process.program:
             process.blocked |= survey.awaited(process.pid)
         process.command = fresh.command
+        if programs.is_shell(process):
+            process.blocked = 0
 
     def _reparent_tasks(self, table: Table) -> None:
         for pid, (client, start) in self.sponsors.items():

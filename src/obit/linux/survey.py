@@ -43,7 +43,9 @@ def survey(
     parents = {table[p.ppid] for p in table.values() if p.ppid in table}
     for process in parents.union(readers):
         identify(process)
-        process.waiting_at = waiting_at(process.pid) if is_shell(process) else ""
+        if is_shell(process):
+            process.waiting_at = waiting_at(process.pid)
+            process.blocked = 0  # a shell blocks a signal only to put it off, never to handle it
     for process in table.values():
         parent = table.get(process.ppid)
         if parent is not None and parent.caught and is_shell(parent):

@@ -154,6 +154,11 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
+def _kind(word: str) -> str:
+    """A kind that a later release has added stays a plain string."""
+    return next((kind for kind in Kind if kind == word), str(word))
+
+
 _PARTS: dict[str, Any] = {
     "earlier_attempts": Report,
     "reasons": Reason,
@@ -166,8 +171,8 @@ _PARTS: dict[str, Any] = {
 }
 _WORDS: dict[tuple[type, str], Any] = {
     (Report, "state"): State,
-    (Report, "reason"): Kind,
-    (Reason, "kind"): Kind,
+    (Report, "reason"): _kind,
+    (Reason, "kind"): _kind,
     (Reason, "source"): Source,
 }
 

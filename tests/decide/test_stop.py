@@ -1,0 +1,116 @@
+"""The cascade, over random trees in which processes end at random."""
+
+import signal
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from obit.decide.audience import audience
+from obit.decide.stop import Cascade, Hold, Rules
+from obit.model.process import Process
+
+TERM = 1 << (signal.SIGTERM - 1)
+BACKGROUND = 1 << (signal.SIGINT - 1) | 1 << (signal.SIGQUIT - 1)
+GRACE = 10.0
+PLAIN = ["bash", "python", "gzip", "xargs"]
+
+
+@st.composite
+def trees(draw, commands=(*PLAIN, "make", "timeout", "obit"), pipes=True):
+    table = {}
+    pids = range(100, 100 + draw(st.integers(1, 9)))
+    for pid in pids:
+        process = Process(pid, draw(st.sampled_from([1, *table])), draw(st.sampled_from(commands)))
+        process.program = process.command
+        process.caught = draw(st.sampled_from([0, TERM]))
+        process.ignored = draw(st.sampled_from([0, BACKGROUND]))
+        process.stdin = draw(st.sampled_from(["shared", "null", "other"]))
+        if pipes and draw(st.booleans()):
+            process.reads_pipe = True
+            process.writers = tuple({*draw(st.lists(st.sampled_from(pids), max_size=2))} - {pid})
+        table[pid] = process
+    return table
+
+
+def end(table, pid):
+    del table[pid]
+    for process in table.values():
+        if process.ppid == pid:
+            process.ppid = 1
+
+
+def play(table, rules, random, ends):
+    """Yields each plan, with the time and the ledger as they were before it."""
+    ledger = {}
+    cascade = Cascade(rules, ledger, leader=100)
+    for tick in range(100):
+        now = tick * GRACE / 100
+        plan = cascade.plan(table, now, doomed_only=tick == 0)
+        yield now, plan, dict(ledger)
+        ledger.update((process.identity, number) for process, number in plan.sends)
+        for process in list(table.values()):
+            doomed = process.identity in ledger and not process.caught
+            if ends and (doomed or random.random() < 0.01):
+                end(table, process.pid)
+
+
+@settings(max_examples=200)
+@given(
+    trees(),
+    st.sampled_from(["cascade", "tree", "leader"]),
+    st.booleans(),
+    st.randoms(use_true_random=True),
+)
+def test_nobody_is_signalled_twice_and_parents_come_first(table, scope, leftovers, random):
+    rules = Rules(grace=GRACE, scope=scope, leftovers=leftovers)
+    for now, plan, ledger in play(table, rules, random, ends=True):
+        pids = [process.pid for process, _ in plan.sends]
+        assert len(set(pids)) == len(pids)
+        assert not any(process.identity in ledger for process, _ in plan.sends)
+        assert all(process.ppid not in pids[at:] for at, (process, _) in enumerate(plan.sends))
+        accounted = {*pids, *plan.held, *(pid for pid, _ in ledger)}
+        assert now == 0 or accounted >= table.keys()
+
+
+@given(trees(PLAIN, pipes=False), st.randoms(use_true_random=True))
+def test_without_launchers_and_pipes_nobody_is_held_past_the_hold_back(table, random):
+    for now, plan, _ in play(table, Rules(grace=GRACE), random, ends=True):
+        assert now < GRACE / 2 or not plan.held
+
+
+@given(trees(["python"], pipes=False), st.randoms(use_true_random=True))
+def test_before_the_hold_back_nobody_beneath_a_handler_is_signalled(table, random):
+    for now, plan, _ in play(table, Rules(grace=GRACE), random, ends=True):
+        for process, _ in plan.sends if now < GRACE / 2 else ():
+            while process := table.get(process.ppid):
+                assert not process.caught
+
+
+@settings(max_examples=300)
+@given(trees(), st.randoms(use_true_random=True))
+def test_holds_never_deadlock(table, random):
+    *_, (_, _, ledger) = play(table, Rules(grace=GRACE), random, ends=False)
+    assert ledger
+
+
+def test_torchrun_is_left_to_forward_only_if_it_would_wait_out_the_grace():
+    for grace, first in ((30, 100), (45, 101)):
+        table = {
+            100: Process(100, 1, "pt_elastic", caught=TERM),
+            101: Process(101, 100, "python", caught=TERM),
+        }
+        plan = Cascade(Rules(grace=grace), {}).plan(table, 0)
+        assert [process.pid for process, _ in plan.sends] == [first]
+        assert [hold for hold, _ in plan.held.values()] == [
+            Hold.LAUNCHER if first == 100 else Hold.CHILDREN
+        ]
+
+
+@given(trees(["python"], pipes=False))
+def test_a_message_goes_to_each_topmost_handler_and_no_other(table):
+    def beneath_a_handler(process):
+        parent = table.get(process.ppid)
+        return parent is not None and (parent.caught or beneath_a_handler(parent))
+
+    expected = {p.pid for p in table.values() if p.caught and not beneath_a_handler(p)}
+    assert {p.pid for p in audience(table, [100], signal.SIGTERM, "handlers")} == expected
