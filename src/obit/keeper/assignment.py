@@ -7,6 +7,7 @@ from obit.model.spec import JobSpec, spec_from_data
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 
@@ -18,10 +19,13 @@ class Assignment(Record):
     umask: int | None = None
     submitted_at: float | None = None
     attempt: int = 1
+    retries_used: int = 0
     delay: float = 0.0  # before the start; a stop during it ends the job with nothing run
     array_id: str | None = None
     array_index: int | None = None
     values: dict[str, str] = {}  # for placeholders that the keeper does not know
+    # Run in a fork of the keeper in place of the one step's command, and given its environment.
+    leader: Callable[[dict[str, str]], int] | None = None
 
 
 def assignment_from_data(data: dict[str, Any]) -> Assignment:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from obit.linux.spawn import Launch, LaunchError
+from obit.linux.spawn import Launch, LaunchError, python_command
 from obit.model.placeholders import fill
 
 TYPE_CHECKING = False
@@ -55,6 +55,10 @@ class Context:
             env |= {name: self.fill(value) for name, value in self._spec.retry_env.items()}
         env |= {"OBIT_JOB_ID": assignment.id, "OBIT_ATTEMPT": str(assignment.attempt)}
         env[MARKER] = address
+        if self._spec.commands and self.private_folder:
+            from obit.keeper.commands import search_path
+
+            env["PATH"] = search_path(env.get("PATH"), self.private_folder)
         if assignment.array_index is not None:
             env["OBIT_ARRAY_INDEX"] = str(assignment.array_index)
         if deadline is not None:
@@ -64,11 +68,12 @@ class Context:
     def launch(self, step: Step, env: dict[str, str]) -> Launch:
         folder = self.folder if step.folder is None else self.path(step.folder)
         own = {name: self.fill(value) for name, value in step.env.items()}
-        return Launch(argv=[self.fill(word) for word in step.argv], env=own | env, folder=folder)
+        launch = Launch(argv=[self.fill(word) for word in step.argv], env=own | env, folder=folder)
+        return launch.replace(call=self._assignment.leader) if self._assignment.leader else launch
 
     def write_files(self) -> None:
         """Raises LaunchError."""
-        if not self._spec.files:
+        if not self._spec.files and not self._spec.commands:
             return
         import tempfile
 
@@ -81,6 +86,10 @@ class Context:
                     with open(path, "wb") as file:
                         file.write(os.fsencode(self.fill(text)))
                     os.chmod(path, 0o700)
+            if self._spec.commands:
+                from obit.keeper.commands import write_commands
+
+                write_commands(self._spec, self.private_folder)
         except OSError as error:
             raise LaunchError(f"cannot write the job's files: {error.strerror}") from None
 
@@ -105,6 +114,8 @@ class Context:
             "env": lambda: assignment.environ.get(argument, ""),
             "file": lambda: os.path.join(self.private_folder or "", argument).rstrip("/"),
             "port": self._free_port,
+            "python": lambda: python_command("")[0],
+            "main": lambda: python_command(argument)[-1],
         }
         return str(known[kind]()) if kind in known else ""
 

@@ -52,6 +52,8 @@ class _Rescue:
         ended = {event["pid"] for event in self._all("exit")}
         self._leaders = {e["pid"]: e["step"] for e in self._all("run") if e["pid"] not in ended}
         self._exit = self._last("exit")
+        tasks = {event["task"]: event for event in self._all("task", "rank")}
+        self._tasks = {event["pid"]: event for event in tasks.values() if "exit" not in event}
         self._cgroup = None
         if self._start.get("cgroup"):
             from obit.linux import cgroup
@@ -119,6 +121,10 @@ class _Rescue:
                 exit = Exit.of_child(info.si_code, info.si_status).__dict__
                 self._exit = {"step": self._leaders.pop(pid), "pid": pid, "exit": exit}
                 self._log.write("exit", **self._exit, stopped=True, next="stopped")
+            elif info is not None and (task := self._tasks.pop(pid, None)):
+                exit = Exit.of_child(info.si_code, info.si_status).__dict__
+                ending = {"at": self._log.at(), "exit": exit, "stopped": True}
+                self._log.journal.append(task | ending)
         return reaped
 
     def _end(self) -> None:

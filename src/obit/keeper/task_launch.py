@@ -61,6 +61,15 @@ class TaskLaunch:
         halt = self._job.stage and self._job.stage.halt
         return self.ending or bool(halt and halt.outside_signal and not self._is_clean_up)
 
+    @property
+    def takes_ranks(self) -> bool:
+        return not self.is_ending and not self._run_has_ended
+
+    @property
+    def _run_has_ended(self) -> bool:
+        """Its warden may have another run's processes by now."""
+        return self._job.runs.get(self.run.step.name) is not self.run
+
     def stop(self, delay: float = 0.0) -> None:
         """`delay` leaves the keeper time to learn that the ranks have had a signal already."""
         self.ending = True
@@ -99,8 +108,8 @@ class TaskLaunch:
 
     def _advance(self) -> None:
         self._timer = None
-        if self._job.runs.get(self.run.step.name) is not self.run:
-            self.close()  # its warden may have another run's processes by now
+        if self._run_has_ended:
+            self.close()
         elif self._stopper is None:
             self._begin()
         elif not self.live and not self.tree.processes():
@@ -141,7 +150,7 @@ class TaskLaunch:
 
     def _roots(self) -> list[int]:
         """The ranks, and those of the run's orphans that can be traced to one."""
-        if self._job.runs.get(self.run.step.name) is not self.run:
+        if self._run_has_ended:
             return []
         ranks = {task.pid for task in self.live}
         return [pid for pid in self.run.nursery.roots() if pid in ranks or self._is_orphan(pid)]

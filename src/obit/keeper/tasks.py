@@ -52,6 +52,8 @@ class Tasks:
         return reply
 
     def _op_spawn(self, client: Client, request: Message) -> Message:
+        if request.get("launch") is not None and not self._launch(request).takes_ranks:
+            return {"task": None}
         received = client.channel.take_fds(request)
         request["fds"] = 0
         try:
@@ -76,8 +78,6 @@ class Tasks:
             task.sponsor = sponsor
             return task, self._surroundings(client, request, sponsor).replace(argv=argv)
         owner, rank = self._launch(request), read.integer(request, "rank")
-        if owner.ending or self._job.runs.get(owner.run.step.name) is not owner.run:
-            raise ObitError(f"launch {owner.number} is being stopped")
         if rank in owner.ranks:
             raise BadInput(f"launch {owner.number} has a rank {rank} already")
         task = Task(number, owner.run, client, self._changed)

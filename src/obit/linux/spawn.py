@@ -14,7 +14,7 @@ from obit.model.signals import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Literal, NoReturn
 
     Group = Literal["ours", "leads", "joins"]
@@ -57,12 +57,17 @@ class Launch(Record):
     env: Mapping[str, str | None] = {}  # changes to the heritage's; None removes a variable
     folder: str | None = None
     heritage: Mapping[str, object] = {}  # changes to its other fields
+    call: Callable[[dict[str, str]], int] | None = None  # run in a fork, in place of `argv`
 
 
 def spawn(launch: Launch, fds: Mapping[int, int], heritage: Heritage) -> int:
     """Start a child with `fds[n]` as its descriptor n. Raises LaunchError."""
     heritage = heritage.replace(**launch.heritage) if launch.heritage else heritage
     env = {**heritage.env, **launch.env}
+    if launch.call:
+        from obit.linux.forked import spawn_call
+
+        return spawn_call(launch.call, env, fds, heritage)
     home = os.open(".", os.O_PATH) if launch.folder else None
     umask = None if heritage.umask is None else os.umask(heritage.umask)
     try:

@@ -74,7 +74,7 @@ def _about_the_kill(report: Report) -> Iterator[str]:
 
 def _about_the_status(report: Report) -> Iterator[str]:
     code = report.exit.code or 0
-    by_itself = report.state == "failed"
+    by_itself = report.state == "failed" and report.reason is not Kind.RANK_FAILED
     if 128 < code <= 128 + signal.SIGSYS and by_itself:
         name = signal_name(code - 128)
         yield f"a shell exits with {code} when a command that it ran is killed by {name}"

@@ -48,4 +48,8 @@ def obituary(report: Report, with_id: bool = False) -> list[str]:
     if len(others) > _MOST_REASONS:
         others[_MOST_REASONS - 1 : -1] = []
     lines = [headline(report, with_id), *(f"  {message}" for message in others)]
+    if report.ranks:
+        from obit.show.ranks import launches
+
+        lines += [f"  {line}" for line in launches(report, most=1)]
     return lines + [f"  {hint}" for hint in hints(report)[:_MOST_HINTS]]

@@ -12,6 +12,7 @@ from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
 from obit.show.hints import hints, name_processes
 from obit.show.obituary import headline
+from obit.show.ranks import launches
 
 Event = dict[str, Any]
 
@@ -34,6 +35,7 @@ def story(report: Report) -> list[str]:
             for reason in report.reasons
         ],
         "Steps": _steps(report),
+        "Ranks": _shortened(launches(report)),
         "Earlier attempts": _shortened([headline(earlier) for earlier in report.earlier_attempts]),
         "Timeline": _shortened(list(_timeline(report))),
         "What to do": hints(report),
@@ -146,6 +148,8 @@ def _describe(events: list[Event], several_steps: bool) -> str | None:
         case "kill":
             cause = "the grace ended; " if event["escalated"] else ""
             return f"{cause}sent SIGKILL to {name_processes(event['processes'], event['count'])}"
+        case "launch-failed":
+            return f"launch {event['launch']} failed: {event['message']}"
         case "ready":
             return "it announced that it was ready"
         case "before-stop":

@@ -1,0 +1,73 @@
+"""Gathers the evidence on which `decide.blame` names the rank that failed first."""
+
+from __future__ import annotations
+
+import os
+from time import monotonic
+
+from obit.decide.blame import Failure
+from obit.helpers.pmi import Abort
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from obit.helpers.pmi import Pmi, Violation
+    from obit.keeper.loop import Loop
+    from obit.model.report import Exit
+
+
+class Faults:
+    """Each rank fails once at most, and `on_failure` is called when one does."""
+
+    def __init__(self, loop: Loop, on_failure: Callable[[Failure], object]) -> None:
+        self._loop, self._on_failure = loop, on_failure
+        self.failures: dict[int, Failure] = {}
+        self._ended_at: dict[int, float] = {}
+
+    def watch(self, rank: int, pid: int) -> None:
+        """The keeper reaps in the order of birth, but pidfds wake in the order of death."""
+        try:
+            fd = os.pidfd_open(pid)
+        except ProcessLookupError:  # it has been reaped already
+            self._ended_at[rank] = monotonic()
+            return
+        except (OSError, AttributeError):  # there are no pidfds, so the keeper's order must do
+            return
+
+        def ended() -> None:
+            self._ended_at.setdefault(rank, monotonic())
+            self._loop.remove_reader(fd)
+            os.close(fd)
+
+        self._loop.add_reader(fd, ended)
+
+    def misbehaved(self, rank: int, fault: Violation | Abort) -> None:
+        if isinstance(fault, Abort):
+            self._add(rank, str(fault), fault.code & 0xFF or 1, aborted=True)
+        else:
+            self._add(rank, str(fault), 1)
+
+    def ended(self, rank: int, exit: Exit, pmi: Pmi | None) -> None:
+        if exit.status != 0:
+            words = "was " * bool(exit.signal) + exit.describe()
+            self._add(rank, words, exit.status or 1, signal=exit.signal)
+        elif pmi and rank in pmi.active:
+            self._add(rank, "exited with code 0 without calling MPI_Finalize", 1)
+
+    def stranded(self, ended: Iterable[int], pmi: Pmi) -> None:
+        """Some ranks wait at a barrier that those which have ended will never reach."""
+        if not self.failures:
+            rank = next(iter(ended))
+            when = "after MPI_Finalize" if rank in pmi.finalized else "before MPI_Init"
+            self._add(rank, f"exited with code 0 {when}, while others waited for it", 1)
+
+    def _add(
+        self, rank: int, words: str, status: int, signal: str | None = None, aborted: bool = False
+    ) -> None:
+        if rank not in self.failures:
+            at = self._ended_at.get(rank) or monotonic()
+            failure = self.failures[rank] = Failure(
+                rank=rank, at=at, words=words, status=status, signal=signal, aborted=aborted
+            )
+            self._on_failure(failure)
