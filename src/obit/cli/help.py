@@ -4,6 +4,7 @@ import textwrap
 
 from obit.cli.main import COMMANDS
 from obit.cli.parser import Command, spelling
+from obit.formats.batch.commands import SYSTEMS
 
 _WIDTH = 100
 _COLUMN = 30
@@ -11,10 +12,12 @@ _COLUMN = 30
 
 def overview() -> str:
     rows = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
+    others = "\n".join(f"  {' '.join(names)}" for names in SYSTEMS.values())
     return (
         "usage: obit COMMAND [OPTIONS]\n\n"
         "Run a batch job, stop its whole process tree properly, and say why it ended.\n\n"
         f"{rows}\n\n"
+        f"Other systems' commands, with their own options:\n\n{others}\n\n"
         "obit COMMAND --help says more.\n"
     )
 

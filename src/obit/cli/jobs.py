@@ -34,4 +34,6 @@ def jobs_from(arguments: Arguments) -> list[JobSpec]:
 
     job_file = read_job_file(options["file"], enforce="enforce" in options, run_commands=True)
     say(*(f"warning: {warning}" for warning in job_file.warnings))
+    if given.given("signal"):
+        given = given.replace(signal_before={})
     return [given.over(spec) for spec in job_file.jobs]

@@ -34,6 +34,7 @@ COMMANDS = {
     "clean": "forget ended jobs, and delete their logs",
     "daemon": "start, stop or ask after the queue's daemon",
     "mpiexec": "run the ranks of a parallel program",
+    "shims": "write qsub, sbatch, condor_submit and their kin into a folder",
     "doctor": "say which kernel features obit can use here",
     "schema": "print the JSON Schema of a report or a job file",
     "completion": "print the completion script for a shell",
@@ -77,7 +78,11 @@ def _dispatch(words: list[str]) -> int:
         print(overview(), end="", file=sys.stdout if name else sys.stderr, flush=True)
         return 0 if name else OWN_ERROR
     if name not in COMMANDS:
-        hint = nearest(name, list(COMMANDS)) or "; see obit --help"
+        from obit import compat
+
+        if name in compat.NAMES:
+            return compat.run(name, words[1:])
+        hint = nearest(name, [*COMMANDS, *compat.NAMES]) or "; see obit --help"
         raise BadInput(f"there is no command {name!r}{hint}")
     module = load(name)
     try:

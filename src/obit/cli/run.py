@@ -61,7 +61,7 @@ def main(arguments: Arguments) -> int:
     several = len(specs) > 1 or specs[0].array is not None
     obituaries = Obituaries(arguments.options.get("report"), several)
     obituaries.preserve_status = "preserve_status" in arguments.options
-    several_steps = any(len(spec.steps) > 1 for spec in specs)
+    several_steps = any(len(spec.own_steps) > 1 for spec in specs)
     return supervise(_assignments(specs, os.getpid()), obituaries, several_steps=several_steps)
 
 

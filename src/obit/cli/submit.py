@@ -47,6 +47,10 @@ def main(arguments: Arguments) -> int:
             specs = [over_items(spec, items) for spec in specs]
         if at_once is not None:
             specs = [limited(spec, at_once) for spec in specs]
-    ids = Client().submit(specs, items=items)
+    # A submit file's jobs share a cluster number, which their files' names may hold.
+    together = len(specs) > 1 and not any(spec.array for spec in specs)
+    ids = Client().submit(specs, items=items, together=together)
+    if together:
+        ids = [f"{ids[0]}.{index}" for index in range(len(specs))]
     print(codec.dumps(ids) if as_json else "\n".join(ids))
     return 0

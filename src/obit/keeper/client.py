@@ -77,6 +77,11 @@ class KeeperClient:
         """The next event or notice. Raises KeeperGone, or TimeoutError."""
         return self._unasked.pop(0) if self._unasked else self._read()
 
+    def pending(self) -> list[Message]:
+        """Takes the events that came before the last reply."""
+        events, self._unasked = self._unasked, []
+        return events
+
     def _read(self) -> Message:
         while not self._lines:
             try:

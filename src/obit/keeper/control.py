@@ -9,6 +9,7 @@ from obit.keeper.channel import Channel, peer_of, socket_address
 from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import Kind
 from obit.model.settings import BY_NAME
+from obit.model.units import parse_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ class Client:
 
     def _op_sequel(self, job: Job, request: Message) -> Message:
         """Says what is to follow the attempt, and stops nothing. A `message` is a reason."""
-        then, delay = _then(request) or "retry", BY_NAME["grace"].parse(str(request.get("delay", 0)))
+        then, delay = _then(request) or "retry", parse_duration(str(request.get("delay", 0)))
         if message := request.get("message"):
             job.log.reason(Kind.POLICY, str(message))
         job.log.write("sequel", then=then, delay=delay, details=request.get("details"))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 
 from obit.decide.retry import next_attempt
+from obit.decide.sequel import sequel_of
 from obit.keeper.journal import Journal
 from obit.keeper.keeper import Keeper
-from obit.model.fold import fold
+from obit.model.fold import attempts, fold
 from obit.model.reasons import Kind
 from obit.model.signals import signal
 from obit.model.units import format_duration
@@ -75,14 +76,21 @@ class Foreground:
         """Returns whether a stop was requested."""
         while True:
             job = self._keeper.keep(assignment, journal)
-            if job.interrupted or self._abandoned or not assignment.spec.retries:
+            sequel = sequel_of(attempts(journal.events)[-1])
+            then = sequel.get("then", "retry" if assignment.spec.retries else "end")
+            if job.interrupted or self._abandoned or then in ("end", "hold"):
                 return job.interrupted
             report = fold(journal.events)
-            if (retry := next_attempt(job.spec, report, assignment.attempt - 1)) is None:
+            tries = f"attempt {assignment.attempt}"
+            if then == "requeue":
+                spec, delay = job.spec, sequel.get("delay", 0.0)
+            elif retry := next_attempt(job.spec, report, assignment.retries_used):
+                spec, delay = retry
+                tries += f" of {assignment.attempt - assignment.retries_used + spec.retries}"
+                assignment = assignment.replace(retries_used=assignment.retries_used + 1)
+            else:
                 return False
-            spec, delay = retry
             wait = f" in {format_duration(delay)}" if delay else ""
-            tries = f"attempt {assignment.attempt} of {spec.retries + 1}"
             job.log.note(f"{tries}: {report.reasons[0].message}; starting again{wait}")
             assignment = assignment.replace(spec=spec, attempt=assignment.attempt + 1, delay=delay)
 

@@ -103,7 +103,8 @@ class Job:
             self._abandon_output(_OUTPUT_PATIENCE)
         if self.phase not in ("preparing", "ordinary", "final"):
             return None
-        self.log.reason(kind, message, signal=signal_name(asked_by) if asked_by else None, then=then)
+        name = signal_name(asked_by) if asked_by else None
+        self.log.reason(kind, message, signal=name, then=then)
         if self.stage is None:
             self._sweep()
         elif self.phase == "ordinary" or not self._was_stopped or changes.get("grace") is not None:

@@ -31,9 +31,9 @@ class Log:
         self.write("note", message=message)
 
     def reason(
-        self, kind: Kind, message: str, at: float | None = None, signal: str | None = None
+        self, kind: Kind, message: str, at: float | None = None, **more: str | None
     ) -> None:
         at = self.at() if at is None else at
         self.reasons.append(Reason(kind=kind, source=kind.source, at=at, message=message))
-        asked_by = {"signal": signal} if signal else {}
-        self.write("reason", at=at, kind=kind, message=message, **asked_by)
+        given = {name: value for name, value in more.items() if value}
+        self.write("reason", at=at, kind=kind, message=message, **given)

@@ -44,6 +44,7 @@ class Output:
         self._files: dict[int, int] = {}  # the job's own, by the descriptor that they stand for
         self._written: set[str] = set()
         self._last_run: dict[str, int] = {}
+        self._several = len(spec.own_steps) > 1
         self._width = min(max(len(step.name) for step in spec.steps), _WIDEST_PREFIX)
         self.relay: RelayLink | None = None
         self.inputs = _Inputs()
@@ -103,7 +104,7 @@ class Output:
         )
 
     def _connect(self, step: Step, number: int, console: bool, path: str | None) -> int | None:
-        prefixed = console and len(self._spec.steps) > 1
+        prefixed = console and self._several
         watched = self._spec.idle_timeout is not None
         if prefixed or watched or (path and (console or step.rotate_size)):
             self.relay = self.relay or self._start_relay()

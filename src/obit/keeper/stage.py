@@ -42,6 +42,8 @@ class Stage:
     @property
     def is_decided(self) -> bool:
         """Whether it is only clearing up, so that a limit which falls due has ended nothing."""
+        if self.job.setting_up:
+            return False
         if len(self.planner.steps) > 1:
             return self.planner.outcome is not None
         verdicts = [self.planner.steps[name].verdict for name, run in self.runs.items() if run.exit]
@@ -94,7 +96,8 @@ class Stage:
         planner = self.planner
         if planner.outcome and not self._outcome_seen:
             self._outcome_seen = True
-            if self.job.phase == "ordinary" and (failure := failure_of(planner)):
+            own = self.job.phase == "ordinary" and not self.job.setting_up
+            if own and (failure := failure_of(planner)):
                 self.job.log.reason(*failure)
             if self.runs and len(planner.steps) > 1:
                 self.halted(self.job.rules()).start(hook=False)
@@ -121,7 +124,7 @@ class Stage:
     def _start(self, step: Step) -> None:
         job = self.job
         env = self._env
-        if len(job.spec.steps) > 1 or step.max_failures != 1 or step.daemon:
+        if job.several_steps or step.max_failures != 1 or step.daemon:
             env = env | {
                 "OBIT_STEP": step.name,
                 "OBIT_RUN": str(self.planner.steps[step.name].runs),

@@ -55,3 +55,13 @@ def verdict_of(planner: Planner, last_runs: dict[str, Run]) -> Verdict:
     kind = Kind.LAUNCH_FAILED if run.error else Kind.SIGNALLED if exit.signal else Kind.EXITED
     message = (f"step {run.step.name}: " if several else "") + (run.error or exit.describe())
     return Verdict(exit=exit, step=run.step.name, at=run.ended_at, reason=(kind, message))
+
+
+def verdict_of_set_up(planner: Planner, last_runs: dict[str, Run]) -> Verdict:
+    """For a job whose own steps were never reached."""
+    if planner.outcome is None or planner.outcome.step is None:
+        return Verdict()
+    run = last_runs[planner.outcome.step]
+    exit = run.exit or Exit()
+    message = f"its step {run.step.name} failed, so it was not run: {run.error or exit.describe()}"
+    return Verdict(exit=exit, step=run.step.name, reason=(Kind.LAUNCH_FAILED, message))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     Event = dict[str, Any]
 
-_NOT_IN_TIMELINE = ("job", "helper", "verdict")
+_NOT_IN_TIMELINE = ("job", "helper", "over", "verdict")
 _PRIVATE_KEYS = ("start", "clock", "rules", "cgroup", "private_folder")
 
 

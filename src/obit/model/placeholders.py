@@ -6,7 +6,7 @@ text needs no escaping, and readers of job files refuse a NUL.
 The keeper fills `id`, `array_id` (the id without its index), `index`, `attempt`, `restarts`
 (the attempt less one), `name`, `host`, `user`, `folder` (the submitter's), `env:NAME` (from the
 submitter's environment) and `port:NAME` (a free TCP port, the same for one name all through an
-attempt). Whoever starts the job can add more.
+attempt), and the two within `module_command`. Whoever starts the job can add more.
 """
 
 from __future__ import annotations
@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 def placeholder(name: str, width: int = 0) -> str:
     """`width` pads the value with zeros."""
     return f"\0{width}:{name}\0"
+
+
+def module_command(module: str, *arguments: str) -> tuple[str, ...]:
+    """A step's command that runs `main()` of one of obit's modules, wherever obit is by then."""
+    return (placeholder("python"), "-I", "-S", "-c", placeholder(f"main:{module}"), *arguments)
 
 
 def fill(text: str, value_of: Callable[[str], str]) -> str:

@@ -27,6 +27,9 @@ class Step(Record):
     daemon: bool = False  # run again after a success too
     ephemeral: bool = False  # the job neither waits for it nor fails by it
     final: bool = False  # runs when the other steps are over, however they ended
+    # It serves the job's own steps, and leaves no mark on their output or status. Unless it is
+    # final it runs before them, and its failure is a failure to launch.
+    auxiliary: bool = False
     min_duration: float = 0.0  # from the end of one run to the start of the next
     backoff: float = 1.0  # each failure after the first multiplies min_duration by this
     retry_on: tuple[str, ...] = ()  # only these failures ("signalled", "exit:3") are run again
@@ -71,9 +74,14 @@ class JobSpec(Record):
     # Name and text. Each is written to a private folder for as long as the job runs, and the
     # placeholder `file:NAME` is its path. A name that ends in "/" is an empty folder.
     files: dict[str, str] = {}
+    # Commands of obit's that the job finds under their own names: first on its PATH, and last.
+    commands: tuple[str, ...] = ()
+    spare_commands: tuple[str, ...] = ()
+    companion: str | None = None  # a module that follows the job: see keeper/companion.py
 
     grace: float = 30.0
     signal: int = int(signal.SIGTERM)
+    signal_before: dict[str, int] = {}  # in its place, by what follows the stop: "end" or "hold"
     scope: Scope = "cascade"
     hold_back: float | None = None  # None is half the grace
     leftovers: Literal["stop", "wait", "fail"] = "stop"
@@ -106,6 +114,7 @@ class JobSpec(Record):
     nodes: int = 1
     tasks: int = 1
     queue: str | None = None
+    preferred_queue: str | None = None  # used if there is one of that name
     priority: int = 0
     preemptible: bool = False
     hold: bool = False
@@ -119,6 +128,10 @@ class JobSpec(Record):
     def title(self) -> str:
         """The name that the job goes by."""
         return self.name or self.steps[0].name
+
+    @property
+    def own_steps(self) -> list[Step]:
+        return [step for step in self.steps if not step.auxiliary]
 
 
 def command_job(argv: Sequence[str]) -> JobSpec:

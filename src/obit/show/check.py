@@ -68,7 +68,7 @@ def _summary(job: JobSpec) -> dict[str, Any]:
         "signal": signal_name(job.signal) if job.given("signal") else None,
         "disk": job.disk if job.request_disk is None else job.request_disk,
         **{name: said(name) for name in ("nodes", "tasks", "folder", "stdout", "stderr")},
-        "steps": len(job.steps),
+        "steps": len(job.own_steps),
     }
 
 
@@ -93,6 +93,14 @@ def in_words(job_file: JobFile) -> list[str]:
 
 
 def _steps(job: JobSpec) -> Iterator[str]:
+    for step in job.steps:
+        if step.auxiliary and not step.final:
+            yield f"First its {step.name}, which must succeed."
+    yield from _own_steps(job.replace(steps=tuple(job.own_steps)))
+    yield from (f"Last its {step.name}." for step in job.steps if step.auxiliary and step.final)
+
+
+def _own_steps(job: JobSpec) -> Iterator[str]:
     for step in job.steps[:_MOST_STEPS]:
         notes = "; ".join(_step_notes(step))
         name = f"{step.name}: " if len(job.steps) > 1 else ""
@@ -199,6 +207,9 @@ def _time(job: JobSpec) -> Iterator[str]:
             when = f"{format_duration(lead)} before the time limit"
             yield f"{when}, {signal_name(number)} goes to {_AUDIENCES[job.to]}."
         yield f"At the time limit of {format_duration(job.time)} the job is stopped: {signal}."
+    for then, what in (("end", "A removal"), ("hold", "A hold")):
+        if job.signal_before.get(then, job.signal) != job.signal:
+            yield f"{what} sends {signal_name(job.signal_before[then])} in its place."
     if job.before_stop:
         yield f"This is run first: {abridged(job.before_stop, 120)}"
     default = "" if job.given("grace") else " (the default grace; --grace or a queue changes it)"

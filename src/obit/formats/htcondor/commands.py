@@ -1,6 +1,8 @@
 """The submit commands that mean something here, and how their values are written."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 
 from obit.formats.htcondor.library import evaluate
 from obit.model.errors import BadInput
@@ -65,6 +67,32 @@ def parse_boolean(text: str) -> bool:
     if not isinstance(value, int | float):
         raise BadInput(f"{text!r} is neither true nor false")
     return bool(value)
+
+
+def _one_of(words: tuple[str, ...], text: str) -> str:
+    if (word := unquoted(text).upper()) not in words:
+        raise BadInput(f"{text!r} is not one of {', '.join(words)}")
+    return word
+
+
+def parse_remaps(text: str) -> dict[str, str]:
+    """`name = new; name = new`. A backslash keeps a `;` or `=` within a name."""
+    remaps = {}
+    for entry in filter(str.strip, re.split(r"(?<!\\);", unquoted(text))):
+        parts = [re.sub(r"\\([;=])", r"\1", p).strip() for p in re.split(r"(?<!\\)=", entry)]
+        if len(parts) != 2 or not all(parts):
+            raise BadInput(f"{entry.strip()!r} is not NAME = NEW_NAME")
+        remaps[parts[0]] = parts[1]
+    return remaps
+
+
+TRANSFER_SWITCHES: dict[str, Callable[[str], object]] = {
+    "should_transfer_files": partial(_one_of, ("YES", "NO", "IF_NEEDED", "TRUE", "FALSE")),
+    "when_to_transfer_output": partial(_one_of, ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")),
+    "transfer_executable": parse_boolean,
+    "preserve_relative_paths": parse_boolean,
+    "transfer_output_remaps": parse_remaps,
+}
 
 
 def unquoted(text: str) -> str:

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.script import interpreter, said
 from obit.formats.batch.values import LOGIN_VARIABLES, from_submitter
 from obit.formats.htcondor import commands
 from obit.formats.htcondor.commands import attribute_name, parse_boolean, unquoted
 from obit.formats.htcondor.library import evaluate, expression
 from obit.formats.htcondor.macros import Macros
+from obit.formats.htcondor.services import SCRATCH, with_services
 from obit.formats.source import at
 from obit.model.errors import BadInput
 from obit.model.placeholders import placeholder
@@ -30,7 +32,6 @@ _FROM_MACHINE = re.compile(r"\$\$\((?:\[([^$]*?)\]|([\w.]++)(?::([^()]*+))?)\)")
 _HERE = ("vanilla", "local", "scheduler", "standard")
 _ELSEWHERE = ("docker", "container", "java", "parallel", "grid", "vm")
 _REQUESTS = ("request_cpus", "request_gpus", "request_memory", "request_disk")
-_SCRATCH = "scratch/"
 
 
 class Description:
@@ -75,15 +76,15 @@ class Description:
             self._warn("executable", f"names {program}, which is not here")
         step = Step(name=command_job([program]).title, argv=(*launch, *(arguments or ())))
         foreign = self._foreign()
-        return JobSpec(
+        job = JobSpec(
             dialect="htcondor",
             steps=(step.replace(name="job") if "\0" in program else step,),
-            files={_SCRATCH: ""},
+            files={SCRATCH: ""},
             env=self._environment(requests.get("cpus", 1)),
             foreign=foreign,
             **requests,
             **self._stop(),
-            **_retries(foreign),
+            **look_alikes("htcondor"),
             **said(
                 name=self._get("batch_name", unquoted),
                 folder=self._get("initialdir", self._path),
@@ -95,6 +96,9 @@ class Description:
                 keep_env=self._kept(),
             ),
         )
+        for command, parse in commands.TRANSFER_SWITCHES.items():
+            self._get(command, parse)
+        return with_services(job, program)
 
     def _job_ad(self) -> dict[str, str]:
         """Each attribute's expression, as text."""
@@ -165,7 +169,7 @@ class Description:
         )
 
     def _environment(self, cpus: float) -> dict[str, str]:
-        scratch = placeholder(f"file:{_SCRATCH}")
+        scratch = placeholder(f"file:{SCRATCH}")
         own = self._get("environment", lambda text: commands.parse_environment(self._text(text)))
         return {
             "BATCH_SYSTEM": "HTCondor",
@@ -238,14 +242,6 @@ def _in(unit: int | None, text: str) -> str:
 
 def _signal(text: str) -> int:
     return parse_stop_signal(unquoted(text))
-
-
-def _retries(foreign: dict[str, Any]) -> dict[str, Any]:
-    """`max_retries` alone is obit's own rule. With an expression it is a policy."""
-    ruled = {"on_exit_remove", "retry_until"} & foreign["policies"].keys()
-    if not foreign.get("max_retries") or ruled or foreign.get("success_exit_code"):
-        return {}
-    return {"retries": foreign["max_retries"], "retry_on": ("exited", "signalled")}
 
 
 def _launch(program: str) -> tuple[tuple[str, ...], bool]:

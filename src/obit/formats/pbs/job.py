@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.options import Grammar, Option, Options
 from obit.formats.batch.script import directives, said, script_job, split_words
 from obit.formats.batch.values import (
@@ -18,9 +19,9 @@ from obit.formats.batch.values import (
 from obit.formats.pbs.resources import Chunk, Resources
 from obit.formats.source import JobFile, Source
 from obit.model.errors import BadInput
-from obit.model.placeholders import placeholder
+from obit.model.placeholders import module_command, placeholder
 from obit.model.settings import parse_text
-from obit.model.spec import Dependency, JobSpec, command_job
+from obit.model.spec import Dependency, JobSpec, Step, command_job
 from obit.model.units import parse_duration, parse_integer
 
 GRAMMAR = Grammar(
@@ -30,6 +31,7 @@ GRAMMAR = Grammar(
 
 _SUBMITTERS = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
 _CONDITIONS = {"afterok": "success", "afternotok": "failure", "afterany": "any"}
+_EPILOGUE_TIME = 300.0  # TORQUE's $prologalarm
 _JOB_ID = re.compile(r"([0-9]+)(?:\[([0-9]*)\](?:\[[0-9]+\])?)?(?:[.@][\w.@-]+)?")
 
 
@@ -101,9 +103,11 @@ class _Request(Options):
             stdin=os.devnull,
             folder=self.get("d", self._folder) or placeholder("env:HOME"),
             foreign=self._foreign(),
+            **look_alikes("pbs"),
             **self._resources.fields(chunks),
             **said(
                 name=self.get("N", parse_text),
+                preferred_queue=self.text("q").partition("@")[0] or None,
                 grace=self.get("K", parse_duration),
                 priority=self.get("p", parse_integer),
                 hold="h" in self or None,
@@ -117,7 +121,7 @@ class _Request(Options):
         files["gpus"] = "".join(f"{host}-gpu{number}\n" for number in range(int(job.gpus)))
         env = self._environment(job, chunks[0] if chunks else Chunk())
         job = job.replace(env=env, files=files, **self._streams(job, env))
-        return JobFile(dialect="pbs", jobs=[job], warnings=self.warnings)
+        return JobFile(dialect="pbs", jobs=[_with_hooks(job)], warnings=self.warnings)
 
     def _foreign(self) -> dict[str, Any]:
         hooks = {
@@ -209,6 +213,23 @@ class _Request(Options):
         # TORQUE numbers each task's file, even one that the script has named.
         numbered = "t" in self and path != os.devnull
         return from_submitter(f"{path}-{index}" if numbered else path)
+
+
+def _with_hooks(job: JobSpec) -> JobSpec:
+    own = job.steps[0]
+    hooks = [
+        Step(
+            name=f"pbs-{hook}" if hook == own.name else hook,
+            argv=module_command("obit.compat.pbs.hooks", hook, job.foreign[hook]),
+            auxiliary=True,
+            final=hook == "epilogue",
+        )
+        for hook in ("prologue", "epilogue")
+        if hook in job.foreign
+    ]
+    if not hooks:
+        return job
+    return job.replace(steps=(own, *hooks), max_concurrency=1, finalization_wait=_EPILOGUE_TIME)
 
 
 def _is_folder(path: str) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.options import Option, Options
 from obit.formats.batch.script import directives, said, script_job
 from obit.formats.batch.values import LOGIN_VARIABLES, SITE_QUEUE, array, split_list, variables
@@ -91,8 +92,10 @@ def _job(program: JobSpec, request: Options, environ: Mapping[str, str]) -> JobS
             account=request.text("account") or None,
             requeue="no-requeue" not in request,
         ),
+        **look_alikes("slurm"),
         **resources(request),
         **said(
+            preferred_queue=request.text("partition").partition(",")[0] or None,
             name=request.get("job-name", parse_text),
             folder=request.get("chdir", parse_text),
             array=request.get("array", array),

@@ -1,0 +1,50 @@
+"""Other batch systems' commands, and what those systems do around a job.
+
+A look-alike reads its own options, prints what the real command prints and exits as it does.
+"""
+
+import sys
+from importlib import import_module
+
+from obit.formats.batch.commands import SYSTEMS
+from obit.model.errors import ObitError
+from obit.model.text import printable
+
+NAMES = {name: system for system, names in SYSTEMS.items() for name in names}
+
+_PACKAGES = {"pbs": "pbs", "slurm": "slurm", "htcondor": "condor"}
+_ERRORS = {"pbs": "{}: {}", "slurm": "{}: error: {}", "htcondor": "ERROR: {1}"}
+# The rest have a module of their own name. Each command is a function of its own name.
+_MODULES = {
+    **dict.fromkeys(("qdel", "qsig", "qhold", "qrls"), "control"),
+    **dict.fromkeys(("condor_rm", "condor_hold", "condor_release"), "control"),
+    **dict.fromkeys(("condor_q", "condor_history"), "query"),
+    "condor_submit": "submit",
+    "condor_wait": "wait",
+}
+
+
+class Refusal(ObitError):
+    """An error for which the real command has a status of its own."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def complain(name: str, message: str) -> None:
+    print(_ERRORS[NAMES[name]].format(name, printable(message)), file=sys.stderr, flush=True)
+
+
+def run(name: str, words: list[str]) -> int:
+    module = import_module(f"obit.compat.{_PACKAGES[NAMES[name]]}.{_MODULES.get(name, name)}")
+    command = getattr(module, name)
+    if words[:1] in (["--help"], ["-help"], ["--usage"]):
+        print(f"usage: {command.__doc__.strip()}".replace("\n    ", "\n"))
+        return 0
+    try:
+        status: int = command(words)
+    except ObitError as error:
+        complain(name, str(error))
+        return error.status if isinstance(error, Refusal) else 1
+    return status

@@ -1,0 +1,1 @@
+"""HTCondor: its commands, and its policies, event log and file transfer."""

@@ -1,0 +1,181 @@
+"""Follows one attempt: applies the job's policies, and writes the attempt's events to its log."""
+
+import os
+import re
+import socket
+import time
+from typing import Any
+
+from obit.compat.condor import policy
+from obit.compat.condor.notices import Notices
+from obit.compat.condor.proc import (
+    BY_POLICY,
+    BY_USER,
+    HELD,
+    RUNNING,
+    Facts,
+    Proc,
+    exit_facts,
+    hold_facts,
+    starts,
+)
+from obit.compat.condor.userlog import UserLog
+from obit.compat.jobs import Enclosing
+from obit.decide.retry import next_attempt
+from obit.decide.sequel import sequel_of
+from obit.keeper.client import KeeperClient, KeeperGone
+from obit.linux import procfs
+from obit.model.fold import fold
+from obit.model.reasons import Source
+from obit.model.report import Report
+from obit.model.signals import signal_number
+
+Event = dict[str, Any]
+
+_MEASURED = r"(?i)MemoryUsage|ResidentSetSize|ImageSize|Remote(User|Sys)Cpu"
+
+
+def follow() -> None:
+    try:
+        Attempt(Enclosing(KeeperClient(socket.socket(fileno=3)))).follow()
+    except KeeperGone:  # whoever finishes the job has its status
+        pass
+
+
+class Attempt:
+    def __init__(self, job: Enclosing) -> None:
+        given = job.assignment
+        self._job, self._keeper = job, job.keeper
+        self._proc = proc = Proc(job.spec, given.id, job.folder, given.submitted_at)
+        self._log = UserLog(proc)
+        self._events: list[Event] = []
+        self._release: str | None = None  # why the hold after the last attempt was to end
+        self._action: policy.Action | None = None
+        self._watching = False
+        self._facts: Facts = {"JobStatus": RUNNING, **starts(given.attempt)}
+        self._facts |= {
+            "NumJobCompletions": given.attempt - 1,
+            "QDate": int(given.submitted_at or 0),
+        }
+        self._expressions = " ".join([*proc.policies.values(), *job.spec.foreign["ad"].values()])
+        self._scratch: str | None = None
+
+    def follow(self) -> None:
+        if not self._job.foreground:
+            Notices().deal()
+        elif self._job.assignment.attempt == 1:
+            self._log.submitted(self._facts["QDate"])
+        self._keeper.request("watch")
+        try:
+            while (event := self._next())["event"] != "over":
+                self._hear(event)
+        except KeeperGone:
+            if self._job.foreground:  # the queue would tell of this itself
+                self._log.aborted(time.time(), "its keeper died")
+                self._log.write()
+            raise
+        self._conclude(event)
+
+    def _next(self) -> Event:
+        """An event of this attempt. Expressions' clocks tick each second, and so do the checks."""
+        while True:
+            self._keeper.socket.settimeout(1.001 - time.time() % 1 if self._watching else None)
+            try:
+                event = self._keeper.receive()
+            except TimeoutError:
+                self._keeper.socket.settimeout(None)
+                self._check()
+                continue
+            self._keeper.socket.settimeout(None)
+            if self._events or event.get("attempt") == self._job.assignment.attempt:
+                return event
+            if event["event"] == "sequel":
+                self._release = (event["details"] or {}).get("ReleaseReason")
+
+    def _hear(self, event: Event) -> None:
+        self._events.append(event)
+        if event["event"] == "start":
+            if self._release:
+                self._log.released(event["time"], self._release)
+            self._log.executing(event["time"])
+            self._write()
+            started = int(event["time"])
+            self._facts |= dict.fromkeys(("EnteredCurrentStatus", "JobCurrentStartDate"), started)
+            self._facts["JobCurrentStartExecutingDate"] = started
+            self._scratch = f"{event['private_folder']}/scratch"
+            self._watching = bool(policy.rules_in(self._proc, RUNNING))
+        elif event["event"] in ("reason", "verdict"):
+            self._watching = False
+
+    def _write(self) -> None:
+        if trouble := self._log.write():
+            self._keeper.request("note", message=trouble)
+
+    def _check(self) -> None:
+        self._facts["RemoteWallClockTime"] = time.time() // 1 - self._facts["JobCurrentStartDate"]
+        if re.search(_MEASURED, self._expressions):
+            helpers = {event["pid"] for event in self._events if event["event"] == "helper"}
+            roots = [pid for pid in procfs.children(os.getppid()) if pid not in helpers]
+            tree = list(procfs.walk(lambda: roots))
+            self._used(sum(p.cpu for p in tree), sum(p.rss for p in tree))
+        if self._scratch and "diskusage" in self._expressions.lower():
+            from obit.linux.disk import folder_size
+
+            self._facts["DiskUsage"] = folder_size(self._scratch) >> 10
+        if action := policy.periodic(self._proc, self._facts):
+            self._action, self._watching = action, False
+            self._keeper.request("stop", reason="policy", message=action.message, then=action.then)
+
+    def _used(self, cpu: float, memory: int) -> None:
+        """Each is the most so far. Sizes are KiB, but MemoryUsage is MiB."""
+        facts = self._facts
+        peak = max(facts.get("ResidentSetSize", 0), memory >> 10)
+        facts |= {"ResidentSetSize": peak, "ImageSize": peak, "MemoryUsage": -(-peak >> 10)}
+        facts |= {"RemoteUserCpu": max(facts.get("RemoteUserCpu", 0), cpu), "RemoteSysCpu": 0.0}
+
+    def _conclude(self, over: Event) -> None:
+        report = fold([*self._events, {"event": "end", "at": over["at"], "time": time.time()}])
+        facts, asked = self._facts, sequel_of(self._events)
+        by_itself = not asked and report.reasons[0].source is Source.JOB
+        self._used(over["cpu"], over["memory"])
+        facts |= exit_facts(report.exit) | {"RemoteWallClockTime": (over["at"] or 0) // 1}
+        facts["NumJobCompletions"] += by_itself
+        verdict = policy.at_exit(self._proc, facts) if by_itself and self._is_ruled() else None
+        then = verdict.then if verdict else asked.get("then", "end")
+        if not verdict and not asked and self._will_retry(report):
+            then = "retry"
+        action = verdict or self._action
+        reason = verdict.message if verdict else asked.get("message") or report.reasons[0].message
+        if then == "hold":
+            code = BY_USER if asked.get("kind") == "stop-requested" else BY_POLICY
+            own = action.facts if action and action.message == reason else asked.get("details")
+            facts |= own or hold_facts(reason, code)
+        self._record(report, then, reason, completed=by_itself and not verdict)
+        delay = 0
+        if then == "hold" and self._job.foreground and self._is_ruled():
+            held = facts | {"JobStatus": HELD, "EnteredCurrentStatus": int(time.time())}
+            if release := policy.release_after(self._proc, held):
+                then, delay, facts["ReleaseReason"] = "requeue", release[0], release[1].message
+        message = verdict and verdict.message
+        self._keeper.request("sequel", then=then, delay=delay, message=message, details=facts)
+
+    def _is_ruled(self) -> bool:
+        """Without a rule, the package that evaluates them is not even imported."""
+        return bool(self._proc.policies or self._job.spec.foreign.get("success_exit_code"))
+
+    def _will_retry(self, report: Report) -> bool:
+        return bool(next_attempt(self._job.spec, report, self._job.assignment.retries_used))
+
+    def _record(self, report: Report, then: str, reason: str, completed: bool) -> None:
+        log, now, exit, cpu = self._log, time.time(), report.exit, self._facts["RemoteUserCpu"]
+        ran = any(run.pid for run in report.steps[0].runs)
+        if completed and then == "end":
+            log.terminated(now, exit, cpu)
+        elif ran:
+            log.evicted(now, exit, cpu, reason)
+        if then == "hold":
+            log.held(now, self._facts)
+        elif then == "end" and not completed:
+            number = f" (signal {signal_number(exit.signal)})" if exit.signal else ""
+            log.aborted(now, f"{reason}; {exit.describe()}{number}" if ran else reason)
+        self._write()

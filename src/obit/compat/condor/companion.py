@@ -1,0 +1,21 @@
+"""The companion of a job that has policies or an event log.
+
+A keeper runs it beside each attempt. The queue runs it, with a folder of notices, while any such
+job waits.
+"""
+
+import os
+import sys
+
+
+def main() -> None:
+    if len(sys.argv) > 1:
+        from obit.compat.condor.waiting import attend
+
+        attend(sys.argv[1])
+    else:
+        from obit.compat.condor.attempt import follow
+
+        follow()
+    sys.stderr.flush()
+    os._exit(0)

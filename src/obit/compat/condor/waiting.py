@@ -1,0 +1,62 @@
+"""Applies the periodic policies of jobs that are idle or held in the queue."""
+
+import os
+import select
+import time
+
+from obit.compat.condor.notices import Notices, proc_of
+from obit.compat.condor.policy import periodic, rules_in
+from obit.model.errors import ObitError
+from obit.queue.client import Client
+
+_SHARE_OF_A_CORE = 0.05
+
+
+def attend(folder: str) -> None:
+    """Until the daemon closes standard input."""
+    notices, client = Notices(folder), Client(os.path.dirname(os.path.dirname(folder)))
+    due: float | None = 0.0
+    try:
+        while True:
+            notices.deal()
+            if due is not None and time.monotonic() >= due:
+                began = time.monotonic()
+                pause = 1 - time.time() % 1  # an expression's clock counts whole seconds
+                ruled = [_apply(notices, client, id) for id in notices.waiting_ids()]
+                pause = max(pause, (time.monotonic() - began) / _SHARE_OF_A_CORE)
+                due = time.monotonic() + pause if any(ruled) else None
+            patience = None if due is None else max(0, due - time.monotonic())
+            if select.select([0], [], [], patience)[0]:
+                if not _has_news():
+                    notices.deal()
+                    return
+                due = time.monotonic() + 1 if due is None else due
+    except FileNotFoundError:  # the queue's folder has been deleted
+        pass
+
+
+def _has_news() -> bool:
+    try:
+        return bool(os.read(0, 1 << 16))
+    except ConnectionError:  # the daemon has died
+        return False
+
+
+def _apply(notices: Notices, client: Client, id: str) -> bool:
+    """Returns whether the job has a policy that could fire where it is."""
+    if (notice := notices.waiting(id)) is None:
+        return False
+    proc = proc_of(notice)
+    action = periodic(proc, notice["facts"])
+    # A request would start a daemon that has been stopped on purpose.
+    if action and client.status():
+        chosen = {"ids": [id], "states": [notice["new"]]}
+        try:
+            if action.then == "requeue":
+                notices.released_by(id, action.message)
+                client.release(**chosen)
+            else:
+                client.stop(reason="policy", message=action.message, then=action.then, **chosen)
+        except ObitError:  # the job has been cleaned away, or the daemon has gone
+            return False
+    return bool(rules_in(proc, notice["facts"]["JobStatus"]))

@@ -1,0 +1,194 @@
+"""The jobs that a look-alike can see: the queue's, and the one that it is run from within.
+
+A job under `obit run` is in no queue, but its script may still ask about it or requeue it.
+"""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from obit.formats.batch.values import SITE_QUEUE
+from obit.formats.source import JobFile
+from obit.keeper.assignment import Assignment, assignment_from_data
+from obit.keeper.client import KeeperClient, KeeperGone
+from obit.linux.streams import say
+from obit.model.errors import BadInput
+from obit.model.fold import fold
+from obit.model.placeholders import fill
+from obit.model.reasons import State
+from obit.model.report import Exit, Report
+from obit.model.spec import JobSpec
+from obit.model.text import printable
+from obit.queue.client import Client
+
+HOST = os.uname().nodename
+WAITING = (State.QUEUED, State.HELD)
+LIVE = (State.RUNNING, State.STOPPING)
+_KEPT = 300  # seconds for which an ended job is listed: keep_completed, and MinJobAge
+
+
+class Enclosing:
+    """The job that this process is a part of, as its keeper has it. Raises KeeperGone."""
+
+    def __init__(self, keeper: KeeperClient | None = None) -> None:
+        self.keeper = keeper or KeeperClient(os.environ.get("OBIT_SOCKET", "@"))
+        described = self.keeper.request("describe")
+        self.assignment: Assignment = assignment_from_data(described["assignment"])
+        self.spec = self.assignment.spec
+        self.folder: str = described["folder"]
+        self.private_folder: str | None = described["private_folder"]
+        self.foreground: bool = described["foreground"]
+
+    def report(self) -> Report:
+        with KeeperClient(os.environ["OBIT_SOCKET"]) as keeper:
+            keeper.request("watch")
+            return fold(keeper.pending())
+
+
+class Job:
+    """One task. `row` is as `obit ls --json` gives it."""
+
+    def __init__(self, row: dict[str, Any], client: Client) -> None:
+        self.row, self._client = row, client
+        self.id: str = row["id"]
+        self.number: int = row["job"]
+        self.index: int | None = row["index"]
+        self.name = printable(row["name"])
+        self.state = State(row["state"])
+        self.exit = Exit(**row["exit"])
+        self.wall: float = row["wall"] or 0
+        self.submitted = _unix(row["submitted_at"]) or 0
+        self.started, self.ended = _unix(row["started_at"]), _unix(row["ended_at"])
+
+    @cached_property
+    def details(self) -> dict[str, Any]:
+        return self._client.describe(self.id)
+
+    @cached_property
+    def report(self) -> Report:
+        return self._client.report(self.id)
+
+    @property
+    def spec(self) -> JobSpec:
+        spec: JobSpec = self.details["spec"]
+        return spec
+
+    @property
+    def recent(self) -> bool:
+        return not self.state.ended or time.time() - (self.ended or 0) < _KEPT
+
+    @property
+    def folder(self) -> str:
+        return self.path(".")
+
+    def path(self, text: str) -> str:
+        parts = (self.details["folder"], self.spec.folder or "", text)
+        return printable(os.path.normpath(os.path.join(*map(self.filled, parts))))
+
+    def filled(self, text: str) -> str:
+        values = {"id": self.id, "array_id": self.number, "index": self.index or 0, "host": HOST}
+        values |= {"name": self.name, "folder": self.details["folder"]}
+        values |= {f"env:{name}": os.environ.get(name, "") for name in ("HOME", "USER")}
+        values["user"] = values["env:USER"]
+        return fill(text, lambda name: str(values.get(name, name.partition(":")[2])))
+
+    def queue(self, default: str) -> str:
+        """The name that its script sees, unless it is in a queue of obit's by another name."""
+        if self.row["queue"] not in (None, "default"):
+            return str(self.row["queue"])
+        return printable(self.spec.foreign.get("queue", default))
+
+
+def _unix(stamp: str | None) -> int | None:
+    return None if stamp is None else int(datetime.fromisoformat(stamp).timestamp())
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self.client = Client()
+
+    @cached_property
+    def _enclosing(self) -> Enclosing | None:
+        try:
+            return Enclosing()
+        except KeeperGone:  # this is no job's process
+            return None
+
+    @cached_property
+    def _unqueued(self) -> list[Job]:
+        if not (within := self._enclosing) or not within.foreground:
+            return []
+        given, spec, report = within.assignment, within.spec, within.report()
+        started = _unix(report.started_at)
+        row = report.to_data() | {
+            "job": int(given.array_id or given.id),
+            "index": given.array_index,
+            "wall": started and time.time() - started,
+            "memory": spec.request_memory or spec.memory or 0,
+            "message": None,
+            "waiting": None,
+            **{name: getattr(spec, name) for name in ("queue", "priority", "cpus", "gpus", "time")},
+        }
+        job = Job(row, self.client)
+        job.details, job.report = {"spec": spec, "folder": within.folder}, report
+        return [job]
+
+    def _rows(self, **chosen: Any) -> list[Job]:
+        """A look is no reason to start a daemon for a queue that has never had a job."""
+        if not os.path.exists(self.client.home.database):
+            return []
+        return [Job(row, self.client) for row in self.client.rows(**chosen)]
+
+    def all(self, states: Sequence[State] = ()) -> list[Job]:
+        own = [job for job in self._unqueued if not states or job.state in states]
+        return self._rows(states=list(states)) + own
+
+    def find(self, id: str) -> list[Job]:
+        """The task, or all the tasks of an array. Nothing, for an id that is not known."""
+        if own := [job for job in self._unqueued if id in (job.id, str(job.number))]:
+            return own
+        try:
+            return self._rows(ids=[id])
+        except BadInput:  # there is no such job
+            return []
+
+    def stop(
+        self, jobs: Iterable[Job], then: str, message: str, grace: float | None = None
+    ) -> None:
+        """A job that stops itself tells its keeper last, since the stop reaches this process.
+
+        Its keeper has then heard before the script goes on to exit, with or without a daemon.
+        """
+        ids, within = [job.id for job in jobs], self._enclosing
+        own = within.assignment.id if within else None
+        itself = bool(within and own in ids and self._is_ours(within))
+        if others := [id for id in ids if not (itself and id == own)]:
+            self.client.stop(ids=others, then=then, message=message, grace=grace)
+        if within and itself:
+            within.keeper.request("stop", then=then, message=message, grace=grace)
+
+    def _is_ours(self, within: Enclosing) -> bool:
+        """A job can use another queue than its own, where its id is another job's."""
+        return within.foreground or within.spec.env.get("OBIT_HOME") == self.client.home.path
+
+    def signal(self, jobs: Sequence[Job], number: int, to: str | None) -> None:
+        if queued := [job.id for job in jobs if job not in self._unqueued]:
+            self.client.signal(number, to=to, ids=queued)
+        if self._enclosing and len(queued) < len(jobs):
+            self._enclosing.keeper.request("signal", signal=number, to=to)
+
+    def submit(self, job_file: JobFile, together: bool = False, quiet: bool = False) -> str:
+        queues = self.client.settings()["queues"] if job_file.warnings else ()
+        in_its_queue = job_file.jobs[0].preferred_queue in queues
+        for warning in () if quiet else job_file.with_few_warnings().warnings:
+            if not (in_its_queue and warning.endswith(SITE_QUEUE)):
+                say(f"warning: {warning}")
+        return self.client.submit(job_file.jobs, together=together)[0]
+
+
+def clock(seconds: float) -> str:
+    """`HH:MM:SS`, with as many hours as there are."""
+    return f"{int(seconds) // 3600:02}:{int(seconds) // 60 % 60:02}:{int(seconds) % 60:02}"
