@@ -74,6 +74,7 @@ class _Launcher:
         self._can_watch = can_watch and len(plan.ranks) > 1
         self._passed_on = launch_plan.inherited_descriptors()
         self._pmi_fd = launch_plan.pmi_descriptor(self._passed_on)
+        self._programs = launch_plan.Programs(plan)
         self._loop = loop = Loop()
         name_process("obit")  # by which the cascade knows to leave the ranks to their own stop
         heard = {*REQUESTS, *MESSAGES, opened["signal"]}
@@ -149,6 +150,7 @@ class _Launcher:
                 seq=rank,
                 rank=rank,
                 argv=list(spec.argv),
+                program=self._programs.find(spec),
                 env=launch_plan.rank_environment(plan, local, self._pmi_fd),
                 folder=spec.folder and os.path.abspath(spec.folder),
                 targets=list(fds),

@@ -6,6 +6,7 @@ import _socket
 import os
 
 from obit.linux import procfs
+from obit.linux.spawn import LaunchError, find_program
 from obit.model.errors import ObitError
 from obit.model.reasons import Kind
 from obit.model.record import Record
@@ -63,6 +64,25 @@ class Outcome(Record):
     trouble: str | None = None  # what went wrong in the launcher itself
     stopped: bool = False  # by the job's stop or a signal, rather than for a failure
     interrupted: bool = False  # by SIGINT
+
+
+class Programs:
+    """Searches PATH once for all the ranks that run one program."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._search = plan.environ.get("PATH")
+        self._found: dict[str, str | None] = {}
+
+    def find(self, spec: RankSpec) -> str | None:
+        """None leaves it to the keeper, which says what is wrong."""
+        if spec.folder or "PATH" in spec.env or not spec.argv:
+            return None
+        if (name := spec.argv[0]) not in self._found:
+            try:
+                self._found[name] = find_program(name, self._search)
+            except LaunchError:
+                self._found[name] = None
+        return self._found[name]
 
 
 def common_environment(plan: Plan) -> dict[str, str]:

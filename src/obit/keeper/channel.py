@@ -61,6 +61,7 @@ class Channel:
         self._partial = bytearray()
         self._fds: list[int] = []
         self._outgoing: list[tuple[bytes, Sequence[int]]] = []
+        self._held: list[str] = []
         self._backlog = 0
         self._finishing = False
         sock.setblocking(False)
@@ -68,7 +69,19 @@ class Channel:
 
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         """The descriptors become the channel's, which closes them once they are sent."""
-        data = (dumps({**message, "fds": len(fds)} if fds else message) + "\n").encode()
+        self._held.append(dumps({**message, "fds": len(fds)} if fds else message))
+        self._send_held(fds)
+
+    def send_soon(self, message: Message) -> None:
+        """With the next message, or at the end of this turn: many then wake the peer once."""
+        if not self._held:
+            self._loop.call_at(0, self._send_held)
+        self._held.append(dumps(message))
+
+    def _send_held(self, fds: Sequence[int] = ()) -> None:
+        if not self._held:
+            return
+        data, self._held = ("\n".join(self._held) + "\n").encode(), []
         self._outgoing.append((data, fds))
         self._backlog += len(data)
         if self.closed or self._backlog > MAX_BACKLOG + len(data):

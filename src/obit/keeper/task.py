@@ -23,7 +23,7 @@ class Task:
     """The nursery tells it what becomes of it. It journals that, and then calls `on_change`."""
 
     def __init__(
-        self, number: int, run: Run, client: Client, on_change: Callable[[Task], object]
+        self, number: int, run: Run, client: Client, on_change: Callable[[Task, Message], object]
     ) -> None:
         self.number, self.run, self.client, self._on_change = number, run, client, on_change
         self.sponsor: Identity | None = None
@@ -57,7 +57,7 @@ class Task:
         parents = (os.getpid(), getattr(self.run.nursery, "pid", None))
         return process if process and process.ppid in parents else None
 
-    def fields(self) -> Message:
+    def _fields(self) -> Message:
         fields: Message = {"task": self.number, "step": self.run.step.name, "pid": self.pid}
         if self.launch:
             fields |= {"launch": self.launch.number, "rank": self.rank}
@@ -65,9 +65,7 @@ class Task:
             fields |= {"exit": self.exit.__dict__, "stopped": self.stopped}
         return fields | {"error": self.error} if self.error else fields
 
-    def notice(self) -> Message:
-        return {"notice": "started" if self.exit is None else "ended", **self.fields()}
-
     def _changed(self) -> None:
-        self.run.tree.log.write("rank" if self.launch else "task", **self.fields())
-        self._on_change(self)
+        fields = self._fields()
+        self.run.tree.log.write("rank" if self.launch else "task", **fields)
+        self._on_change(self, {"notice": "started" if self.exit is None else "ended", **fields})

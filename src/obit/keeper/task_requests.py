@@ -15,7 +15,9 @@ _HIGHEST_DESCRIPTOR = 1023
 
 def _is_word(value: object) -> bool:
     try:
-        return isinstance(value, str) and b"\0" not in os.fsencode(value)
+        if not isinstance(value, str) or "\0" in value:
+            return False
+        return value.isascii() or bool(os.fsencode(value))
     except UnicodeEncodeError:  # a surrogate that stands for no byte
         return False
 

@@ -85,8 +85,10 @@ class Tasks:
         common = owner.common
         marks = {name: common.env[name] for name in (SOCKET, MARKER)}
         env = {**common.env, **read.environment(request, {}), **marks}
-        folder = read.text(request, "folder") or common.folder
-        return task, common.replace(argv=argv, env=env, folder=folder)
+        folder, program = read.text(request, "folder"), read.text(request, "program")
+        return task, common.replace(
+            argv=argv, env=env, folder=folder or common.folder, program=program
+        )
 
     def _surroundings(self, client: Client, request: Message, sponsor: Identity | None) -> Launch:
         heritage = self._job.nursery.heritage
@@ -95,6 +97,7 @@ class Tasks:
         if heritage.group == "joins":
             own["group"] = "leads"
         folder = read.text(request, "folder") or self._job.context.folder
+        folder = None if likeness.is_our_folder(folder) else folder
         return Launch(argv=(), env=env, folder=folder, heritage=own)
 
     def _home_of(self, client: Client, request: Message) -> tuple[Run, Identity | None]:
@@ -220,14 +223,14 @@ class Tasks:
                 )
             launch.stop()
 
-    def _changed(self, task: Task) -> None:
+    def _changed(self, task: Task, notice: Message) -> None:
         if task.exit is None:
             self._running[task.pid or 0] = task
         else:
             self._running.pop(task.pid or 0, None)
-        self._notices.append(notice := task.notice())
+        self._notices.append(notice)
         for client in {task.client, *self._followers}:
-            client.channel.send(notice)
+            client.channel.send_soon(notice)
         if task.exit is not None and task.launch:
             task.launch.rank_ended(task)
 

@@ -33,6 +33,13 @@ def differences(pid: int) -> dict[str, Any]:
     return found
 
 
+def is_our_folder(path: str | None) -> bool:
+    try:
+        return path is None or os.path.samefile(path, ".")
+    except OSError:  # entering it will say what is wrong
+        return False
+
+
 def shares_our_view(pid: int) -> bool:
     """Not if it is in a container or a chroot, where a path would name another file."""
     try:

@@ -56,6 +56,7 @@ class Launch(Record):
     argv: Sequence[str]
     env: Mapping[str, str | None] = {}  # changes to the heritage's; None removes a variable
     folder: str | None = None
+    program: str | None = None  # where argv[0] is, if that has been looked up
     heritage: Mapping[str, object] = {}  # changes to its other fields
     call: Callable[[dict[str, str]], int] | None = None  # run in a fork, in place of `argv`
 
@@ -73,8 +74,9 @@ def spawn(launch: Launch, fds: Mapping[int, int], heritage: Heritage) -> int:
     try:
         if launch.folder:
             _enter(launch.folder)
-        path = find_program(launch.argv[0], env.get("PATH"))
-        entries = _encoded(f"{name}={value}" for name, value in env.items() if value is not None)
+        path = launch.program or find_program(launch.argv[0], env.get("PATH"))
+        block = "\0".join([f"{name}={value}" for name, value in env.items() if value is not None])
+        entries = _encoded([block])[0].split(b"\0") if block else []
         try:
             return _start(path, launch.argv, entries, fds, heritage)
         except OSError as error:
