@@ -63,9 +63,11 @@ def test_zsh_completes():
     script = """
         zmodload zsh/zpty
         zpty shell zsh -f
-        zpty -w shell 'obit() { echo "got:$*:" }; fpath=(. $fpath); autoload compinit; compinit -u -D'
+        zpty -w shell 'obit() { echo "got:$*:" }; fpath=($PWD $fpath); autoload compinit'
+        zpty -w shell 'compinit -u -D; PS1=ready$((1 + 1))'
+        zpty -r shell screen '*ready2*'
         zpty -w shell $'obit ru\\t--gra\\t5 --scope t\\t'
-        zpty -r shell screen '*got:run*:*'
+        zpty -r shell screen $'*got:run*:\\r*'
         print -r -- $screen
     """
     screen = subprocess.check_output(["zsh", "-fc", script], text=True, timeout=60)

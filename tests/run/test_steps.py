@@ -165,6 +165,7 @@ def test_a_repeated_request_does_not_cut_the_final_steps_short():
     job.stop()
     until(Path("began").exists)
     job.stop(signal.SIGHUP)
+    until(Path("report.json").exists)
     until(lambda: kinds(read_json("report.json")).count("stop-requested") == 2)
     Path("go").touch()
     assert steps(job.finish()) == {"work": "stopped", "upload": "succeeded"}

@@ -52,7 +52,7 @@ class Requests:
                 job.stage.halt.enter(number, first.group)
             return
         process = procfs.read(sender) if sender > 0 else None
-        copy = self._single[number, sender] = self._classify(sender, process, direct)
+        copy = self._single[number, sender] = self._classify(number, sender, process, direct)
         from_terminal = direct and sender == KERNEL and self._keeper.on_terminal
         if number not in STOPPING:
             if not from_terminal and sender != KERNEL:
@@ -65,13 +65,18 @@ class Requests:
         elif halt and not under_way:
             halt.start_later(copy.wait, number) if copy.wait else halt.start(hook=True)
 
-    def _classify(self, sender: int, process: Process | None, direct: bool) -> _Copy:
+    def _classify(self, number: int, sender: int, process: Process | None, direct: bool) -> _Copy:
         if process and process.command in _MANAGERS:
             return _Copy(direct, _MANAGER_WAIT, None)
         me = os.getpid()
+        # A shell that passes a hang-up on to its jobs exits at once.
+        hang_up = number == signal.SIGHUP and not (process and process.alive)
         # A stranger that signals both of obit's processes has more likely picked them by name.
         if self._keeper.on_terminal and (
-            sender == KERNEL or sender in procfs.ancestors(me) or me in procfs.ancestors(sender)
+            hang_up
+            or sender == KERNEL
+            or sender in procfs.ancestors(me)
+            or me in procfs.ancestors(sender)
         ):
             return _Copy(direct, _GROUP_WAIT, os.getpgrp())
         return _Copy(direct, 0.0, None)

@@ -43,7 +43,7 @@ def signal_number(name: str) -> int | None:
 
 def parse_signal(value: str | int) -> int:
     """Read `TERM`, `SIGTERM` or `15`."""
-    number = signal_number(value if isinstance(value, str) else format(value, "d"))
+    number = signal_number(value if isinstance(value, str) else str(value))
     if number is None:
         raise BadInput(f"{value!r} is not a signal; write TERM, SIGTERM or 15")
     return number
