@@ -19,7 +19,7 @@ from obit.model.errors import BadInput
 from obit.model.fold import fold
 from obit.model.placeholders import fill
 from obit.model.reasons import State
-from obit.model.report import Exit, Report
+from obit.model.report import Exit, Report, Usage
 from obit.model.spec import JobSpec
 from obit.model.text import printable
 from obit.queue.client import Client
@@ -41,6 +41,7 @@ class Enclosing:
         self.folder: str = described["folder"]
         self.private_folder: str | None = described["private_folder"]
         self.foreground: bool = described["foreground"]
+        self.usage = Usage(**described["usage"])  # of the processes that have ended
 
     def report(self) -> Report:
         with KeeperClient(os.environ["OBIT_SOCKET"]) as keeper:

@@ -9,6 +9,8 @@ from obit.model.placeholders import fill
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from obit.keeper.assignment import Assignment
     from obit.model.spec import Step
 
@@ -101,7 +103,7 @@ class Context:
     def _work_out(self, name: str) -> str:
         assignment = self._assignment
         kind, _, argument = name.partition(":")
-        known = {
+        known: dict[str, Callable[[], object]] = {
             "id": lambda: assignment.id,
             "array_id": lambda: assignment.array_id or assignment.id,
             "index": lambda: assignment.array_index or 0,

@@ -148,6 +148,11 @@ class Client:
             "assignment": job.assignment.replace(spec=job.spec, environ={}),
             "folder": job.assignment.folder or os.getcwd(),
             "private_folder": job.context.private_folder,
+            "usage": {
+                "wall": job.log.at(),
+                "cpu": job.nursery.cpu,
+                "peak_memory": job.nursery.largest,
+            },
             "foreground": len(self._keeper.own_pids) > 1,
         }
 

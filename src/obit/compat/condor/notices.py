@@ -1,4 +1,4 @@
-"""The queue's notices of what befalls jobs outside their attempts, turned into events in their logs.
+"""The queue's notices of what befalls jobs outside their attempts, as events in their logs.
 
 Whoever is about to write or read an event log deals with the notices first, under a lock, which
 keeps each job's events in order. What policies and condor_q need to know of a job that waits is

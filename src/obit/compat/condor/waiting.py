@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from typing import Any
 
 from obit.compat.condor.notices import Notices, proc_of
 from obit.compat.condor.policy import periodic, rules_in
@@ -50,7 +51,7 @@ def _apply(notices: Notices, client: Client, id: str) -> bool:
     action = periodic(proc, notice["facts"])
     # A request would start a daemon that has been stopped on purpose.
     if action and client.status():
-        chosen = {"ids": [id], "states": [notice["new"]]}
+        chosen: dict[str, Any] = {"ids": [id], "states": [notice["new"]]}
         try:
             if action.then == "requeue":
                 notices.released_by(id, action.message)

@@ -93,7 +93,7 @@ class _Request(Options):
             name, _, value = entry.partition("=")
             attribute = option.replace(name=name.lower(), value=value, written=f"-W {entry}")
             self._attributes.add(attribute)
-            if attribute.name != "depend":
+            if attribute.name not in ("depend", "block"):
                 self.pass_over(attribute)
 
     def job_file(self, program: JobSpec) -> JobFile:
@@ -107,7 +107,7 @@ class _Request(Options):
             **self._resources.fields(chunks),
             **said(
                 name=self.get("N", parse_text),
-                preferred_queue=self.text("q").partition("@")[0] or None,
+                preferred_queue=self.text("q").partition("@")[0] or "batch",
                 grace=self.get("K", parse_duration),
                 priority=self.get("p", parse_integer),
                 hold="h" in self or None,

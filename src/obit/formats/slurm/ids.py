@@ -20,6 +20,11 @@ def job_number(in_array: bool, width: int = 0) -> str:
     return placeholder("id", width)
 
 
+def number_of(job: int, index: int | None) -> int:
+    """SLURM_JOB_ID."""
+    return job if index is None else int(f"{job}{index:0{_INDEX_DIGITS}}")
+
+
 def obit_id(text: str) -> str:
     """`17_3` and `17000000003` are both the task `17.3`. A delay such as `+5` is dropped."""
     if not (found := _ID.fullmatch(text)):

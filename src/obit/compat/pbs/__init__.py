@@ -1,0 +1,1 @@
+"""TORQUE: its commands, prologue and epilogue."""

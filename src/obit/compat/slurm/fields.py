@@ -1,0 +1,167 @@
+"""A job in Slurm's words: the fields that squeue, sacct and scontrol show."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+
+from obit.compat.jobs import HOST, Job, Jobs, clock
+from obit.formats.slurm.ids import number_of, obit_id
+from obit.linux.login import user
+from obit.model.errors import BadInput
+from obit.model.reasons import Kind, State
+from obit.model.signals import signal_number
+from obit.model.text import printable
+
+# The release whose commands these follow. Programs read it to learn which options they may use.
+VERSION = "slurm 22.05.0 (obit)"
+STATES = {
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETING": "CG",
+    "COMPLETED": "CD",
+    "FAILED": "F",
+    "CANCELLED": "CA",
+    "TIMEOUT": "TO",
+    "OUT_OF_MEMORY": "OOM",
+    "NODE_FAIL": "NF",
+    "PREEMPTED": "PR",
+    "SUSPENDED": "S",
+    "CONFIGURING": "CF",
+    "REQUEUED": "RQ",
+    "DEADLINE": "DL",
+    "BOOT_FAIL": "BF",
+    "RESIZING": "RS",
+}
+
+_BY_STATE = {
+    State.QUEUED: "PENDING",
+    State.HELD: "PENDING",
+    State.RUNNING: "RUNNING",
+    State.STOPPING: "COMPLETING",
+    State.SUCCEEDED: "COMPLETED",
+    State.LOST: "NODE_FAIL",
+}
+_BY_REASON = {
+    Kind.STOP_REQUESTED: "CANCELLED",
+    Kind.DEPENDENCY_FAILED: "CANCELLED",
+    Kind.POLICY: "CANCELLED",
+    Kind.WALL_TIME_LIMIT: "TIMEOUT",
+    Kind.MEMORY_LIMIT: "OUT_OF_MEMORY",
+    Kind.PREEMPTED: "PREEMPTED",
+}
+
+
+def find(jobs: Jobs, text: str) -> list[Job]:
+    """`17`, `17_3` or `17_[1-5]`. A step's suffix is dropped."""
+    number, bracket, ranges = text.partition(".")[0].partition("_[")
+    try:
+        found = jobs.find(obit_id(number))
+        if bracket:
+            from obit.formats.batch.values import array
+
+            indices = set(array(ranges).indices)
+            return [job for job in found if job.index in indices]
+    except BadInput:
+        raise BadInput(f"Invalid job id {text}") from None
+    return found
+
+
+def states_named(names: Iterable[str]) -> set[str]:
+    known = {short: name for name, short in STATES.items()} | {name: name for name in STATES}
+    wanted = set()
+    for name in map(str.upper, names):
+        if name != "ALL" and name not in known:
+            raise BadInput(f"Invalid job state specified: {name}")
+        wanted |= set(STATES) if name == "ALL" else {known[name]}
+    return wanted
+
+
+def is_one_of(users: list[str]) -> bool:
+    """Every job in the queue is its one user's."""
+    return not users or bool({user(), str(os.geteuid())} & set(users))
+
+
+def job_id(job: Job) -> str:
+    return job.id.replace(".", "_")
+
+
+def state(job: Job) -> str:
+    return _BY_STATE.get(job.state) or _BY_REASON.get(job.row["reason"], "FAILED")
+
+
+def reason(job: Job) -> str:
+    waiting = job.row["waiting"] or ""
+    if job.state is State.HELD:
+        return "JobHeldUser"
+    if waiting:
+        words = {"waiting for job": "Dependency", "its array": "JobArrayTaskLimit"}
+        words |= {"room is kept": "Priority", "retrying": "BeginTime", "about to": "None"}
+        return next(
+            (word for start, word in words.items() if waiting.startswith(start)), "Resources"
+        )
+    return {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit"}.get(state(job), "None")
+
+
+def span(seconds: float | None, short: bool = False) -> str:
+    """`[D-]HH:MM:SS`. The short form has no hours when there are none."""
+    if seconds is None:
+        return "UNLIMITED"
+    days, rest = divmod(max(0, int(seconds)), 86400)
+    if days:
+        return f"{days}-{clock(rest)}"
+    return clock(rest).removeprefix("00:").removeprefix("0") if short else clock(rest)
+
+
+def moment(unix: float | None, unknown: str = "Unknown") -> str:
+    return unknown if unix is None else time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(unix))
+
+
+def end(job: Job) -> float | None:
+    """As it is expected, for a job that runs."""
+    limit: float | None = job.row["time"]
+    return job.ended or (job.started + limit if job.started and limit else None)
+
+
+def _option(name: str) -> Callable[[Job], str]:
+    return lambda job: printable(job.spec.foreign.get("options", {}).get(name, ""))
+
+
+def _size(size: int) -> str:
+    return f"{size >> 30}G" if size and not size % (1 << 30) else f"{-(-size >> 20)}M"
+
+
+FIELDS: dict[str, Callable[[Job], object]] = {
+    "jobid": job_id,
+    "jobidraw": lambda job: number_of(job.number, job.index),
+    "arrayjobid": lambda job: job.number,
+    "arraytaskid": lambda job: "N/A" if job.index is None else job.index,
+    "jobname": lambda job: job.name,
+    "partition": lambda job: job.queue("default"),
+    "cluster": lambda _: "obit",
+    "user": lambda _: user(),
+    "uid": lambda _: os.geteuid(),
+    "gid": lambda _: os.getegid(),
+    "state": state,
+    "statecompact": lambda job: STATES[state(job)],
+    "reason": reason,
+    "exitcode": lambda job: f"{job.exit.code or 0}:{signal_number(job.exit.signal or '') or 0}",
+    "nodelist": lambda job: HOST if job.started else "",
+    "nnodes": lambda job: job.spec.nodes,
+    "ntasks": lambda job: job.spec.tasks,
+    "ncpus": lambda job: int(job.row["cpus"]),
+    "reqmem": lambda job: _size(job.row["memory"]),
+    "gres": lambda job: f"gres:gpu:{job.row['gpus']:g}" if job.row["gpus"] else "N/A",
+    "priority": lambda job: job.row["priority"],
+    "restarts": lambda job: job.row["attempt"] - 1,
+    "submit": lambda job: moment(job.submitted),
+    "start": lambda job: moment(job.started),
+    "end": lambda job: moment(job.ended),
+    "elapsed": lambda job: span(job.wall),
+    "elapsedraw": lambda job: int(job.wall),
+    "timelimit": lambda job: span(job.row["time"]),
+    "workdir": lambda job: job.folder,
+    "stdout": lambda job: job.path(job.spec.stdout or os.devnull),
+    "stderr": lambda job: job.path(job.spec.stderr or os.devnull),
+    "command": lambda job: printable(job.spec.steps[0].name),
+    **{name: _option(name) for name in ("account", "comment", "dependency", "qos")},
+}

@@ -1,0 +1,157 @@
+"""squeue"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from itertools import groupby
+
+from obit.compat import options
+from obit.compat.jobs import LIVE, WAITING, Job, Jobs
+from obit.compat.slurm import fields
+from obit.compat.slurm.fields import FIELDS, moment, span
+from obit.formats.batch.options import Grammar
+from obit.model.errors import BadInput
+
+_GRAMMAR = Grammar(
+    "r,array o,format= O,Format= j,jobs? l,long n,name= h,noheader p,partition= t,states= u,user="
+    " V,version",
+    "A,account= a,all M,clusters= federation hide local me noconvert w,nodelist= q,qos= S,sort="
+    " start v,verbose",
+)
+_DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
+_LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+
+
+def _left(job: Job) -> str:
+    return span(job.row["time"] and job.row["time"] - job.wall, short=True)
+
+
+def _place(job: Job) -> object:
+    return FIELDS["nodelist"](job) if job.state in LIVE else f"({fields.reason(job)})"
+
+
+# By the letter of --format: the names for --Format, the heading and the value.
+_COLUMNS: dict[str, tuple[str, str, Callable[[Job], object]]] = {
+    "a": ("account", "ACCOUNT", lambda job: FIELDS["account"](job) or "(null)"),
+    "A": ("jobid", "JOBID", FIELDS["jobidraw"]),
+    "b": ("tres-per-node gres", "TRES_PER_NODE", FIELDS["gres"]),
+    "B": ("batchhost", "EXEC_HOST", lambda job: FIELDS["nodelist"](job) or "n/a"),
+    "c": ("mincpus", "MIN_CPUS", FIELDS["ncpus"]),
+    "C": ("numcpus", "CPUS", FIELDS["ncpus"]),
+    "D": ("numnodes", "NODES", FIELDS["nnodes"]),
+    "e": ("endtime", "END_TIME", lambda job: moment(fields.end(job), "N/A")),
+    "E": ("dependency", "DEPENDENCY", lambda job: FIELDS["dependency"](job) or "(null)"),
+    "F": ("arrayjobid", "ARRAY_JOB_ID", FIELDS["arrayjobid"]),
+    "i": ("jobarrayid", "JOBID", FIELDS["jobid"]),
+    "j": ("name", "NAME", FIELDS["jobname"]),
+    "k": ("comment", "COMMENT", lambda job: FIELDS["comment"](job) or "(null)"),
+    "K": ("arraytaskid", "ARRAY_TASK_ID", FIELDS["arraytaskid"]),
+    "l": ("timelimit", "TIME_LIMIT", lambda job: span(job.row["time"], short=True)),
+    "L": ("timeleft", "TIME_LEFT", _left),
+    "m": ("minmemory", "MIN_MEMORY", FIELDS["reqmem"]),
+    "M": ("timeused", "TIME", lambda job: span(job.wall, short=True)),
+    "N": ("nodelist", "NODELIST", FIELDS["nodelist"]),
+    "o": ("command", "COMMAND", FIELDS["command"]),
+    "P": ("partition", "PARTITION", FIELDS["partition"]),
+    "q": ("qos", "QOS", lambda job: FIELDS["qos"](job) or "(null)"),
+    "Q": ("prioritylong priority", "PRIORITY", FIELDS["priority"]),
+    "r": ("reason", "REASON", FIELDS["reason"]),
+    "R": ("reasonlist", "NODELIST(REASON)", _place),
+    "S": ("starttime", "START_TIME", lambda job: moment(job.started, "N/A")),
+    "t": ("statecompact", "ST", FIELDS["statecompact"]),
+    "T": ("state", "STATE", FIELDS["state"]),
+    "u": ("username", "USER", FIELDS["user"]),
+    "U": ("userid", "UID", FIELDS["uid"]),
+    "V": ("submittime", "SUBMIT_TIME", FIELDS["submit"]),
+    "Z": ("workdir", "WORK_DIR", FIELDS["workdir"]),
+    # These have no letter in Slurm.
+    "\1": ("stdout", "STDOUT", FIELDS["stdout"]),
+    "\2": ("stderr", "STDERR", FIELDS["stderr"]),
+    "\3": ("restartcnt", "RESTART_COUNT", FIELDS["restarts"]),
+    "\4": ("numtasks", "TASKS", FIELDS["ntasks"]),
+    "\5": ("exit_code", "EXIT_CODE", lambda job: (job.exit.code or 0) << 8),
+}
+_UNKNOWN = ("", "N/A", lambda _: "N/A")
+
+
+def squeue(words: list[str]) -> int:
+    """squeue [-j IDS] [-n NAMES] [-t STATES] [-p PARTITIONS] [-u USERS] [-h] [-l] [-r]
+           [-o FORMAT | -O FIELDS]
+
+    Shows jobs that are pending or running. With -t, it shows for five minutes those that have
+    ended.
+    """
+    given, operands = options.parse(_GRAMMAR, words)
+    if "version" in given:
+        print(fields.VERSION)
+        return 0
+    layout = given.last("format", os.environ.get("SQUEUE_FORMAT", _DEFAULT))
+    if "Format" in given:
+        layout = "".join(map(_as_format, given.items_of("Format")))
+    elif "long" in given and "format" not in given:
+        layout = _LONG
+    found = _chosen(given, given.items_of("jobs") + ",".join(operands).replace(",", " ").split())
+    if "noheader" not in given:
+        if "long" in given:
+            print(time.ctime())
+        print(_line(layout, None, {}))
+    for job, instead in ((job, {}) for job in found) if "array" in given else _folded(found):
+        print(_line(layout, job, instead))
+    return 0
+
+
+def _chosen(given: options.Given, ids: list[str]) -> list[Job]:
+    jobs, states = Jobs(), fields.states_named(given.items_of("states"))
+    found = [job for id in dict.fromkeys(ids) for job in fields.find(jobs, id) if job.recent]
+    if len(ids) == 1 and not found:
+        raise BadInput("Invalid job id specified")
+    names, partitions = given.items_of("name"), given.items_of("partition")
+    return [
+        job
+        for job in (found if ids else jobs.all(() if states else (*WAITING, *LIVE)))
+        if (job.recent and fields.state(job) in states if states else not job.state.ended)
+        and (not names or job.name in names)
+        and (not partitions or job.queue("default") in partitions)
+        and fields.is_one_of(given.items_of("user"))
+    ]
+
+
+def _folded(jobs: list[Job]) -> Iterator[tuple[Job, dict[str, str]]]:
+    """An array's pending tasks share a row."""
+    for number, tasks in groupby(jobs, lambda job: job.number):
+        group = list(tasks)
+        pending = [job for job in group if job.state in WAITING and job.index is not None]
+        if pending:
+            ranges = _ranges([job.index or 0 for job in pending])
+            yield pending[0], {"i": f"{number}_[{ranges}]", "K": ranges, "A": str(number)}
+        yield from ((job, {}) for job in group if job.state not in WAITING or job.index is None)
+
+
+def _ranges(indices: list[int]) -> str:
+    runs = [[*run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0][1]}-{run[-1][1]}" if run[1:] else str(run[0][1]) for run in runs)
+
+
+def _as_format(field: str) -> str:
+    """`name:.8|` is `%.8j|`."""
+    name, sized, rest = field.partition(":")
+    size, suffix = re.findall(r"(?s)(\.?[0-9]*)(.*)", rest)[0] if sized else ("20", "")
+    for letter, (names, _, _) in _COLUMNS.items():
+        if name.lower() in names.split():
+            return f"%{size}{letter}{suffix}"
+    raise BadInput(f"Invalid job format specification: {name}")
+
+
+def _line(layout: str, job: Job | None, instead: dict[str, str]) -> str:
+    """The headings, without a job."""
+
+    def cell(found: re.Match[str]) -> str:
+        right, width, letter = found.groups()
+        _, heading, value = _COLUMNS.get(letter, _UNKNOWN)
+        text = heading if job is None else instead.get(letter) or str(value(job))
+        if letter == "%" or not int(width or 0):
+            return "%" if letter == "%" else text
+        return f"{text:{'>' if right else '<'}{int(width)}.{int(width)}}"
+
+    return re.sub(r"%(\.?)([0-9]{0,4})(.)", cell, layout)

@@ -1,0 +1,174 @@
+"""srun"""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Sequence
+
+from obit.compat import complain
+from obit.compat.jobs import HOST, Enclosing
+from obit.compat.slurm.fields import VERSION
+from obit.compat.slurm.step import Step, await_cpus, next_number
+from obit.formats import slurm
+from obit.formats.batch.options import Grammar, Option
+from obit.formats.batch.values import positive
+from obit.formats.slurm.resources import duration
+from obit.helpers.launch import Outcome, Plan, launch
+from obit.keeper.assignment import Assignment
+from obit.keeper.client import KeeperGone
+from obit.keeper.front import supervise
+from obit.keeper.journal import Journal
+from obit.keeper.loop import Loop
+from obit.linux import inherited
+from obit.linux.streams import reserve_standard_descriptors
+from obit.model.errors import BadInput, ObitError
+from obit.model.reasons import Kind
+from obit.model.report import Report
+from obit.model.signals import signal_number
+from obit.model.spec import command_job
+
+# Those that also describe a job, for an srun that is in none.
+_OF_A_JOB = """
+    c,cpus-per-task= G,gpus= gpus-per-node= gpus-per-task= gres= J,job-name= mem= mem-per-cpu=
+    N,nodes= n,ntasks= ntasks-per-node= p,partition= signal= t,time=
+"""
+_GRAMMAR = Grammar(
+    _OF_A_JOB
+    + """
+        D,chdir= e,error= exact exclusive? export= h,help i,input= K,kill-on-bad-exit? l,label mpi=
+        multi-prog open-mode= o,output= O,overcommit overlap Q,quiet V,version
+    """,
+    """
+        A,account= accel-bind= acctg-freq= bcast? b,begin= M,clusters= comment= C,constraint=
+        contiguous S,core-spec= cores-per-socket= cpu-bind= cpu_bind= cpu-freq= cpus-per-gpu=
+        d,dependency= X,disable-status m,distribution= x,exclude= B,extra-node-info= gpu-bind=
+        gpu-freq= gres-flags= hint= I,immediate? jobid= L,licenses= mail-type= mail-user= mem-bind=
+        mem-per-gpu= mincpus= network= nice? k,no-kill? w,nodelist= ntasks-per-core=
+        ntasks-per-gpu= ntasks-per-socket= s,oversubscribe E,preserve-env profile= propagate? pty
+        q,qos= quit-on-interrupt r,relative= reservation= resv-ports? sockets-per-node=
+        tasks-per-node= threads-per-core= time-min= tmp= u,unbuffered v,verbose W,wait= wckey=
+        whole x11?
+    """,
+)
+
+
+def srun(words: list[str]) -> int:
+    """srun [-n TASKS] [-N NODES] [-c CPUS] [-l] [-K] [-t TIME] [-o FILE] [-e FILE] [-i FILE]
+         [-D DIR] [--export VARIABLES] [--exact] [--multi-prog] PROGRAM [ARGUMENTS]
+
+    Runs a program's tasks within the job, or else in a job of their own, in the foreground. Exits
+    with the highest of their statuses.
+    """
+    reserve_standard_descriptors()
+    options, argv = _GRAMMAR.parse(words)
+    given = {option.name: option.value for option in options}
+    argv = argv[1:] if argv[:1] == ["--"] else argv
+    if "version" in given or "help" in given:
+        print(VERSION if "version" in given else f"usage: {srun.__doc__}")
+        return 0
+    if not argv:
+        raise BadInput("No command given to execute")
+    try:
+        job = Enclosing()
+    except KeeperGone:
+        return _in_its_own_job(options, given, argv)
+    if job.spec.dialect != "slurm":
+        return _in_its_own_job(options, given, argv)
+    if limit := duration(given.get("time", "0")):
+        _stop_after(limit)
+    return _run_step(job, given, argv, inherited.environment())
+
+
+def _run_step(job: Enclosing, given: dict[str, str], argv: list[str], env: dict[str, str]) -> int:
+    job.keeper.close()
+    spec, folder = job.spec, job.private_folder or ""
+    nodes = positive(given.get("nodes", str(spec.nodes)).partition("-")[0])
+    each = given.get("ntasks-per-node") or given.get("tasks-per-node")
+    usual = nodes * positive(each) if each else -(-spec.tasks * nodes // spec.nodes)
+    tasks = positive(given.get("ntasks", str(usual)))
+    cpus = tasks * positive(given.get("cpus-per-task", env.get("SLURM_CPUS_PER_TASK", "1")))
+    shares = given.keys() & {"overcommit", "overlap"} or "SLURM_STEP_ID" in env
+    if given.keys() & {"exact", "exclusive"} and not shares:
+        await_cpus(folder, min(cpus, int(spec.cpus)), int(spec.cpus))
+    step = Step(given, env, tasks, nodes, next_number(folder))
+    appends = spec.append or job.assignment.attempt > 1
+    append = given["open-mode"].startswith("a") if "open-mode" in given else appends
+    try:
+        ranks = step.ranks(argv, append)
+    except OSError as error:
+        raise ObitError(f"Could not open {error.filename}: {error.strerror}") from None
+    source = given.get("input", "0")
+    plan = Plan(
+        ranks=ranks,
+        environ=step.environment(),
+        stop_on_failure=given.get("kill-on-bad-exit", "0") != "0",
+        pmi=given.get("mpi") != "none",
+        torch=False,
+        stdin_rank=int(source) if source.isascii() and source.isdigit() else 0,
+    )
+    outcome = launch(plan)
+    if "quiet" not in given:
+        _tell(outcome)
+    first = plan.stop_on_failure and outcome.failure  # the rest were stopped for its sake
+    return max(
+        [outcome.status, *(exit.status or 0 for exit in outcome.exits.values() if not first)]
+    )
+
+
+def _tell(outcome: Outcome) -> None:
+    if outcome.reason is Kind.LAUNCH_FAILED or outcome.trouble:
+        complain("srun", outcome.trouble or outcome.failure or "")
+        return
+    for task, exit in outcome.exits.items():
+        if number := signal_number(exit.signal or ""):
+            complain("srun", f"{HOST}: task {task}: {signal.strsignal(number)}")
+        elif exit.code:
+            complain("srun", f"{HOST}: task {task}: Exited with exit code {exit.code}")
+
+
+def _stop_after(seconds: float) -> None:
+    """The launcher answers SIGTERM by stopping its tasks, if no other thread takes the signal."""
+    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGTERM))
+    timer.daemon = True
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    timer.start()
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class _Status:
+    """Keeps the status of a job whose leader has said all that there is to say."""
+
+    status = 0
+
+    def attend(self, journal: Journal, loop: Loop) -> None:
+        pass
+
+    def conclude(self, report: Report) -> None:
+        if report.state != "failed" and not report.succeeded:
+            complain("srun", report.reasons[0].message)
+        self.status = report.exit.status or report.exit_status
+
+
+def _in_its_own_job(options: Sequence[Option], given: dict[str, str], argv: list[str]) -> int:
+    step = command_job(argv).steps[0]
+    asked = [option for option in options if option.name in Grammar(_OF_A_JOB, "").understood]
+    spec = slurm.read(slurm.wrapped(""), asked, environ={}).jobs[0]
+    spec = spec.replace(steps=(step,), stdin=None, stdout=None, stderr=None)
+
+    def lead(env: dict[str, str]) -> int:
+        os.environ.update(env)
+        try:
+            return _run_step(Enclosing(), given, argv, env)
+        except ObitError as error:
+            complain("srun", str(error))
+            return 1
+
+    assignment = Assignment(
+        spec=spec,
+        id=str(os.getpid()),
+        environ=inherited.environment(),
+        submitted_at=time.time(),
+        leader=lead,
+    )
+    return supervise([assignment], _Status())

@@ -1,0 +1,148 @@
+"""One step of a Slurm job: its number, its share of the CPUs, and its tasks."""
+
+import fcntl
+import os
+import re
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+
+from obit.compat.jobs import HOST
+from obit.formats import read_source
+from obit.formats.batch.values import array, split_list, variables
+from obit.helpers.launch import RankSpec
+from obit.linux.login import user
+from obit.model.errors import BadInput
+
+_WIDEST = 10
+_RETRY = 0.05
+
+
+def next_number(private_folder: str) -> int:
+    """Each step adds a byte to a file, and is numbered by where that lands."""
+    with open(f"{private_folder}/.steps", "ab", buffering=0) as file:
+        file.write(b".")
+        return file.tell() - 1
+
+
+def await_cpus(private_folder: str, wanted: int, total: int) -> None:
+    """Each CPU is a byte of a file, locked by the step that has it until that step's srun ends."""
+    cpus = os.open(f"{private_folder}/.cpus", os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.lockf(cpus, fcntl.LOCK_EX, 1, total)  # one step gathers at a time, or two could starve
+    held: set[int] = set()
+    while len(held) < wanted:
+        for cpu in range(total):
+            if len(held) < wanted:
+                try:
+                    fcntl.lockf(cpus, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
+                    held.add(cpu)
+                except OSError:  # another step has it
+                    pass
+        time.sleep(_RETRY * (len(held) < wanted))
+    fcntl.lockf(cpus, fcntl.LOCK_UN, 1, total)
+
+
+class Step:
+    def __init__(
+        self, given: Mapping[str, str], env: Mapping[str, str], tasks: int, nodes: int, number: int
+    ) -> None:
+        self._given, self._env = given, env
+        self._tasks, self._nodes, self._number = tasks, min(nodes, tasks), number
+        self._files: dict[str, int] = {}
+
+    def environment(self) -> dict[str, str]:
+        env = dict(self._env)
+        parts = split_list(self._given.get("export", "ALL"))
+        own, kept = variables(part for part in parts if part.upper() not in ("ALL", "NONE"))
+        if "ALL" not in map(str.upper, parts):
+            env = {k: v for k, v in env.items() if k in kept or k.startswith(("SLURM", "OBIT_"))}
+            env["PATH"] = self._env.get("PATH", os.defpath)
+        numbers = {
+            **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), self._number),
+            **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), self._tasks),
+            **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), self._nodes),
+        }
+        env |= {name: str(number) for name, number in numbers.items()}
+        env |= {"SLURM_STEP_NODELIST": HOST, "SLURM_LAUNCH_NODE_IPADDR": "127.0.0.1"}
+        if "cpus-per-task" in self._given:
+            env["SLURM_CPUS_PER_TASK"] = self._given["cpus-per-task"]
+        return env | own
+
+    def ranks(self, argv: Sequence[str], append: bool) -> list[RankSpec]:
+        commands = self._programs(argv) if "multi-prog" in self._given else [argv] * self._tasks
+        each = -(-self._tasks // self._nodes)
+        ranks = []
+        for task, command in enumerate(commands):
+            node, local = divmod(task, each)
+            env = {"SLURM_PROCID": task, "SLURM_NODEID": node, "SLURM_LOCALID": local}
+            label = f"{task:{len(str(self._tasks - 1))}}: " if "label" in self._given else None
+            rank = RankSpec(
+                argv=command,
+                env={name: str(value) for name, value in env.items()},
+                folder=self._given.get("chdir"),
+                label=label,
+                fds=self._streams(task, node, append),
+            )
+            ranks.append(rank)
+        return ranks
+
+    def _programs(self, argv: Sequence[str]) -> list[Sequence[str]]:
+        """Each line of the file has tasks' numbers or `*`, and then their command."""
+        commands: dict[int, Sequence[str]] = {}
+        for line in read_source(argv[0]).text.splitlines():
+            try:
+                tasks, *words = shlex.split(line, comments=True) or ["#"]
+            except ValueError:
+                raise BadInput(f"{argv[0]}: a quote is not closed in {line!r}") from None
+            numbers = range(self._tasks) if tasks == "*" else words and array(tasks).indices
+            for offset, task in enumerate(n for n in numbers or () if n not in commands):
+                filled = (w.replace("%t", str(task)).replace("%o", str(offset)) for w in words)
+                commands[task] = [*filled, *argv[1:]]
+        if missing := [task for task in range(self._tasks) if not commands.get(task)]:
+            raise BadInput(f"{argv[0]} has no program for task {missing[0]}")
+        return [commands[task] for task in range(self._tasks)]
+
+    def _streams(self, task: int, node: int, append: bool) -> dict[int, int]:
+        given, fds = self._given, {}
+        writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
+        patterns = (
+            given.get("input"),
+            given.get("output"),
+            given.get("error", given.get("output")),
+        )
+        for fd, pattern in enumerate(patterns):
+            if pattern is None or pattern.lower() == "all" or pattern == str(task):
+                continue
+            silent = pattern.lower() == "none" or pattern.isdigit()
+            path = os.devnull if silent else self._file_name(pattern, task, node)
+            if fd and path in self._files:
+                fds[fd] = self._files[path]
+            elif fd:
+                fds[fd] = self._files[path] = os.open(path, writing, 0o666)
+            else:
+                fds[fd] = os.open(path, os.O_RDONLY)
+        return fds
+
+    def _file_name(self, pattern: str, task: int, node: int) -> str:
+        job = self._env.get("SLURM_JOB_ID", "")
+        values = {
+            "%": "%",
+            "A": self._env.get("SLURM_ARRAY_JOB_ID", job),
+            "a": self._env.get("SLURM_ARRAY_TASK_ID", "4294967294"),
+            "j": job,
+            "J": f"{job}.{self._number}",
+            "N": HOST,
+            "n": str(node),
+            "s": str(self._number),
+            "t": str(task),
+            "u": user(),
+            "x": self._env.get("SLURM_JOB_NAME", ""),
+        }
+
+        def value(found: re.Match[str]) -> str:
+            text = values.get(found[2], found[0])
+            return text.zfill(min(int(found[1] or 0), _WIDEST)) if text.isdigit() else text
+
+        name = re.sub(r"%([0-9]{0,4})(.)", value, pattern)
+        name = pattern.replace("\\", "") if "\\" in pattern else name
+        return os.path.join(self._given.get("chdir", ""), name)
