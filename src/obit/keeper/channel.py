@@ -161,7 +161,9 @@ class Channel:
         self._partial += rest
         for line in lines:
             self._deliver(line)
-        if not data or len(self._partial) > self._max_message or len(self._fds) > MAX_DESCRIPTORS:
+        if too_long := len(self._partial) > self._max_message:
+            self.send({"error": f"a line is longer than {self._max_message} bytes"})
+        if not data or too_long or len(self._fds) > MAX_DESCRIPTORS:
             self.close()
         return bool(data)
 
