@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _NOT_IN_TIMELINE = ("job", "helper", "over", "verdict")
 _PRIVATE_KEYS = ("start", "clock", "rules", "cgroup", "private_folder")
+_NUMBERS = {int, float, bool, type(None)}
 
 
 def timestamp(unix: float | None) -> str | None:
@@ -57,7 +58,14 @@ def _storable(value: Any) -> Any:
     if isinstance(value, str):
         return storable(value)
     if isinstance(value, dict):
-        return {key: _storable(item) for key, item in value.items() if key not in _PRIVATE_KEYS}
+        # Nearly every value needs nothing, and the queue folds a thousand reports a second.
+        return {
+            key: item
+            if (kind := type(item)) in _NUMBERS or (kind is str and item.isascii())
+            else _storable(item)
+            for key, item in value.items()
+            if key not in _PRIVATE_KEYS
+        }
     return [_storable(item) for item in value] if isinstance(value, list | tuple) else value
 
 
