@@ -59,7 +59,7 @@ def load(queue, over):
     return kinds
 
 
-@pytest.mark.timeout(120 + 3 * CRASHES)
+@pytest.mark.timeout(60 + CRASHES)
 def test_no_job_is_lost_doubled_or_given_a_wrong_status(queue):
     chance, over = random.Random(SEED), threading.Event()
     with ThreadPoolExecutor(1) as pool:

@@ -180,3 +180,14 @@ def test_a_repeated_submission_is_stored_once(queue):
     queue.kill(queue.daemon())
     assert queue.client.request("submit", **request) == first
     assert len(queue.ls()) == 1
+
+
+def test_a_crash_just_after_a_submission_leaves_no_job_waiting_for_one_that_has_ended(queue):
+    first = queue.submit("true")
+    second = queue.submit("--hold", "--after", first, "true")
+    queue.do("wait", first)
+    queue.do("daemon", "stop")
+    with closing(sqlite3.connect(queue.home / "queue.db")) as database, database:
+        database.execute("UPDATE jobs SET waits_for = ? WHERE number = 2", ['[{"id": "1"}]'])
+    queue.do("release", second)
+    until(lambda: queue.row(second)["state"] == "succeeded")

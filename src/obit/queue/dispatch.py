@@ -25,8 +25,8 @@ from obit.queue.assign import Assigner
 from obit.queue.engine import Engine, Listener
 from obit.queue.home import Home
 from obit.queue.jobs import LIVE, Task, shape_of
-from obit.queue.offers import Offers
 from obit.queue.notices import Notices
+from obit.queue.offers import Offers
 from obit.queue.register import Register, without_a_run
 from obit.queue.site import Site
 from obit.queue.store import Store
@@ -71,10 +71,8 @@ class Dispatcher:
             if task.state in LIVE and task not in self.holders
         ]
         for id, attempt in store.get("offered", []) if rebooted else ():
-            if (task := register.task(id)) and (task.state, task.attempt) == (
-                State.QUEUED,
-                attempt,
-            ):
+            task = register.task(id)
+            if task and task.state is State.QUEUED and task.attempt == attempt:
                 unseen.append(task)
         for task in unseen:
             if rebooted:
@@ -82,6 +80,8 @@ class Dispatcher:
                 self._conclude(task, without_a_run(Kind.NODE_FAILED, words))
             else:
                 self._take_back(task)
+        # A job is stored with all its dependencies, and only then rid of those that have ended.
+        register.review([job for job in register.jobs.values() if job.waits_for])
         self._stops = [task for task in self.holders if task.stop and not self._is_stopping(task)]
         register.remember("boot", boot_id())
         register.remember("offered", [])
