@@ -9,20 +9,20 @@ HYPERQUEUE_PYTHON names an interpreter that has the `hyperqueue` package, if thi
 import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from measure import OBIT, in_turns, pss, row, timed, wake_ups
 
 from obit.linux import procfs
 from obit.model.spec import command_job
 from obit.queue.client import Client
 
-OBIT = str(Path(sys.executable).with_name("obit"))
 JOBS = 2000
 PUEUE_JOBS = 100  # it starts about six a second, so its time is scaled up
 HYPERQUEUE = """
@@ -38,17 +38,6 @@ with LocalCluster(worker_config=WorkerConfig(cores=2)) as cluster:
         client.wait_for_jobs([client.submit(job)])
     print(time.monotonic() - began)
 """
-
-
-def timed(*argv: str, **options: object) -> float:
-    began = time.monotonic()
-    subprocess.run(argv, check=True, stdout=subprocess.DEVNULL, **options)
-    return time.monotonic() - began
-
-
-def in_turns(rounds: int, contenders: dict[str, Callable[[], float]]) -> dict[str, float]:
-    times = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
-    return {name: statistics.median(turn[name] for turn in times) for name in contenders}
 
 
 @contextmanager
@@ -133,14 +122,16 @@ def array(rounds: int) -> None:
     times = in_turns(rounds, contenders | {name: run for name, run in peers.items() if run})
     if shutil.which("pueued"):
         times["pueue"] = pueue_array()
-    print(f"{JOBS} jobs of `true` on two slots (pueue's time is scaled from {PUEUE_JOBS}):")
-    for name in (*contenders, *peers, "pueue"):
-        if name in times:
-            print(
-                f"  {name:14}{times[name]:7.2f} s  {times[name] / times['xargs -P2']:6.2f} x xargs"
-            )
-        else:
-            print(f"  {name:14}skipped")
+    ours = times.pop("obit")
+    row(f"{JOBS} jobs of `true` on two slots", f"{ours:.2f} s")
+    for name in ("xargs -P2", *peers, "pueue"):
+        if name not in times:
+            row(f"  beside {name}", "skipped")
+            continue
+        ratio, most = ours / times[name], 1.5 if name == "xargs -P2" else 1
+        scaled = f", scaled from {PUEUE_JOBS} jobs" if name == "pueue" else ""
+        figure = f"{ratio:.2f} x its {times[name]:.2f} s"
+        row(f"  beside {name}{scaled}", figure, ratio < most, f"under {most} x")
 
 
 def submit(rounds: int) -> None:
@@ -152,7 +143,8 @@ def submit(rounds: int) -> None:
         }
         times = in_turns(20 * rounds, contenders)
     ratio = times["obit"] / times["python"]
-    print(f"obit submit: {times['obit'] * 1000:.1f} ms, {ratio:.2f} x python -c pass")
+    figure = f"{ratio:.2f} x, {times['obit'] * 1000:.0f} ms"
+    row("obit submit, beside python -c pass", figure, ratio <= 2.5, "2.5 x")
 
 
 @contextmanager
@@ -171,7 +163,7 @@ def stop(rounds: int) -> None:
             return timed(OBIT, "stop", "--all", "--wait", env=env)
 
     taken = in_turns(rounds, {"obit": measure})["obit"]
-    print(f"200 jobs that ignore SIGTERM, stopped: the grace + {taken - 2:.2f} s")
+    row("stopping 200 jobs that ignore SIGTERM", f"grace + {taken - 2:.2f} s", taken <= 3, "+ 1 s")
 
 
 def scale(rounds: int) -> None:
@@ -190,13 +182,10 @@ def scale(rounds: int) -> None:
                 }
                 times = in_turns(5 * rounds, contenders)
                 ratio = times["large"] / times["small"]
-                print(f"obit {words[0]} with 100,000 {state} jobs: {ratio:.2f} x as with 100")
+                what = f"obit {words[0]}, 100,000 {state} jobs beside 100"
+                row(what, f"{ratio:.2f} x", ratio <= 2, "2 x")
             for client, _ in (small, large):
                 client.stop(all=True)
-
-
-def _kib(pid: int) -> int:
-    return int(procfs.field(procfs.contents(f"/proc/{pid}/smaps_rollup"), b"Pss")[0])
 
 
 def memory(_: int) -> None:
@@ -204,26 +193,22 @@ def memory(_: int) -> None:
         with stubborn_jobs(count, grace=0) as (client, _):
             daemon = client.request("status")["pid"]
             (zygote,) = procfs.children(daemon)
-            each = sum(map(_kib, (zygote, *procfs.children(zygote)))) / count / 1024
-            print(
-                f"PSS with {count} running jobs: {each:.2f} MiB for each, the zygote included;"
-                f" the daemon has {_kib(daemon) / 1024:.1f} MiB"
-            )
+            each = pss([zygote, *procfs.children(zygote)]) / count
+            what = f"PSS for each of {count} jobs, with the zygote"
+            row(what, f"{each:.2f} MiB", each < 3, "under 3 MiB")
+            row("  the daemon's", f"{pss([daemon]):.1f} MiB")
 
 
 def idle(_: int) -> None:
-    def switches(pids: list[int]) -> int:
-        texts = [procfs.contents(f"/proc/{pid}/status") for pid in pids]
-        return sum(int(procfs.field(text, b"voluntary_ctxt_switches")[0]) for text in texts)
-
-    with private_queue() as (client, _):
+    with private_queue() as (client, _env):
         client.wait(ids=client.submit([command_job(["true"])]))
         daemon = client.request("status")["pid"]
         time.sleep(2)
         pids = [daemon, *procfs.children(daemon)]
-        before = switches(pids)
+        before = wake_ups(pids)
         time.sleep(10)
-        print(f"wake-ups of an idle daemon and its zygote in 10 s: {switches(pids) - before}")
+        woken = wake_ups(pids) - before
+    row("wake-ups of an idle daemon in 10 s", str(woken), woken == 0, "none")
 
 
 def main() -> None:
