@@ -25,6 +25,8 @@ class _Messenger:
     """Gives the caller the report, as one line on a pipe."""
 
     status = 0
+    silent_on_success = False
+    modules: tuple[str, ...] = ()
 
     def __init__(self, pipe: int, path: str | None) -> None:
         self._pipe = pipe

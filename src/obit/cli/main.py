@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -84,7 +85,11 @@ def _dispatch(words: list[str]) -> int:
             return compat.run(name, words[1:])
         hint = nearest(name, [*COMMANDS, *compat.NAMES]) or "; see obit --help"
         raise BadInput(f"there is no command {name!r}{hint}")
+    # Importing makes no garbage, and a fork shares the pages that the collector never visits.
+    gc.disable()
     module = load(name)
+    gc.freeze()
+    gc.enable()
     try:
         arguments = parse(module.COMMAND, words[1:])
     except HelpWanted:

@@ -86,6 +86,8 @@ class Obituaries:
     def __init__(self, path: str | None, several: bool) -> None:
         self.status = 0
         self.preserve_status = False
+        self.silent_on_success = path is None
+        self.modules: tuple[str, ...] = ("show.obituary",)
         self._several = several
         self._file: ReportFile | None = None
         if path is not None:

@@ -6,9 +6,7 @@ from obit.model.reasons import Kind, State
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from obit.model.report import Exit, Report
+    from obit.model.report import Report
     from obit.model.spec import JobSpec
 
 LONGEST_BACKOFF = 3600.0
@@ -33,12 +31,6 @@ def backed_off(delay: float, factor: float, times: int) -> float:
     return delay
 
 
-def matches(retry_on: Sequence[str], exit: Exit) -> bool:
-    """Whether a failed run is of a sort that `retry_on` names. An empty one names all."""
-    kind = Kind.SIGNALLED if exit.signal else Kind.EXITED
-    return not retry_on or kind in retry_on or f"exit:{exit.code}" in retry_on
-
-
 def next_attempt(spec: JobSpec, report: Report, retries_used: int) -> tuple[JobSpec, float] | None:
     """The spec of the next attempt and the wait before it. A requested stop is never retried."""
     kinds = {reason.kind for reason in report.reasons}
@@ -51,7 +43,7 @@ def next_attempt(spec: JobSpec, report: Report, retries_used: int) -> tuple[JobS
         # How a stopped job exited is obit's doing, so only the limit itself counts.
         causes = kinds - {Kind.EXITED, Kind.SIGNALLED}
         wanted = any(kind in spec.retry_on for kind in causes)
-        wanted |= failed and matches(spec.retry_on, report.exit)
+        wanted |= failed and report.exit.is_among(spec.retry_on)
     if not wanted:
         return None
     raised = {

@@ -18,7 +18,6 @@ from __future__ import annotations
 
 from _heapq import heappop, heappush
 
-from obit.decide.retry import backed_off, matches
 from obit.model.reasons import Kind
 from obit.model.record import Record
 
@@ -101,7 +100,7 @@ class Planner:
         progress.failures += failed
         if not failed:
             progress.verdict = "stopped" if stopped else "ready" if step.daemon else "succeeded"
-        elif progress.failures != step.max_failures and matches(step.retry_on, exit):
+        elif progress.failures != step.max_failures and exit.is_among(step.retry_on):
             progress.verdict = "ready"
         else:
             progress.verdict = "failed"
@@ -117,6 +116,8 @@ class Planner:
         self._unfinished -= not step.ephemeral
         progress.state = progress.verdict
         if progress.state == "ready":
+            from obit.decide.retry import backed_off
+
             delay = backed_off(step.min_duration, step.backoff, progress.failures - 1)
             self._make_ready(progress, now + delay)
         elif progress.state == "succeeded" or (progress.state == "failed" and step.ephemeral):

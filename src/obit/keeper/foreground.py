@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import os
 
-from obit.decide.retry import next_attempt
-from obit.decide.sequel import sequel_of
 from obit.keeper.journal import Journal
 from obit.keeper.keeper import Keeper
-from obit.model.fold import attempts, fold
+from obit.linux import procfs
 from obit.model.reasons import Kind
 from obit.model.signals import signal
-from obit.model.units import format_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +18,13 @@ if TYPE_CHECKING:
     from obit.keeper.assignment import Assignment
     from obit.keeper.channel import Message
     from obit.keeper.front import Caller, Mourner
+    from obit.keeper.job import Job
     from obit.linux.inherited import Signals
+
+# A job that ends at once never needs these. One that lasts has them loaded early, so that its
+# stop is prompt, and works even if obit has been upgraded or removed in the meantime.
+_LOAD_AFTER = 0.03
+_FOR_THE_END = ("keeper.halt", "keeper.hook", "keeper.requests", "keeper.stopper", "keeper.sequels")
 
 
 class Foreground:
@@ -59,40 +62,37 @@ class Foreground:
         self._keeper.loop.add_reader(ended, on_end)
 
     def run(self, assignments: Iterable[Assignment], journal_fd: int, mourner: Mourner) -> None:
+        modules = (*_FOR_THE_END, *mourner.modules)
+        self._keeper.loop.call_later(
+            _LOAD_AFTER, lambda: [__import__(f"obit.{m}") for m in modules]
+        )
         for assignment in assignments:
             os.ftruncate(journal_fd, 0)
             os.lseek(journal_fd, 0, os.SEEK_SET)
             journal = Journal(journal_fd)
             mourner.attend(journal, self._keeper.loop)
-            interrupted = self._attempts(assignment, journal)
+            job = self._attempts(assignment, journal)
             self._resume_front()
-            mourner.conclude(fold(journal.events))
+            if not (job.succeeded and mourner.silent_on_success):
+                from obit.model.fold import fold
+
+                mourner.conclude(fold(journal.events))
             self._link.send({"op": "concluded", "status": mourner.status})
-            if interrupted or self._abandoned:
+            if job.interrupted or self._abandoned:
                 break
         self._link.send({"op": "done"})
 
-    def _attempts(self, assignment: Assignment, journal: Journal) -> bool:
-        """Returns whether a stop was requested."""
+    def _attempts(self, assignment: Assignment, journal: Journal) -> Job:
+        """Returns the last."""
         while True:
             job = self._keeper.keep(assignment, journal)
-            sequel = sequel_of(attempts(journal.events)[-1])
-            then = sequel.get("then", "retry" if assignment.spec.retries else "end")
-            if job.interrupted or self._abandoned or then in ("end", "hold"):
-                return job.interrupted
-            report = fold(journal.events)
-            tries = f"attempt {assignment.attempt}"
-            if then == "requeue":
-                spec, delay = job.spec, sequel.get("delay", 0.0)
-            elif retry := next_attempt(job.spec, report, assignment.retries_used):
-                spec, delay = retry
-                tries += f" of {assignment.attempt - assignment.retries_used + spec.retries}"
-                assignment = assignment.replace(retries_used=assignment.retries_used + 1)
-            else:
-                return False
-            wait = f" in {format_duration(delay)}" if delay else ""
-            job.log.note(f"{tries}: {report.reasons[0].message}; starting again{wait}")
-            assignment = assignment.replace(spec=spec, attempt=assignment.attempt + 1, delay=delay)
+            if job.interrupted or self._abandoned or (job.succeeded and not job.companion):
+                return job
+            from obit.keeper.sequels import what_follows
+
+            if (following := what_follows(job)) is None:
+                return job
+            assignment = following
 
     def _hear(self, message: Message) -> None:
         if message["op"] == "heard":
@@ -116,10 +116,10 @@ class Foreground:
             self._link.send({"op": "suspend", "signal": number, "pid": pid})
 
     def _resume_front(self) -> None:
-        from obit.linux import pidfd, procfs
-
         if self._keeper.on_terminal and os.getppid() == self._front:
             front = procfs.read(self._front)
             if front and (self._front_suspended or front.state == "T"):
+                from obit.linux import pidfd
+
                 pidfd.send(front.pid, front.start, signal.SIGCONT)
         self._front_suspended = False

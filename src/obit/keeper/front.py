@@ -37,6 +37,8 @@ if TYPE_CHECKING:
         """Tells of jobs' endings. It is used by the keeper, or by the front if the keeper dies."""
 
         status: int  # what to exit with; -N to die of signal N
+        silent_on_success: bool  # `conclude` need not be called for a job that has succeeded
+        modules: tuple[str, ...]  # those of obit's that `conclude` will import
 
         def attend(self, journal: Journal, loop: Loop) -> None: ...
         def conclude(self, report: Report) -> None: ...

@@ -12,17 +12,13 @@ import os
 import time
 
 from obit.decide.steps import Outcome, Planner
-from obit.keeper.clocks import Clocks
 from obit.keeper.context import Context, remove_private_folder
 from obit.keeper.log import Log
 from obit.keeper.oom import OomEvidence
 from obit.keeper.output import Output
 from obit.keeper.stage import Stage
-from obit.keeper.tree import Tree
 from obit.keeper.verdict import Verdict, verdict_of, verdict_of_set_up
-from obit.linux import pidfd
 from obit.linux.spawn import Heritage, LaunchError
-from obit.model.fold import final_state, in_order
 from obit.model.placeholders import spelled_out
 from obit.model.reasons import Kind
 from obit.model.report import FORMAT, Exit
@@ -35,6 +31,7 @@ if TYPE_CHECKING:
 
     from obit.decide.stop import Rules
     from obit.keeper.assignment import Assignment
+    from obit.keeper.clocks import Clocks
     from obit.keeper.companion import Companion
     from obit.keeper.halt import Halt
     from obit.keeper.journal import Journal
@@ -56,6 +53,12 @@ _OUTPUT_PATIENCE = 2.0  # a slow reader keeps the ending from the journal for no
 _OVERRUN_GRACE = 2.0  # the most that final steps get once their time is up
 
 
+def _has_pidfds() -> bool:
+    from obit.linux import pidfd
+
+    return pidfd.available()
+
+
 class Job:
     def __init__(self, keeper: Keeper, assignment: Assignment, journal: Journal) -> None:
         self.keeper, self.loop, self.nursery = keeper, keeper.loop, keeper.nursery
@@ -65,7 +68,7 @@ class Job:
         self.ledger: dict[Identity, int] = {}
         self.context = Context(assignment)
         self.output = Output(self.spec, self.context, assignment.attempt, self._start_relay)
-        self.clocks = Clocks(self)
+        self._clocks: Clocks | None = None
         self.oom = OomEvidence(self)
         self.meter: Meter | None = None
         self.wardens: Wardens | None = None
@@ -82,6 +85,18 @@ class Job:
     @property
     def runs(self) -> dict[str, Run]:
         return self.stage.runs if self.stage else {}
+
+    @property
+    def clocks(self) -> Clocks:
+        from obit.keeper.clocks import Clocks
+
+        self._clocks = self._clocks or Clocks(self)
+        return self._clocks
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether it has ended well by itself, with no other reason."""
+        return self._verdict.exit.code == 0 and [r.kind for r in self.log.reasons] == [Kind.EXITED]
 
     def rules(self, **changes: Any) -> Rules:
         from obit.decide.stop import Rules
@@ -108,7 +123,8 @@ class Job:
         if self.stage is None:
             self._sweep()
         elif self.phase == "ordinary" or not self._was_stopped or changes.get("grace") is not None:
-            self.clocks.stop_began()
+            if self._clocks:
+                self._clocks.stop_began()
             return self.stage.halted(self.rules(**changes))
         return None
 
@@ -188,7 +204,7 @@ class Job:
             self._verdict = Verdict(exit=Exit(code=error.status))
             self.stop(Kind.LAUNCH_FAILED, str(error))
             return
-        if self._runs_side_by_side() and not pidfd.available():
+        if self._runs_side_by_side() and not _has_pidfds():
             self._start("steps cannot run side by side where pidfd_send_signal is refused")
         elif any(getattr(spec, name) for name in _MEASURED) or spec.enforcement == "cgroup":
             from obit.keeper.meter import Meter
@@ -219,8 +235,9 @@ class Job:
             private_folder=self.context.private_folder,
         )
         env = self.context.environment(self.keeper.address, spec.time and now + spec.time)
+        timed = spec.time or spec.idle_timeout or spec.start_timeout
         self.nursery.heritage = Heritage(
-            env=env | self.clocks.start(),
+            env=env | self.clocks.start() if timed else env,
             signals=self.keeper.job_signals,
             umask=self.assignment.umask,
             cgroup=cgroup.procs_file if cgroup else None,
@@ -263,7 +280,8 @@ class Job:
         assert self.stage
         self.oom.look()
         self.oom.note_doubt()
-        self.clocks.close()
+        if self._clocks:
+            self._clocks.close()
         self._was_stopped = any(reason.kind.state == "stopped" for reason in self.log.reasons)
         judge = verdict_of_set_up if self.setting_up else verdict_of
         verdict = self._verdict = judge(self.stage.planner, self.stage.last_runs)
@@ -274,6 +292,8 @@ class Job:
         if not finals:
             self._sweep()
             return
+        from obit.model.fold import final_state, in_order
+
         reasons = in_order(self.log.reasons)
         env = {
             "OBIT_STATE": str(final_state(reasons, verdict.exit)),
@@ -305,6 +325,8 @@ class Job:
     def _swept(self, empty: bool) -> None:
         helpers = [helper for helper in (self.output.relay, self.companion) if helper]
         if not empty:
+            from obit.keeper.tree import Tree
+
             Tree(self.nursery.roots, self.log, self.ledger, "").kill()
         elif len(self.nursery.spared) <= sum(helper.running for helper in helpers):
             self.nursery.listeners.clear()

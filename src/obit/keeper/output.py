@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 
 from obit.linux.spawn import LaunchError
-from obit.linux.survey import stdin_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -151,4 +150,6 @@ class _Inputs:
     path: str | None = None
 
     def __contains__(self, link: object) -> bool:
+        from obit.linux.survey import stdin_of
+
         return link in (self.path, stdin_of(os.getpid()))

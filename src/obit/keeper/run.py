@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from time import monotonic
 
-from obit.keeper.tree import Tree
 from obit.model.report import Exit
 from obit.model.signals import signal, signal_name
 
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
     from obit.keeper.nursery import Nursery
     from obit.keeper.stage import Stage
     from obit.keeper.stopper import Stopper
-    from obit.keeper.tree import Table
+    from obit.keeper.tree import Table, Tree
     from obit.linux.spawn import LaunchError
     from obit.model.process import Process
     from obit.model.spec import Step
@@ -28,8 +27,7 @@ _MOST_NAMED = 3
 class Run:
     def __init__(self, stage: Stage, step: Step, nursery: Nursery) -> None:
         self._stage, self._job, self.step, self.nursery = stage, stage.job, step, nursery
-        job = stage.job
-        self.tree = Tree(nursery.roots, job.log, job.ledger, step.name, job.output.inputs)
+        self._tree: Tree | None = None
         self.pid: int | None = None
         self.exit: Exit | None = None
         self.ended_at: float | None = None
@@ -39,10 +37,21 @@ class Run:
         self._linger: Timer | None = None
         self._leftovers_seen = False
 
+    @property
+    def tree(self) -> Tree:
+        """Most runs end with nobody having to look at their processes."""
+        if self._tree is None:
+            from obit.keeper.tree import Tree
+
+            job, name = self._job, self.step.name
+            self._tree = Tree(self.nursery.roots, job.log, job.ledger, name, job.output.inputs)
+            self._tree.leader = self.pid
+        return self._tree
+
     # The nursery calls these four.
 
     def started(self, pid: int) -> None:
-        self.pid = self.tree.leader = pid
+        self.pid = pid
         self._job.log.write("run", step=self.step.name, pid=pid)
         if self.stopper:  # the stop came while a warden was starting it
             self._begin(self.stopper)
@@ -94,6 +103,7 @@ class Run:
 
     def _begin(self, stopper: Stopper) -> None:
         self.stopped |= self.exit is None
+        self.tree.leader = self.pid
         stopper.begin()
 
     def _explains(self, name: str) -> bool:

@@ -36,6 +36,11 @@ class Exit(Record):
         """What a shell would put in `$?`."""
         return self.code if self.signal is None else 128 + (signal_number(self.signal) or 0)
 
+    def is_among(self, retry_on: tuple[str, ...]) -> bool:
+        """Whether a failure is of a sort that `retry_on` names. An empty one names all."""
+        kind = Kind.SIGNALLED if self.signal else Kind.EXITED
+        return not retry_on or kind in retry_on or f"exit:{self.code}" in retry_on
+
     def describe(self) -> str:
         if self.signal is not None:
             return f"killed by {self.signal}" + (" (core dumped)" if self.core else "")
