@@ -31,8 +31,9 @@ class Companion:
         self._job = job
         self._then: Callable[[], object] | None = None
         self._timer: Timer | None = None
+        home = {name: value for name, value in job.spec.env.items() if name == "OBIT_HOME"}
         heritage = Heritage(
-            env=job.context.environment(job.keeper.address, None),
+            env=job.assignment.environ | home,
             signals=Signals(blocked=ALL_SIGNALS),
             umask=job.assignment.umask,
             group="ours",

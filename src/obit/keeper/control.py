@@ -145,7 +145,7 @@ class Client:
 
     def _op_describe(self, job: Job, _: Message) -> Message:
         return {
-            "assignment": job.assignment.replace(spec=job.spec, environ={}),
+            "assignment": job.assignment.replace(spec=job.spec, environ={}, leader=None),
             "folder": job.assignment.folder or os.getcwd(),
             "private_folder": job.context.private_folder,
             "usage": {

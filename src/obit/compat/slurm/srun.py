@@ -140,6 +140,8 @@ class _Status:
     """Keeps the status of a job whose leader has said all that there is to say."""
 
     status = 0
+    silent_on_success = True
+    modules: tuple[str, ...] = ()
 
     def attend(self, journal: Journal, loop: Loop) -> None:
         pass

@@ -1,0 +1,151 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import until
+
+HOST = os.uname().nodename
+CHECKPOINTING = """#!/bin/bash
+#SBATCH --time=0:30 --signal=B:USR1@28 --open-mode=append --output=out
+save() { echo saved; scontrol requeue $SLURM_JOB_ID; exit 0; }
+trap save USR1
+echo "restarts: ${SLURM_RESTART_COUNT:-none}"
+[ -n "$SLURM_RESTART_COUNT" ] && exit 0
+sleep 60 &
+wait
+"""
+
+
+@pytest.mark.parametrize("start", ["sbatch --wait", "obit run --file"])
+def test_the_checkpoint_recipe_gets_a_second_attempt(site, start):
+    site.do(f"{start} {site.write('job.sh', CHECKPOINTING)}")
+    assert Path("out").read_text() == "restarts: none\nsaved\nrestarts: 1\n"
+
+
+def test_sbatch_prints_and_exits_as_slurms_does(site):
+    assert site.do("sbatch --wrap 'echo $SLURM_JOB_ID' -W") == "Submitted batch job 1"
+    assert Path("slurm-1.out").read_text() == "1\n"
+    done = site.attempt("sbatch --parsable --wait -a 1-3", "#!/bin/sh\nexit $SLURM_ARRAY_TASK_ID")
+    assert (done.stdout, done.returncode) == ("2\n", 3)
+    assert site.attempt("sbatch -W --wrap 'kill -KILL $$'").returncode == 1
+    assert site.do("sacct -nP -X -o jobid,state,exitcode").split() == [
+        *("1|COMPLETED|0:0", "2_1|FAILED|1:0", "2_2|FAILED|2:0", "2_3|FAILED|3:0", "3|FAILED|0:9")
+    ]
+
+
+def test_squeue_and_sacct_follow_jobs_to_their_cancellation(site):
+    site.configure(1)
+    site.do("sbatch -J first -t 10 --wrap 'sleep 60' && sbatch -J many -a 1-3,7 --wrap true")
+    site.do("sbatch -d afterok:1 --wrap true")
+    site.reaches("1", "running")
+    heading, *rows = site.attempt("squeue").stdout.splitlines()
+    assert heading == (
+        "             JOBID PARTITION     NAME     USER ST       TIME  NODES NODELIST(REASON)"
+    )
+    assert [(row.split()[0], row.split()[4], row.split()[-1]) for row in rows] == [
+        ("1", "R", HOST),
+        ("2_[1-3,7]", "PD", "(Resources)"),
+        ("3", "PD", "(Dependency)"),
+    ]
+    assert site.do("squeue -h -j 1 -o '%T|%l|%.7j'") == "RUNNING|10:00|  first"
+    assert site.do("squeue --noheader -r -n many -O ArrayTaskID:2").split() == list("1237")
+    site.do("scontrol update JobId=1 TimeLimit=+5 && scontrol hold 2_7")
+    assert re.search(r"JobState=RUNNING (?s:.*)TimeLimit=00:15:00", site.do("scontrol show job 1"))
+    site.do("scancel '2_[1-3]' && scancel 1 && scancel 1 99")
+    site.ending("1")
+    assert site.do("squeue -h -j 1") == "" and site.do("squeue -ho %i,%r") == "2_[7],JobHeldUser"
+    assert site.do("sacct -j 1 -b -p").splitlines() == [
+        "JobID|State|ExitCode|",
+        f"1|CANCELLED by {os.geteuid()}|0:15|",
+        "1.batch|CANCELLED|0:15|",
+    ]
+    assert site.do("sacct -j 1 -X -o JobID,State%9").splitlines()[2].split() == ["1", "CANCELLE+"]
+
+
+def test_scancel_signals_the_steps_or_the_batch_shell(site):
+    site.stubborn()
+    script = "#!/bin/bash\ntrap 'echo USR1 >> shell' USR1\nsrun ./stubborn &\nwait; wait\n"
+    site.do("sbatch", script)
+    site.sees("started")
+    site.do("scancel --signal=USR2 1")
+    site.sees("started", "SIGUSR2")
+    site.do("scancel --batch -s USR1 1")
+    until(Path("shell").exists, "the shell's trap")
+    site.do("scancel -s KILL 1")
+    assert site.ending("1").state == "stopped"
+    assert "SIGUSR1" not in dict(site.notes())
+
+
+def test_a_job_that_forbids_it_is_not_requeued(site):
+    site.do("sbatch -W --no-requeue -o out --wrap '! scontrol requeue $SLURM_JOB_ID'")
+    assert "presently disabled" in Path("out").read_text()
+
+
+def test_a_job_in_the_foreground_can_ask_about_itself_without_a_queue(site):
+    site.write("job.sh", "#SBATCH -J me -t 5 -o out\nsqueue -h -j $SLURM_JOB_ID -o '%j %T %l'\n"
+               "scontrol show hostnames 'a[08-10],b' | xargs\nscancel $SLURM_JOB_ID; sleep 30")  # fmt: skip
+    assert "scancel" in site.attempt("obit run --file job.sh").stderr
+    assert Path("out").read_text() == "me RUNNING 5:00\na08 a09 a10 b\n"
+    assert site.client.status() is None
+
+
+def test_srun_runs_the_jobs_tasks_as_numbered_steps(site):
+    site.write("programs", "0 echo first\n* echo other %t %o\n")
+    site.write(
+        "job.sh",
+        "#SBATCH -n 3 -o out\n"
+        "srun -l --cpu-bind=none sh -c 'echo $SLURM_PROCID/$SLURM_NTASKS/$SLURM_STEP_ID' | sort\n"
+        "srun -n2 -o task-%s-%2t --export=ALL,WORD=hi sh -c 'echo $WORD'\n"
+        "srun --multi-prog programs | sort\n"
+        "srun sh -c 'exit $((SLURM_PROCID * 2))'\n",
+    )
+    assert site.attempt("obit run --file job.sh").returncode == 4
+    assert Path("out").read_text().splitlines() == [
+        *("0: 0/3/0", "1: 1/3/0", "2: 2/3/0", "first", "other 1 0", "other 2 1"),
+        f"srun: error: {HOST}: task 1: Exited with exit code 2",
+        f"srun: error: {HOST}: task 2: Exited with exit code 4",
+    ]
+    assert site.do("cat task-1-00 task-1-01") == "hi\nhi"
+
+
+def test_exact_steps_take_turns_at_the_jobs_cpus(site):
+    step = "srun -n1 --exact sh -c 'mkdir busy && sleep 0.2 && rmdir busy && echo ok' &"
+    site.write("job.sh", f"#SBATCH -n 1 -o out\nfor i in 1 2 3; do {step} done; wait\n")
+    site.do("obit run --file job.sh")
+    assert Path("out").read_text() == "ok\n" * 3
+
+
+def test_srun_outside_a_job_makes_one(site):
+    assert sorted(site.do("srun -n2 sh -c 'echo $SLURM_PROCID'").split()) == ["0", "1"]
+    assert site.do("srun cat", "typed") == "typed"
+    failing = site.attempt("srun -n2 -K sh -c '[ $SLURM_PROCID = 1 ] && exit 3; sleep 30'")
+    assert failing.returncode == 3
+    assert "time limit" in site.attempt("srun -t 0:01 sleep 30").stderr
+
+
+def test_a_step_has_a_time_limit_of_its_own(site):
+    site.write("job.sh", "#SBATCH -o out\nsrun -Q -t 0:01 sleep 50; echo $?\n")
+    site.do("obit run --file job.sh")
+    assert Path("out").read_text() == "143\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("squeue -j 9", "Invalid job id specified"),
+        ("squeue -t sleepy", "Invalid job state"),
+        ("sacct -o colour", "Invalid field"),
+        ("scancel", "No job identification"),
+        ("scancel -s USR1 9", "Invalid job id specified"),
+        ("scontrol requeue 9", "Invalid job id specified"),
+        ("sbatch --time=soon --wrap true", "not a time"),
+        ("sbatch -c 999 --wrap true", "Batch job submission failed"),
+        ("srun", "No command given"),
+    ],
+)
+def test_a_failure_is_named_and_exits_1(site, line, words):
+    done = site.attempt(line)
+    assert done.returncode == 1 and done.stderr.startswith(f"{line.split()[0]}: error: ")
+    assert words in done.stderr
