@@ -21,7 +21,7 @@ _FILTERS = {
     *("tee", "cat", "pv", "dd", "sort", "ts", "logger", "sponge", "split", "tar", "ffmpeg"),
     *("gzip", "pigz", "bgzip", "bzip2", "pbzip2", "xz", "zstd", "lz4", "gpg", "openssl"),
 }
-_TERM, _INT, _HUP = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+_TERM, _INT, _HUP, _USR1 = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1
 
 
 class Launcher(Record):
@@ -35,17 +35,21 @@ class Launcher(Record):
     way: Literal["forwards", "relays", "spoils"]
     signals: tuple[int, ...] = (_TERM, _INT, _HUP)
     patience: float = float("inf")  # it kills them this long after it has told them
+    otherwise: Literal["spoils"] | None = None  # its way with any other signal
 
 
 _FORWARDS, _SPOILS = Launcher(way="forwards"), Launcher(way="spoils")
 _LAUNCHERS = {
     "obit": _FORWARDS,
-    "mpiexec.hydra": Launcher(way="forwards", signals=(_TERM, _INT)),  # MPICH's
+    # MPICH's. Another signal kills it, and its proxy then kills the ranks.
+    "mpiexec.hydra": Launcher(way="forwards", signals=(_TERM, _INT, _USR1), otherwise="spoils"),
+    "hydra_pmi_proxy": Launcher(way="spoils", otherwise="spoils"),
     "torchrun": Launcher(way="forwards", patience=30),
     "make": Launcher(way="relays", signals=(_TERM,)),
     "tini": Launcher(way="relays"),
     "timeout": _SPOILS,  # signals its child, and then its whole process group
-    "orterun": _SPOILS,  # Open MPI 4's mpirun, which sends SIGKILL a second after SIGTERM
+    # Open MPI 4's mpirun, which answers SIGTERM with SIGTERM and soon SIGKILL.
+    "orterun": Launcher(way="forwards", signals=(_USR1, signal.SIGUSR2), otherwise="spoils"),
 }
 _ALSO_CALLED = {"pt_elastic": "torchrun", "gmake": "make", "prterun": "orterun"}
 _TORCH_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
@@ -82,9 +86,21 @@ def launcher_way(process: Process, number: int, time_left: float) -> str | None:
     name = process.program if process.program in _LAUNCHERS else process.command
     name = _ALSO_CALLED.get(process.program) or _ALSO_CALLED.get(name, name)
     launcher = _LAUNCHERS.get("torchrun" if _TORCH_MODULES & {*process.argv[:4]} else name)
-    if launcher is None or number not in launcher.signals or is_shell(process):
+    if launcher is None or is_shell(process):
         return None
-    return "spoils" if time_left > launcher.patience else launcher.way
+    if number not in launcher.signals:
+        return launcher.otherwise
+    return "spoils" if time_left > _patience(launcher, process) else launcher.way
+
+
+def _patience(launcher: Launcher, process: Process) -> float:
+    """Recent versions of torchrun take `--shutdown-timeout SECONDS`."""
+    if launcher is _LAUNCHERS["torchrun"]:
+        words = " ".join(process.argv).replace("_", "-").replace("=", " ")
+        given = words.partition(" --shutdown-timeout ")[2].partition(" ")[0]
+        if given.isascii() and given.isdigit():
+            return float(given)
+    return launcher.patience
 
 
 def only_seems_to_handle(process: Process, number: int) -> bool:

@@ -88,6 +88,7 @@ class Cascade:
         self.hold_back = rules.grace / 2 if rules.hold_back is None else rules.hold_back
         self._known: Table = {}
         self._first_seen_at: dict[int, str] = {}
+        self._left_to: dict[int, int] = {}
         self._ran_trap: set[int] = set()
         self._signalled_at: dict[int, float] = {}
         self._dry_since: dict[int, float] = {}
@@ -145,7 +146,10 @@ class _Turn:
             waits = leader in self.table and leader != process.pid
             return (Hold.LEADER, leader) if leader and waits else None
         parent = self.table.get(process.ppid)
-        above = self.above[process.pid] = self.hold_from(parent, process) if parent else None
+        above = self.hold_from(parent, process) if parent else self.hold_on_orphan(process)
+        self.above[process.pid] = above
+        if above and above[0] is Hold.LAUNCHER:
+            self.cascade._left_to[process.pid] = above[1]
         if process.identity in self.ledger:
             return None
         if rules.scope != "cascade":
@@ -156,6 +160,11 @@ class _Turn:
         if not (piped or above) and self.way_of(process) == "spoils":
             return Hold.CHILDREN, process.pid
         return piped or above
+
+    def hold_on_orphan(self, process: Process) -> tuple[Hold, int] | None:
+        """A launcher that has told a wrapper has told the program that the wrapper leaves."""
+        launcher = self.cascade._left_to.get(process.pid, 0)
+        return (Hold.LAUNCHER, launcher) if launcher in self.table else None
 
     def way_of(self, process: Process) -> str | None:
         if process.pid not in self.parents:
