@@ -159,6 +159,7 @@ class TaskLaunch:
         process = procfs.read(pid)
         if process is None or pid in self.run.tree.sponsors:
             return False
-        entries = procfs.contents(procfs.folder(pid) + "/environ").split(b"\0")
+        if process.identity in self._known:
+            return True
         mark = f"{MARKER}={self.common.env[MARKER]}".encode()
-        return process.identity in self._known or mark in entries
+        return mark in procfs.contents(procfs.folder(pid) + "/environ").split(b"\0")
