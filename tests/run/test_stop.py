@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import read_json, until
+from harness import obit, read_json, until
 from stage import (
     Running,
     alive,
@@ -281,3 +281,13 @@ def test_the_children_that_obit_inherits_are_bystanders_even_in_a_rescue():
     assert saved("saver") == 1
     assert alive(bystander)
     send(bystander, signal.SIGKILL)
+
+
+def test_a_job_that_kills_its_keeper_as_it_starts_is_still_stopped():
+    done = obit("run", "sh", "-c", "kill -KILL $PPID; sleep 50")
+    assert (done.returncode, "supervisor-lost" in done.stderr) == (125, True)
+
+
+def test_a_quick_success_that_leaves_a_process_is_not_over():
+    done = obit("run", "sh", "-c", "sleep 50 &")
+    assert (done.returncode, "sent SIGTERM" in done.stderr) == (0, True)

@@ -120,7 +120,7 @@ class Job:
     def __repr__(self) -> str:
         return f"<obit.Job {self._name!r}: {self.report.state if self.report else 'running'}>"
 
-    def _ask(self, op: str, **fields: object) -> dict[str, Any]:
+    def _ask(self, op: str, **fields: Any) -> dict[str, Any]:
         with self._lock:
             try:
                 return self._keeper.request(op, **fields)

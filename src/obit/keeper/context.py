@@ -53,8 +53,6 @@ class Context:
             env["PWD"] = self.path(".")
         own = self._spec.env | (self._spec.retry_env if assignment.attempt > 1 else {})
         env |= {name: self.fill(value) for name, value in own.items()}
-        if assignment.attempt > 1:
-            env |= {name: self.fill(value) for name, value in self._spec.retry_env.items()}
         env |= {"OBIT_JOB_ID": assignment.id, "OBIT_ATTEMPT": str(assignment.attempt)}
         env[MARKER] = address
         if self._spec.commands and self.private_folder:

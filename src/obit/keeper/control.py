@@ -5,7 +5,7 @@ from __future__ import annotations
 import _socket
 import os
 
-from obit.keeper.channel import Channel, peer_of, socket_address
+from obit.keeper.channel import Channel, peer_of
 from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import Kind
 from obit.model.settings import BY_NAME
@@ -32,13 +32,9 @@ _ASKABLE = (
 class ControlSocket:
     """An abstract socket leaves no file behind, but has no permissions, so peers are checked."""
 
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
-        self.address = f"@obit-{os.urandom(12).hex()}"
+    def __init__(self, keeper: Keeper, listener: _socket.socket) -> None:
+        self._keeper, self._socket = keeper, listener
         self.clients: set[Client] = set()
-        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
-        self._socket.bind(socket_address(self.address))
-        self._socket.listen(4096)
         self._listen()
 
     def _listen(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import chain
 
 from obit.keeper.journal import Journal
 from obit.keeper.keeper import Keeper
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from obit.keeper.channel import Message
     from obit.keeper.front import Caller, Mourner
     from obit.keeper.job import Job
-    from obit.linux.inherited import Signals
+    from obit.keeper.outset import Outset
 
 # A job that ends at once never needs these. One that lasts has them loaded early, so that its
 # stop is prompt, and works even if obit has been upgraded or removed in the meantime.
@@ -28,24 +29,21 @@ _FOR_THE_END = ("keeper.halt", "keeper.hook", "keeper.requests", "keeper.stopper
 
 
 class Foreground:
-    def __init__(
-        self, link: _socket.socket, front: int, signals: Signals, on_terminal: bool
-    ) -> None:
-        if not on_terminal:
-            # A signal to obit's process group then reaches the front alone, even SIGKILL.
-            os.setpgid(0, 0)
-        self._front = front
-        self._keeper = keeper = Keeper(signals, on_terminal, front)
+    def __init__(self, link: _socket.socket, outset: Outset, caller: Caller | None) -> None:
+        self._front = front = outset.front
+        self._keeper = keeper = Keeper(outset)
         client = keeper.serve(link)
         self._link = client.channel
         self._link.on_message = self._hear
         self._abandoned = False
         client.on_close.append(lambda: self._abandon(f"obit (pid {front}) was killed"))
-        if on_terminal:
+        if outset.on_terminal:
             keeper.nursery.on_suspend = self._suspended
         self._front_suspended = False
+        if caller:
+            self._attend(caller)
 
-    def attend(self, caller: Caller) -> None:
+    def _attend(self, caller: Caller) -> None:
         """The job does not outlive the program that started it."""
         sock, pid = caller
         message = f"the program that started it (pid {pid}) has ended"
@@ -61,12 +59,14 @@ class Foreground:
 
         self._keeper.loop.add_reader(ended, on_end)
 
-    def run(self, assignments: Iterable[Assignment], journal_fd: int, mourner: Mourner) -> None:
+    def run(
+        self, first: Assignment, others: Iterable[Assignment], journal_fd: int, mourner: Mourner
+    ) -> None:
         modules = (*_FOR_THE_END, *mourner.modules)
         self._keeper.loop.call_later(
             _LOAD_AFTER, lambda: [__import__(f"obit.{m}") for m in modules]
         )
-        for assignment in assignments:
+        for assignment in chain([first], others):
             os.ftruncate(journal_fd, 0)
             os.lseek(journal_fd, 0, os.SEEK_SET)
             journal = Journal(journal_fd)
@@ -80,7 +80,6 @@ class Foreground:
             self._link.send({"op": "concluded", "status": mourner.status})
             if job.interrupted or self._abandoned:
                 break
-        self._link.send({"op": "done"})
 
     def _attempts(self, assignment: Assignment, journal: Journal) -> Job:
         """Returns the last."""

@@ -8,20 +8,18 @@ preparing --> ordinary --> final --> sweeping --> draining --> ended
 
 from __future__ import annotations
 
-import os
 import time
 
 from obit.decide.steps import Outcome, Planner
 from obit.keeper.context import Context, remove_private_folder
-from obit.keeper.log import Log
+from obit.keeper.log import Log, rule_fields
 from obit.keeper.oom import OomEvidence
 from obit.keeper.output import Output
 from obit.keeper.stage import Stage
 from obit.keeper.verdict import Verdict, verdict_of, verdict_of_set_up
 from obit.linux.spawn import Heritage, LaunchError
-from obit.model.placeholders import spelled_out
 from obit.model.reasons import Kind
-from obit.model.report import FORMAT, Exit
+from obit.model.report import Exit
 from obit.model.signals import signal_name
 from obit.model.units import format_duration
 
@@ -48,7 +46,6 @@ if TYPE_CHECKING:
     Phase = Literal["preparing", "ordinary", "final", "sweeping", "draining", "ended"]
 
 _MEASURED = ("cpu_time", "memory", "soft_memory", "disk", "processes")
-_LIMITS = ("time", *_MEASURED, "start_timeout", "idle_timeout")
 _OUTPUT_PATIENCE = 2.0  # a slow reader keeps the ending from the journal for no longer
 _OVERRUN_GRACE = 2.0  # the most that final steps get once their time is up
 
@@ -101,7 +98,7 @@ class Job:
     def rules(self, **changes: Any) -> Rules:
         from obit.decide.stop import Rules
 
-        return Rules(**self._rule_fields() | {k: v for k, v in changes.items() if v is not None})
+        return Rules(**rule_fields(self.spec) | {k: v for k, v in changes.items() if v is not None})
 
     def stop(
         self, kind: Kind, message: str, asked_by: int | None = None, **changes: Any
@@ -160,24 +157,9 @@ class Job:
             self.clocks.set_time(limit)
 
     def begin(self) -> None:
-        assignment, steps = self.assignment, self.spec.steps
+        assignment = self.assignment
         self.nursery.reset_usage()
-        self.log.write(
-            "job",
-            format=FORMAT,
-            id=self.id,
-            name=self.context.fill(self.spec.title),
-            attempt=assignment.attempt,
-            host=os.uname().nodename,
-            submitted_at=assignment.submitted_at,
-            command=[*map(spelled_out, steps[0].argv)] if not self.several_steps else None,
-            steps=[step.name for step in steps],
-            final=[step.name for step in steps if step.final],
-            grace=self.spec.grace,
-            limits={n: limit for n in _LIMITS if (limit := getattr(self.spec, n)) is not None},
-            rules=self._rule_fields(),
-            keeper=self.keeper.identity,
-        )
+        self.log.open(assignment, self.context.fill(self.spec.title), self.keeper.identity)
         if self.spec.companion:
             from obit.keeper.companion import Companion
 
@@ -190,10 +172,6 @@ class Job:
             self._timer = self.loop.call_later(assignment.delay, self._prepare)
         else:
             self._prepare()
-
-    def _rule_fields(self) -> dict[str, Any]:
-        spec = self.spec
-        return {name: getattr(spec, name) for name in ("grace", "signal", "scope", "hold_back")}
 
     def _prepare(self) -> None:
         spec = self.spec
@@ -223,9 +201,12 @@ class Job:
         if obstacle:
             self.stop(Kind.LIMITS_FAILED, obstacle)
             return
-        spec, now = self.spec, time.time()
+        spec, outset = self.spec, self.keeper.outset
+        ahead, outset.head_start = outset.head_start, None
+        now, clock = (ahead.time, ahead.clock) if ahead else (time.time(), time.monotonic())
+        self.nursery.spawned_ahead = ahead.pid if ahead else None
         cgroup = self.meter and self.meter.cgroup
-        self.phase, self.log.started = "ordinary", time.monotonic()
+        self.phase, self.log.started = "ordinary", clock
         self.log.write(
             "start",
             time=now,
@@ -238,10 +219,10 @@ class Job:
         timed = spec.time or spec.idle_timeout or spec.start_timeout
         self.nursery.heritage = Heritage(
             env=env | self.clocks.start() if timed else env,
-            signals=self.keeper.job_signals,
+            signals=outset.job_signals,
             umask=self.assignment.umask,
             cgroup=cgroup.procs_file if cgroup else None,
-            group=self.keeper.step_group if self.several_steps else self.keeper.job_group,
+            group=outset.step_group if self.several_steps else outset.job_group,
         )
         if self.meter:
             self.meter.start()

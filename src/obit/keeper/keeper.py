@@ -8,11 +8,9 @@ from obit.keeper.control import ControlSocket
 from obit.keeper.job import Job
 from obit.keeper.loop import Loop
 from obit.keeper.nursery import OwnNursery
+from obit.keeper.outset import Outset, new_address
 from obit.linux import procfs
 from obit.linux.inherited import Signals
-from obit.linux.libc import become_subreaper, name_process
-from obit.linux.oom import OomWatch
-from obit.linux.signalfd import SignalFd
 from obit.model.signals import signal
 
 TYPE_CHECKING = False
@@ -23,48 +21,23 @@ if TYPE_CHECKING:
     from obit.keeper.control import Client
     from obit.keeper.journal import Journal
     from obit.keeper.requests import Requests
-    from obit.linux.spawn import Group
-
-REQUESTS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-MESSAGES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
-# Blocked and never read: they must neither end nor suspend the process that holds the limits.
-SHIELDED = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGALRM, signal.SIGXCPU)
-_DEFAULT_SIGNALS = Signals()
-
-
-def listened_for(inherited: Signals) -> list[int]:
-    """A signal that obit was started with ignored, as under nohup, stays ignored."""
-    return [signal.SIGCHLD, *(n for n in REQUESTS + MESSAGES if not inherited.ignores(n))]
 
 
 class Keeper:
-    """Takes over the process's children and signals, so a process has one at most.
+    """A process has one at most. With no `outset`, its jobs start with default signals."""
 
-    `job_signals` is the signal state that jobs start with. With `on_terminal`, they stay in the
-    keeper's process group, which is what makes the terminal treat them as it would without obit.
-    """
-
-    def __init__(
-        self, job_signals: Signals = _DEFAULT_SIGNALS, on_terminal: bool = False, front: int = 0
-    ) -> None:
-        become_subreaper()
-        name_process("obit-keeper")
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, statuses would be thrown away
-        signal.pthread_sigmask(signal.SIG_BLOCK, SHIELDED)
-        self.job_signals, self.on_terminal = job_signals, on_terminal
-        self.step_group: Group = "ours" if on_terminal else "leads"
-        self.job_group: Group = "joins" if front and not on_terminal else self.step_group
-        self.own_pids = [pid for pid in (os.getpid(), front) if pid]
+    def __init__(self, outset: Outset | None = None) -> None:
+        self.outset = outset = outset or Outset(Signals(), new_address())
+        self.address, self.on_terminal = outset.address, outset.on_terminal
+        self.own_pids = [pid for pid in (os.getpid(), outset.front) if pid]
         self.loop = Loop()
         self.nursery = OwnNursery()
-        self.outer_memory = OomWatch()
         self.job: Job | None = None
-        self._control = ControlSocket(self)
-        self.address = self._control.address
+        self._control = ControlSocket(self, outset.listener)
         me = procfs.read(os.getpid())
         self.identity = {"pid": os.getpid(), "start": me and me.start, "address": self.address}
         self._requests: Requests | None = None
-        self._signals = SignalFd(listened_for(job_signals))
+        self._signals = outset.signals
         self.loop.add_reader(self._signals.fd, self._signalled)
 
     def serve(self, sock: _socket.socket) -> Client:

@@ -46,6 +46,7 @@ class OwnNursery(Nursery):
 
     def __init__(self) -> None:
         self.heritage = Heritage(env={})
+        self.spawned_ahead: int | None = None  # what the next `spawn` is about to ask for
         self.exits: dict[int, Callable[[Exit], object]] = {}
         self.spared: set[int] = set()  # children that are obit's own, and not the job's
         self.uncounted: set[int] = set()  # those of them whose usage is not the job's either
@@ -60,7 +61,8 @@ class OwnNursery(Nursery):
 
     def spawn(self, launch: Launch, fds: dict[int, int], child: Child) -> None:
         try:
-            pid = spawn(launch, fds, self.heritage)
+            pid = self.spawned_ahead or spawn(launch, fds, self.heritage)
+            self.spawned_ahead = None
         except LaunchError as error:
             child.not_started(error)
         else:

@@ -21,8 +21,9 @@ class OomEvidence:
     """
 
     def __init__(self, job: Job) -> None:
-        self._job, self._outer = job, job.keeper.outer_memory
-        self._kills_before = self._outer.kills()
+        self._job, self._outer = job, job.keeper.outset.outer_memory
+        ahead = job.keeper.outset.head_start
+        self._kills_before = ahead.oom_kills if ahead else self._outer.kills()
         self.found = False
 
     def look(self, exit: Exit | None = None) -> None:

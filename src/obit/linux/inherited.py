@@ -10,6 +10,8 @@ from obit.model.record import Record
 from obit.model.signals import signal
 
 _IGNORED_BY_PYTHON = mask_of([signal.SIGPIPE, signal.SIGXFSZ])
+REQUESTS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+MESSAGES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 
@@ -21,6 +23,10 @@ class Signals(Record):
 
     def ignores(self, number: int) -> bool:
         return bool(self.ignored & mask_of([number]))
+
+    def listened_for(self) -> list[int]:
+        """A signal that obit was started with ignored, as under nohup, stays ignored."""
+        return [signal.SIGCHLD, *(n for n in REQUESTS + MESSAGES if not self.ignores(n))]
 
 
 def signals() -> Signals:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 
 from obit.linux.libc import checked, libc, mask_of, sigset
 from obit.model.signals import signal
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 _RECORD = 128
 _SI_KERNEL = 0x80
 KERNEL = -1
+# Blocked and never read: they must neither end nor suspend the process that holds the limits.
+SHIELDED = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGALRM, signal.SIGXCPU)
 
 
 class SignalFd:
@@ -21,6 +24,12 @@ class SignalFd:
         signal.pthread_sigmask(signal.SIG_BLOCK, signals)
         flags = os.O_CLOEXEC | os.O_NONBLOCK
         self.fd = checked(libc.signalfd(-1, sigset(mask_of(signals)), flags))
+
+    def wait(self, seconds: float) -> None:
+        """Until a signal is pending, which it leaves so."""
+        pending = select.poll()
+        pending.register(self.fd, select.POLLIN)
+        pending.poll(seconds * 1000)
 
     def take(self) -> list[tuple[int, int]]:
         """Each pending signal and its sender: KERNEL, or 0 for one outside our pid namespace."""
