@@ -88,6 +88,6 @@ def test_torchrun_is_left_to_tell_its_workers_if_it_will_wait_for_them(grace, op
     with socket.create_server(("127.0.0.1", 0)) as probe:
         place = f"--master-addr 127.0.0.1 --master-port {probe.getsockname()[1]}"
     script = f"torchrun {place} {option} --nproc-per-node 2 --no-python $A r --saves --takes=1"
-    report = Running(f"{script} 2>log", "--grace", grace).stop_when_ready(2)
+    report = Running(f"exec {script} 2>log", "--grace", grace).stop_when_ready(2)
     assert (signals("r"), saved("r"), report["escalated"]) == (["SIGTERM"] * 2, 2, False)
     assert (signalled(report)[0] in ("torchrun", "pt_elastic")) == forwards

@@ -20,8 +20,8 @@ from obit.keeper.channel import Channel
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.keeper.context import MARKER
 from obit.keeper.control import VERSION
-from obit.keeper.keeper import MESSAGES, REQUESTS
 from obit.keeper.loop import Loop
+from obit.linux.inherited import MESSAGES, REQUESTS
 from obit.linux.libc import name_process
 from obit.linux.signalfd import KERNEL, SignalFd
 from obit.model.errors import ObitError
