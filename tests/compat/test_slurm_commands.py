@@ -64,6 +64,26 @@ def test_squeue_and_sacct_follow_jobs_to_their_cancellation(site):
     assert site.do("sacct -j 1 -X -o JobID,State%9").splitlines()[2].split() == ["1", "CANCELLE+"]
 
 
+def test_an_unknown_job_is_an_error_in_the_words_that_programs_look_for(site):
+    done = site.attempt("squeue -j 9")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "slurm_load_jobs error: Invalid job id specified\n",
+    )
+
+
+def test_each_task_of_a_cancelled_step_gets_one_signal_and_the_whole_grace(site):
+    site.configure(2, "[defaults]\ngrace = 1\n")
+    site.stubborn()
+    site.do("sbatch -n2", "#!/bin/sh\nsrun sh -c 'exec ./stubborn $SLURM_PROCID'\n")
+    for task in "01":
+        site.sees("started", name=task)
+    site.do("scancel 1")
+    assert site.ending("1").escalated
+    for task in "01":
+        site.sees("started", "SIGTERM", name=task)
+
+
 def test_scancel_signals_the_steps_or_the_batch_shell(site):
     site.stubborn()
     script = "#!/bin/bash\ntrap 'echo USR1 >> shell' USR1\nsrun ./stubborn &\nwait; wait\n"
@@ -84,8 +104,11 @@ def test_a_job_that_forbids_it_is_not_requeued(site):
 
 
 def test_a_job_in_the_foreground_can_ask_about_itself_without_a_queue(site):
-    site.write("job.sh", "#SBATCH -J me -t 5 -o out\nsqueue -h -j $SLURM_JOB_ID -o '%j %T %l'\n"
-               "scontrol show hostnames 'a[08-10],b' | xargs\nscancel $SLURM_JOB_ID; sleep 30")  # fmt: skip
+    site.write(
+        "job.sh",
+        "#SBATCH -J me -t 5 -o out\nsqueue -h -j $SLURM_JOB_ID -o '%j %T %l'\n"
+        "scontrol show hostnames 'a[08-10],b' | xargs\nscancel $SLURM_JOB_ID; sleep 30",
+    )
     assert "scancel" in site.attempt("obit run --file job.sh").stderr
     assert Path("out").read_text() == "me RUNNING 5:00\na08 a09 a10 b\n"
     assert site.client.status() is None
@@ -134,7 +157,6 @@ def test_a_step_has_a_time_limit_of_its_own(site):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("squeue -j 9", "Invalid job id specified"),
         ("squeue -t sleepy", "Invalid job state"),
         ("sacct -o colour", "Invalid field"),
         ("scancel", "No job identification"),

@@ -32,6 +32,10 @@ class Refusal(ObitError):
         self.status = status
 
 
+class Verbatim(ObitError):
+    """An error that the real command prints without its name, and that programs look for."""
+
+
 def complain(name: str, message: str) -> None:
     print(_ERRORS[NAMES[name]].format(name, printable(message)), file=sys.stderr, flush=True)
 
@@ -44,6 +48,9 @@ def run(name: str, words: list[str]) -> int:
         return 0
     try:
         status: int = command(words)
+    except Verbatim as error:
+        print(error, file=sys.stderr)
+        return 1
     except ObitError as error:
         complain(name, str(error))
         return error.status if isinstance(error, Refusal) else 1

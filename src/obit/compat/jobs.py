@@ -14,6 +14,7 @@ from obit.formats.batch.values import SITE_QUEUE
 from obit.formats.source import JobFile
 from obit.keeper.assignment import Assignment, assignment_from_data
 from obit.keeper.client import KeeperClient, KeeperGone
+from obit.linux.login import user
 from obit.linux.streams import say
 from obit.model.errors import BadInput
 from obit.model.fold import fold
@@ -70,6 +71,8 @@ class Job:
 
     @cached_property
     def report(self) -> Report:
+        if self.started is None and self.row["attempt"] == 1:  # its row says all that there is
+            return Report(id=self.id, name=self.name, state=self.state, reason=self.row["reason"])
         return self._client.report(self.id)
 
     @property
@@ -92,8 +95,7 @@ class Job:
     def filled(self, text: str) -> str:
         values = {"id": self.id, "array_id": self.number, "index": self.index or 0, "host": HOST}
         values |= {"name": self.name, "folder": self.details["folder"]}
-        values |= {f"env:{name}": os.environ.get(name, "") for name in ("HOME", "USER")}
-        values["user"] = values["env:USER"]
+        values |= {"env:HOME": os.path.expanduser("~"), "user": user()}
         return fill(text, lambda name: str(values.get(name, name.partition(":")[2])))
 
     def queue(self, default: str) -> str:

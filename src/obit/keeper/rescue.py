@@ -131,7 +131,9 @@ class _Rescue:
         if self._cgroup:
             self._cgroup.remove()
         remove_private_folder(self._start.get("private_folder"))
-        if self._exit and len(self._job["steps"]) == 1 and not self._all("verdict"):
+        # Only a job with one step of its own has a command, and that step is its first.
+        own = self._job["command"] and self._exit.get("step") == self._job["steps"][0]
+        if own and not self._all("verdict"):
             exit = Exit(**self._exit["exit"])
             self._log.reason(Kind.SIGNALLED if exit.signal else Kind.EXITED, exit.describe())
             self._log.write("verdict", exit=self._exit["exit"], step=self._exit["step"])

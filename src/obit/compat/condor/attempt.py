@@ -77,9 +77,11 @@ class Attempt:
         self._conclude(event)
 
     def _next(self) -> Event:
-        """An event of this attempt. Expressions' clocks tick each second, and so do the checks."""
+        """An event of this attempt. The periodic policies are checked meanwhile."""
         while True:
-            self._keeper.socket.settimeout(1.001 - time.time() % 1 if self._watching else None)
+            self._keeper.socket.settimeout(
+                policy.until_the_next_check() if self._watching else None
+            )
             try:
                 event = self._keeper.receive()
             except TimeoutError:

@@ -5,6 +5,7 @@ expression that is undefined, or an error, does not fire.
 """
 
 import re
+import time
 from typing import NamedTuple
 
 from obit.compat.condor.proc import (
@@ -35,6 +36,11 @@ class Action(NamedTuple):
     then: str  # "end", "hold" or "requeue"
     message: str
     facts: Facts
+
+
+def until_the_next_check() -> float:
+    """An expression's clock counts whole seconds, and is time(2), which lags by a kernel tick."""
+    return 1.02 - time.time() % 1
 
 
 def rules_in(proc: Proc, status: int) -> dict[str, str]:

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from obit.compat.condor.notices import Notices, proc_of
-from obit.compat.condor.policy import periodic, rules_in
+from obit.compat.condor.policy import periodic, rules_in, until_the_next_check
 from obit.model.errors import ObitError
 from obit.queue.client import Client
 
@@ -22,9 +22,8 @@ def attend(folder: str) -> None:
             notices.deal()
             if due is not None and time.monotonic() >= due:
                 began = time.monotonic()
-                pause = 1 - time.time() % 1  # an expression's clock counts whole seconds
                 ruled = [_apply(notices, client, id) for id in notices.waiting_ids()]
-                pause = max(pause, (time.monotonic() - began) / _SHARE_OF_A_CORE)
+                pause = max(until_the_next_check(), (time.monotonic() - began) / _SHARE_OF_A_CORE)
                 due = time.monotonic() + pause if any(ruled) else None
             patience = None if due is None else max(0, due - time.monotonic())
             if select.select([0], [], [], patience)[0]:

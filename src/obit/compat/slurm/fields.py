@@ -14,6 +14,7 @@ from obit.model.text import printable
 
 # The release whose commands these follow. Programs read it to learn which options they may use.
 VERSION = "slurm 22.05.0 (obit)"
+NO_SUCH_JOB = "slurm_load_jobs error: Invalid job id specified"
 STATES = {
     "PENDING": "PD",
     "RUNNING": "R",

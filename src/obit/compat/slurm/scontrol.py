@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from obit.compat import complain, options
+from obit.compat import Verbatim, complain, options
 from obit.compat.jobs import LIVE, Job, Jobs
 from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS
@@ -97,7 +97,7 @@ def _update(jobs: Jobs, changes: dict[str, str]) -> None:
 def _show(jobs: Jobs, id: str, one_line: bool) -> None:
     found = [job for job in (fields.find(jobs, id) if id else jobs.all()) if job.recent]
     if id and not found:
-        raise BadInput("Invalid job id specified")
+        raise Verbatim(fields.NO_SUCH_JOB)
     if not found:
         print("No jobs in the system")
     for job in found:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
-from obit.compat import options
+from obit.compat import Verbatim, options
 from obit.compat.jobs import LIVE, WAITING, Job, Jobs
 from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS, moment, span
@@ -105,7 +105,7 @@ def _chosen(given: options.Given, ids: list[str]) -> list[Job]:
     jobs, states = Jobs(), fields.states_named(given.items_of("states"))
     found = [job for id in dict.fromkeys(ids) for job in fields.find(jobs, id) if job.recent]
     if len(ids) == 1 and not found:
-        raise BadInput("Invalid job id specified")
+        raise Verbatim(fields.NO_SUCH_JOB)
     names, partitions = given.items_of("name"), given.items_of("partition")
     return [
         job

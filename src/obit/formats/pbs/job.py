@@ -93,7 +93,9 @@ class _Request(Options):
             name, _, value = entry.partition("=")
             attribute = option.replace(name=name.lower(), value=value, written=f"-W {entry}")
             self._attributes.add(attribute)
-            if attribute.name not in ("depend", "block"):
+            if attribute.name == "block" and attribute.place:
+                self.warn(attribute, "is obeyed by qsub alone")
+            elif attribute.name not in ("depend", "block"):
                 self.pass_over(attribute)
 
     def job_file(self, program: JobSpec) -> JobFile:
