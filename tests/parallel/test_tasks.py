@@ -185,6 +185,6 @@ def test_a_client_that_never_reads_holds_up_no_other(job):
 
 
 def test_a_job_without_tasks_does_not_load_the_manager():
-    command = [sys.executable, "-X", "importtime", "-m", "obit", "run", "--", "true"]
-    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    command = [sys.executable, "-X", "importtime", "-m", "obit", "run", "--", "false"]
+    imports = subprocess.run(command, capture_output=True, text=True).stderr
     assert "obit.keeper.job" in imports and "obit.keeper.task" not in imports

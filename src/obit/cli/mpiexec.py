@@ -7,8 +7,8 @@ import sys
 import time
 
 from obit.cli.parser import Command, flag, parse
-from obit.helpers.launch import NoJob, Plan, RankSpec, launch
-from obit.helpers.launch_plan import check_descriptors
+from obit.helpers.launch_plan import NoJob, Plan, RankSpec, check_descriptors
+from obit.keeper.context import MARKER
 from obit.linux import inherited
 from obit.linux.signalfd import act_by_default
 from obit.linux.streams import reserve_standard_descriptors, say
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from obit.cli.parser import Arguments
-    from obit.helpers.launch import Outcome
+    from obit.helpers.launch_plan import Outcome
 
 
 def _parse_ranks(text: str) -> int:
@@ -74,16 +74,24 @@ def main(arguments: Arguments) -> int:
         grace=options.get("grace"),
         signal=options.get("signal"),
     )
-    if options.keys() - {setting.name for setting in (*_OF_A_PROGRAM, *_OF_THE_LAUNCH)}:
+    of_a_job = options.keys() - {setting.name for setting in (*_OF_A_PROGRAM, *_OF_THE_LAUNCH)}
+    if of_a_job or MARKER not in plan.environ:
         return _in_its_own_job(plan, options)
     try:
-        outcome = launch(plan)
+        outcome = _launch(plan)
     except NoJob:
         return _in_its_own_job(plan, options)
     _tell(outcome, len(plan.ranks))
     if outcome.interrupted:  # a shell ends its loop only for a child that died of it
         act_by_default(signal.SIGINT)
     return outcome.status
+
+
+def _launch(plan: Plan) -> Outcome:
+    """Imported late: in a job of its own, it then loads while the keeper does."""
+    from obit.helpers.launch import launch
+
+    return launch(plan)
 
 
 def _programs(arguments: Arguments) -> list[Arguments]:
@@ -133,7 +141,7 @@ def _in_its_own_job(plan: Plan, options: dict[str, Any]) -> int:
     settings.check_together(spec)
 
     def lead(environ: dict[str, str]) -> int:
-        outcome = launch(plan.replace(environ=environ))
+        outcome = _launch(plan.replace(environ=environ))
         if outcome.trouble:
             say(outcome.trouble)
         return outcome.status

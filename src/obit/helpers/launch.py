@@ -14,7 +14,7 @@ import os
 from obit.decide.blame import SETTLING, culprit
 from obit.helpers import launch_plan
 from obit.helpers.launch_faults import Faults
-from obit.helpers.launch_plan import Outcome, Plan, RankSpec
+from obit.helpers.launch_plan import NoJob, Outcome, Plan, RankSpec
 from obit.helpers.pmi_sockets import PmiSockets
 from obit.keeper.channel import Channel
 from obit.keeper.client import KeeperClient, KeeperGone
@@ -39,13 +39,9 @@ if TYPE_CHECKING:
 
 __all__ = ["NoJob", "Outcome", "Plan", "RankSpec", "launch"]
 
-_AHEAD = 4  # spawns on their way; more would only keep the keeper from its other work
+_AHEAD = 16  # spawns on their way; more would only keep the keeper from its other work
 _OUTPUT_PATIENCE = 2.0
 _REQUESTED = ("SIGTERM", "SIGINT", "SIGHUP")
-
-
-class NoJob(ObitError):
-    """No keeper can start ranks for this process. Nothing has been started or changed."""
 
 
 def launch(plan: Plan) -> Outcome:
@@ -136,7 +132,8 @@ class _Launcher:
 
     def _request(self, op: str, fds: list[int] | None = None, **fields: Any) -> None:
         self._unanswered += 1
-        self._keeper.send({"v": VERSION, "op": op, "launch": self._number, **fields}, fds or ())
+        request = {"v": VERSION, "op": op, "launch": self._number, **fields}
+        self._keeper.send_soon(request, fds or ())
 
     def _start_more(self) -> None:
         plan = self._plan

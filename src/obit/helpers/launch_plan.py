@@ -24,6 +24,10 @@ _FIRST_PMI_FD = 20  # beyond those that a wrapper script is likely to redirect
 _STALE = ("PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED", "PMI_JOBID")
 
 
+class NoJob(ObitError):
+    """No keeper can start ranks for this process. Nothing has been started or changed."""
+
+
 class RankSpec(Record):
     argv: Sequence[str]
     env: Mapping[str, str | None] = {}  # changes to the plan's; None removes a variable

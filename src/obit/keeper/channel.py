@@ -62,6 +62,7 @@ class Channel:
         self._fds: list[int] = []
         self._outgoing: list[tuple[bytes, Sequence[int]]] = []
         self._held: list[str] = []
+        self._held_fds: list[int] = []
         self._backlog = 0
         self._finishing = False
         sock.setblocking(False)
@@ -69,19 +70,27 @@ class Channel:
 
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         """The descriptors become the channel's, which closes them once they are sent."""
-        self._held.append(dumps({**message, "fds": len(fds)} if fds else message))
-        self._send_held(fds)
+        self._hold(message, fds)
+        self._send_held()
 
-    def send_soon(self, message: Message) -> None:
+    def send_soon(self, message: Message, fds: Sequence[int] = ()) -> None:
         """With the next message, or at the end of this turn: many then wake the peer once."""
         if not self._held:
             self._loop.call_at(0, self._send_held)
-        self._held.append(dumps(message))
+        self._hold(message, fds)
 
-    def _send_held(self, fds: Sequence[int] = ()) -> None:
+    def _hold(self, message: Message, fds: Sequence[int]) -> None:
+        if fds:
+            if len(self._held_fds) + len(fds) > MAX_DESCRIPTORS:
+                self._send_held()
+            self._held_fds += fds
+        self._held.append(dumps({**message, "fds": len(fds)} if fds else message))
+
+    def _send_held(self) -> None:
         if not self._held:
             return
-        data, self._held = ("\n".join(self._held) + "\n").encode(), []
+        data, fds = ("\n".join(self._held) + "\n").encode(), self._held_fds
+        self._held, self._held_fds = [], []
         self._outgoing.append((data, fds))
         self._backlog += len(data)
         if self.closed or self._backlog > MAX_BACKLOG + len(data):
@@ -98,6 +107,7 @@ class Channel:
 
     def finish(self) -> None:
         """Let the peer read the end of the stream, once all that is queued has gone."""
+        self._send_held()
         self._finishing = True
         self._flush()
 

@@ -81,7 +81,8 @@ class Client:
             reply = {"error": str(error)}
         for fd in self.channel.take_fds(request):
             os.close(fd)
-        self.channel.send({"seq": request.get("seq"), **reply})
+        send = self.channel.send_soon if request.get("op") == "spawn" else self.channel.send
+        send({"seq": request.get("seq"), **reply})
 
     def _obey(self, request: Message) -> Message:
         if request.get("v") != VERSION:

@@ -48,7 +48,7 @@ def new_address() -> str:
 
 
 def can_have_head_start(assignment: Assignment) -> bool:
-    return assignment.spec.__dict__.keys() <= _NEED_NO_SET_UP and assignment.leader is None
+    return assignment.spec.__dict__.keys() <= _NEED_NO_SET_UP
 
 
 class Outset:
@@ -87,6 +87,8 @@ class Outset:
         except LaunchError:  # the job will try again, and tell of it
             return False
         self.head_start = HeadStart(pid=pid, time=now, clock=clock, oom_kills=oom_kills)
+        if assignment.leader:  # it cannot succeed without its keeper
+            return False
         self.signals.wait(_GLANCE)
         ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         if ended is None or (ended.si_code, ended.si_status) != (os.CLD_EXITED, 0):

@@ -94,8 +94,11 @@ class Tasks:
         heritage = self._job.nursery.heritage
         env = read.environment(request, heritage.env) | {SOCKET: self._job.keeper.address}
         own = likeness.differences(client.pid) if sponsor else {}
-        if heritage.group == "joins":
-            own["group"] = "leads"
+        if heritage.group != "ours":
+            # Linux can share CPUs out by session (autogroup), and ranks that spin would then
+            # starve their keeper. Niceness counts only within a session, so a nice job has one.
+            is_nice = own.get("nice", os.nice(0)) > 0
+            own["group"] = "leads" if is_nice else "session"
         folder = read.text(request, "folder") or self._job.context.folder
         folder = None if likeness.is_our_folder(folder) else folder
         return Launch(argv=(), env=env, folder=folder, heritage=own)

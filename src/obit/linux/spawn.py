@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Literal, NoReturn
 
-    Group = Literal["ours", "leads", "joins"]
+    Group = Literal["ours", "leads", "joins", "session"]
 
 NOT_FOUND = 127
 NOT_EXECUTABLE = 126
 ALL_SIGNALS = (1 << 64) - 1
 
-_SETPGROUP, _SETSIGDEF, _SETSIGMASK = 0x02, 0x04, 0x08
+_SETPGROUP, _SETSIGDEF, _SETSIGMASK, _SETSID = 0x02, 0x04, 0x08, 0x80
 _CLONE_VM, _CLONE_VFORK = 0x100, 0x4000
 _WALL = 0x40000000
 _ENCODING = sys.getfilesystemencoding()
@@ -44,7 +44,7 @@ class Heritage(Record):
     signals: Signals = Signals()
     umask: int | None = None
     cgroup: str | None = None  # the cgroup.procs file to join
-    # The spawner's process group, a new one that it leads, or a new one that it does not lead.
+    # The spawner's process group, a new one that it leads or does not lead, or a new session.
     group: Group = "leads"
     # Only a task has these, where its client's differ from the keeper's.
     limits: Sequence[tuple[int, tuple[int, int]]] = ()
@@ -151,7 +151,7 @@ def _start(
     adjusted = heritage.limits or heritage.cpus or heritage.nice is not None
     start = _fork_and_exec if by_fork or adjusted else _posix_spawn
     founder = _found_group() if heritage.group == "joins" else 0
-    group = None if heritage.group == "ours" else founder
+    group = None if heritage.group in ("ours", "session") else founder
     moves = _moves(fds)
     try:
         return start(path, _encoded(argv), env, moves, group, heritage)
@@ -204,7 +204,7 @@ def _posix_spawn(
     attributes, actions, pid = Block(), Block(), Block()
     libc.posix_spawnattr_init(attributes)
     flags = _SETSIGDEF | _SETSIGMASK | (0 if group is None else _SETPGROUP)
-    libc.posix_spawnattr_setflags(attributes, flags)
+    libc.posix_spawnattr_setflags(attributes, flags | _SETSID * (heritage.group == "session"))
     libc.posix_spawnattr_setpgroup(attributes, group or 0)
     libc.posix_spawnattr_setsigmask(attributes, sigset(heritage.signals.blocked))
     unchangeable = 1 << (signal.SIGKILL - 1) | 1 << (signal.SIGSTOP - 1)
@@ -266,6 +266,8 @@ def _become(
             os.write(os.open(heritage.cgroup, os.O_WRONLY), b"0")
         if group is not None:
             os.setpgid(0, group)
+        elif heritage.group == "session":
+            os.setsid()
         for source, target in moves:
             os.close(source) if target is None else os.dup2(source, target)
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
