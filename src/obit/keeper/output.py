@@ -55,7 +55,9 @@ class Output:
             self.inputs.path = self._context.path(spec.stdin)
             self._files[0] = _open(self.inputs.path, os.O_RDONLY)
         for number, path in ((1, spec.stdout), (2, spec.stderr)):
-            if path is not None:
+            if number == 2 and path is not None and path == spec.stdout:
+                self._files[2] = os.dup(self._files[1])
+            elif path is not None:
                 self._files[number] = self._create(self._context.path(path))
 
     def close(self) -> None:

@@ -43,9 +43,11 @@ class OomWatch:
         if self._fd is None:
             return 0
         try:
-            return counters(os.pread(self._fd, 4096, 0)).get("oom_kill", 0)
+            text = os.pread(self._fd, 4096, 0)
         except OSError:  # we were moved out of the cgroup, and it was removed
             return 0
+        # It is read several times for each job, so the other counters are not parsed.
+        return int(text.partition(b"\noom_kill ")[2].partition(b"\n")[0] or 0)
 
     def limit(self) -> int | None:
         """The tightest memory limit on the cgroup or its ancestors, in bytes."""
