@@ -81,6 +81,7 @@ def test_each_line_makes_one_argument_of_each_line_however_the_file_was_saved(qu
     queue.do("wait", marked, appended)
     logs = [queue.do("logs", id) for id in ("1.1", "1.2", "1.3", "2.1")]
     assert logs == ["[<a b>]", "[<$(touch x); 'q>]", "[<\udcff>]", "[-n]"]
+    assert queue.why("1.1")["command"] == ["printf", "[%s]", "<a b>"]
 
 
 def test_rerun_takes_only_the_failed_tasks_with_new_limits_and_keeps_every_report(queue):

@@ -20,7 +20,7 @@ COMMAND = Command(
     name="ls",
     usage=("[OPTIONS] [ID...]",),
     about=f"The table has the newest {_SCREENFUL} jobs and any older ones that are running, with"
-    " one row for an array. Give an array's id, or --tasks, for its tasks. --json lists every task.",
+    " one row for an array. An array's id, or --tasks, shows its tasks. --json lists every task.",
     options={
         "Choosing jobs": (*FILTERS, flag("all", "every job, not only the newest")),
         "Output": (

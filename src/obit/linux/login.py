@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import pwd
-import shutil
-import subprocess
 from pathlib import Path
 
 
@@ -22,35 +20,9 @@ def lingers() -> bool:
 
 
 def place(pid: int) -> str | None:
-    """ "session" or "service" (under the user's systemd), or None if logind has no hold on it."""
+    """Either "session" or "service" (of the user's systemd); None where logind has no hold."""
     try:
         cgroups = Path(f"/proc/{pid}/cgroup").read_text(errors="replace")
     except OSError:  # it has ended
         return None
     return "service" if "/user@" in cgroups else "session" if "/session-" in cgroups else None
-
-
-def kills_sessions() -> bool | None:
-    """None if logind cannot be asked. Its default is chosen when it is built, so no file tells."""
-    names = ("KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers")
-    manager = (
-        "org.freedesktop.login1",
-        "/org/freedesktop/login1",
-        "org.freedesktop.login1.Manager",
-    )
-    if (busctl := shutil.which("busctl")) is None:
-        return None
-    try:
-        lines = subprocess.check_output(
-            [busctl, "get-property", *manager, *names],
-            stderr=subprocess.DEVNULL,
-            timeout=3,
-            text=True,
-        )
-        kills, only, excluded = lines.splitlines()
-    except (subprocess.SubprocessError, ValueError):  # there is no bus, or no logind on it
-        return None
-    quoted = f'"{user()}"'
-    if quoted in excluded or (excluded == "as 0" and os.geteuid() == 0):
-        return False
-    return kills == "b true" if only == "as 0" else quoted in only

@@ -26,6 +26,7 @@ from obit.queue.server import Server
 from obit.queue.store import Store
 
 _LOCK_PATIENCE = 20.0
+_GC_THRESHOLD = 20_000  # reports are many objects that die young, and with no cycles among them
 _WITHOUT_INOTIFY = 60.0
 
 log = logging.getLogger("obit.queue")
@@ -55,6 +56,7 @@ def main(path: str, foreground: bool) -> int:
     if not foreground:
         os.dup2(0, 1)
     gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD)
     server.loop.run_until(lambda: server.finished)
     log.info("the daemon ends")
     server.dispatcher.withdraw_offers()

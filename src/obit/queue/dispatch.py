@@ -282,10 +282,10 @@ class Dispatcher:
         self.notices.attempt_over(task, report)
         register, stop = self.register, task.stop
         then = sequel_of(report.timeline).get("then", "retry")
-        if stop and stop["then"] == "requeue" and stop["reason"] == Kind.PREEMPTED:
-            # A job that had ended, or met a limit, before the stop reached it was not preempted.
-            if report.reason is not Kind.PREEMPTED:
-                stop, then = None, "retry" if then == "requeue" else then
+        preempting = stop and stop["then"] == "requeue" and stop["reason"] == Kind.PREEMPTED
+        # A job that had ended, or met a limit, before the stop reached it was not preempted.
+        if preempting and report.reason is not Kind.PREEMPTED:
+            stop, then = None, "retry" if then == "requeue" else then
         if stop and then != "end":
             then = stop["then"]
         if then in _NEXT and not report.succeeded:

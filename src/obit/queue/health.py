@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shutil
+import subprocess
 from collections.abc import Callable
 
 from obit import __version__
@@ -30,7 +32,7 @@ def findings() -> list[Finding]:
             if status["version"] != __version__:
                 problems.append(f"it is version {status['version']}; run obit daemon stop")
             daemon = (not problems, "; ".join(problems) or f"pid {pid}, in {client.home.path}")
-    logout = logging_out(login.place(pid), login.lingers(), login.kills_sessions)
+    logout = logging_out(login.place(pid), login.lingers(), _logind_kills_sessions)
     return [("queue daemon", *daemon), ("config.toml", *_config(client.home)), ("logout", *logout)]
 
 
@@ -56,3 +58,29 @@ def logging_out(
             " logind.conf); run obit daemon unit --install"
         )
     return True, "the queue's jobs outlive it"
+
+
+def _logind_kills_sessions() -> bool | None:
+    """None if logind cannot be asked. Its default is chosen when it is built, so no file tells."""
+    names = ("KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers")
+    manager = (
+        "org.freedesktop.login1",
+        "/org/freedesktop/login1",
+        "org.freedesktop.login1.Manager",
+    )
+    if (busctl := shutil.which("busctl")) is None:
+        return None
+    try:
+        lines = subprocess.check_output(
+            [busctl, "get-property", *manager, *names],
+            stderr=subprocess.DEVNULL,
+            timeout=3,
+            text=True,
+        )
+        kills, only, excluded = lines.splitlines()
+    except (subprocess.SubprocessError, ValueError):  # there is no bus, or no logind on it
+        return None
+    quoted = f'"{login.user()}"'
+    if quoted in excluded or (excluded == "as 0" and os.geteuid() == 0):
+        return False
+    return kills == "b true" if only == "as 0" else quoted in only

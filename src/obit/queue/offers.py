@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from obit.decide.schedule import Obstacle, Shape
+from obit.model.reasons import State
 from obit.queue.jobs import Task
 from obit.queue.register import Register
 from obit.queue.resident import OFFER_LASTS
@@ -35,7 +36,9 @@ class Offers:
             if other != shape and obstacle.kind != "gate" and (rank := line.first(other))
         ]
         offer: list[Task] = []
-        for _ in range(min(_MOST, int(OFFER_LASTS / (job.pace + _OVERHEAD) / 2))):
+        in_time = int(OFFER_LASTS / (job.pace + _OVERHEAD) / 2)
+        fair_share = len(line) // job.counts[State.RUNNING]  # so that the slots finish together
+        for _ in range(min(_MOST, in_time, fair_share)):
             rank = line.first(shape)
             if rank is None or rank[1] != job.number or any(rival < rank for rival in rivals):
                 break

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     Event = dict[str, Any]
 
-OFFER_LASTS = 0.1  # which bounds how far the daemon's knowledge lags
+OFFER_LASTS = 0.2  # which bounds how far the daemon's knowledge lags
 
 
 class Resident:

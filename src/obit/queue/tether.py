@@ -208,7 +208,7 @@ class Tether:
         elif traces.find(events, "accepted"):
             self._lose(Kind.SUPERVISOR_LOST, "its keeper died")
         else:
-            self._listener.never_started(self._release(), "no keeper took it; is the disk full?")
+            self._listener.never_started(self._release(), "its keeper did not take it")
 
     def _lose(self, kind: Kind, message: str) -> None:
         events = self._events

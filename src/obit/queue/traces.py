@@ -44,15 +44,16 @@ class Reader:
         while chunk := os.pread(self.fd, max(1 << 17, len(data)), self.offset + len(data)):
             data += chunk
         self.offset += data.rfind(b"\n") + 1
-        events = []
-        for line in (data.decode("latin-1") + unwritten).split("\n")[:-1]:
-            try:
-                event = loads(line)
-            except ValueError:  # a death or a power cut tore it
-                continue
-            if isinstance(event, dict) and "event" in event:
-                events.append(event)
-        return events
+        lines = (data.decode("latin-1") + unwritten).split("\n")[:-1]
+        values = _parsed(f"[{','.join(lines)}]") or map(_parsed, lines)
+        return [value for value in values if isinstance(value, dict) and "event" in value]
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return loads(text)
+    except ValueError:  # a death or a power cut tore a line
+        return None
 
 
 def attempts(events: list[Event]) -> list[list[Event]]:

@@ -184,10 +184,12 @@ class Views:
         return self._owned(report, task, task.attempt).replace(earlier_attempts=earlier)
 
     def _owned(self, report: Report, task: Task, attempt: int) -> Report:
-        if report.id:
+        if report.id and task.item is None:
             return report
         steps = task.spec.own_steps
         words = tuple(storable(self._filled(word, task)) for word in steps[0].argv)
+        if report.id:  # a keeper gives the command with "{item}" in it
+            return report.replace(command=report.command and words)
         return report.replace(
             id=task.id,
             name=self._name(task),
