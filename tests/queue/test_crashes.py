@@ -96,3 +96,22 @@ def test_no_job_is_lost_doubled_or_given_a_wrong_status(queue):
             runs.pop(f"{report.id}/{attempt}", None)
     assert not runs, "these ran, but have no report"
     assert procfs.marked("CRASH_TEST", str(queue.home)) == []
+
+
+def test_no_very_short_task_is_doubled_whichever_processes_are_killed(queue):
+    chance = random.Random(SEED)
+    id = queue.shell(NOTE, "--array", f"1-{60 * CRASHES}", "--grace", "1")
+    killed = 0
+    for _ in range(CRASHES):
+        queue.daemon()
+        time.sleep(chance.uniform(0, 0.15))
+        victims = [part.pid for part in queue.parts() if chance.random() < 0.4]
+        queue.kill(*victims)
+        killed += len(victims)
+    queue.client.wait(ids=[id])
+    runs, rows = Counter(queue.runs()), queue.ls()
+    # Until its exec, a job's first process looks like its keeper, and may be among the victims.
+    lost = [r["id"] for r in rows if r["reason"] == "supervisor-lost" or r["exit"]["signal"]]
+    assert max(runs.values()) == 1 and len(lost) <= killed
+    for row in rows:
+        assert row["id"] in lost or (row["state"], runs[row["id"] + "/1"]) == ("succeeded", 1), row

@@ -181,8 +181,11 @@ def _rescue(journal: int, line: int, *done: int) -> None:
         resumed = Journal.resumed(journal)
         resumed.events = events
         rescue(resumed, roots)
-    for fd in done:
-        os.write(fd, b'{"rescued":true}\n')
+    try:
+        for fd in done:
+            os.write(fd, b'{"rescued":true}\n')
+    except ConnectionError:  # the daemon that asked has died, and the next will read the journal
+        pass
 
 
 def main() -> None:
