@@ -93,18 +93,22 @@ VICTIMS = """
 exec 3<>fifo 4<fifo 3>&-
 if [ $RANK = 5 ]; then
     exec 3>fifo; touch open
-    until [ "$(cat waiting | wc -l)" = 7 ]; do sleep 0.02; done; kill -SEGV $$
+    until [ "$(cat waiting | wc -l)" = 7 ]; do sleep 0.02; done; eval "$1"
 fi
 until [ -e open ]; do sleep 0.02; done; sleep 0.2; echo >>waiting; read line <&4; exit 1
 """
 
 
-def test_the_reason_names_the_first_to_fail_and_not_its_victims():
+@pytest.mark.parametrize(
+    ("ending", "status", "words"),
+    [("kill -SEGV $$", 139, "was killed by SIGSEGV"), ("exit 3", 3, "exited with code 3")],
+)
+def test_the_reason_names_the_first_to_fail_and_not_its_victims(ending, status, words):
     os.mkfifo("fifo")
     Path("waiting").touch()
-    done, report = mpiexec("-n", 8, "sh", "-c", VICTIMS)
-    assert report["reasons"][0]["message"].startswith("rank 5 was killed by SIGSEGV")
-    assert (done.returncode, report["reason"]) == (139, "rank-failed")
+    done, report = mpiexec("-n", 8, "sh", "-c", VICTIMS, "sh", ending)
+    assert report["reasons"][0]["message"].startswith(f"rank 5 {words}")
+    assert (done.returncode, report["reason"]) == (status, "rank-failed")
 
 
 def test_keep_going_lets_the_others_finish():

@@ -43,7 +43,7 @@ _OF_THE_LAUNCH = (
     settings.BY_NAME["grace"],
     settings.BY_NAME["signal"],
 )
-_SHORT = {"-n": "ranks", "-np": "ranks", "-wdir": "wdir"}
+_SHORT = {"-np": "ranks", "-n": "ranks", "-wdir": "wdir"}
 COMMAND = Command(
     name="mpiexec",
     usage=("[OPTIONS] -n N PROGRAM... [: -n N PROGRAM...]",),
@@ -58,7 +58,7 @@ COMMAND = Command(
             *(setting for setting in settings.RUN if setting not in _OF_THE_LAUNCH),
         ),
     },
-    short=_SHORT | {"-l": "label", "-prepend-rank": "label"},
+    short=_SHORT | {"-prepend-rank": "label", "-l": "label"},
     wraps=True,
 )
 _NEXT_PROGRAM = Command(name="mpiexec", usage=(), options={"": _OF_A_PROGRAM}, short=_SHORT)

@@ -59,17 +59,16 @@ def launch(plan: Plan) -> Outcome:
     except ObitError as error:
         keeper.close()
         raise NoJob(str(error)) from None
-    # The ranks keep the limit that the keeper has just read.
-    can_watch = launch_plan.make_room(needed, wanted=len(plan.ranks))
-    return _Launcher(plan, keeper, opened, can_watch).run()
+    return _Launcher(plan, keeper, opened, needed).run()
 
 
 class _Launcher:
-    def __init__(self, plan: Plan, keeper: KeeperClient, opened: Message, can_watch: bool) -> None:
+    def __init__(self, plan: Plan, keeper: KeeperClient, opened: Message, needed: int) -> None:
         self._plan, self._number, self._group = plan, opened["launch"], opened["group"]
-        self._can_watch = can_watch and len(plan.ranks) > 1
         self._passed_on = launch_plan.inherited_descriptors()
         self._pmi_fd = launch_plan.pmi_descriptor(self._passed_on)
+        # The ranks keep the limit that the keeper has read already.
+        self._can_watch = launch_plan.make_room(needed, wanted=len(plan.ranks))
         self._programs = launch_plan.Programs(plan)
         self._loop = loop = Loop()
         name_process("obit")  # by which the cascade knows to leave the ranks to their own stop
@@ -203,7 +202,7 @@ class _Launcher:
         elif notice["stopped"]:
             self._stop(sender=KERNEL, asked=True)
         else:
-            self._faults.ended(rank, exit, self._sockets.pmi if self._sockets else None)
+            self._faults.ended(rank, exit, self._sockets)
         self._check_barrier()
 
     def _cannot_start(self, why: str | None, status: int) -> None:

@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from obit.helpers.pmi import Pmi, Violation
+    from obit.helpers.pmi_sockets import PmiSockets
     from obit.keeper.loop import Loop
     from obit.model.report import Exit
+
+_DYING = 0.25  # a socket that closed longer before the rank's end was closed on purpose
 
 
 class Faults:
@@ -48,11 +51,16 @@ class Faults:
         else:
             self._add(rank, str(fault), 1)
 
-    def ended(self, rank: int, exit: Exit, pmi: Pmi | None) -> None:
+    def ended(self, rank: int, exit: Exit, sockets: PmiSockets | None) -> None:
+        # Victims can end between the closing of a rank's files and its own end. The kernel releases
+        # the highest descriptor first, so its PMI socket is seen to close before they are woken.
+        end = self._ended_at.get(rank) or monotonic()
+        closed = sockets.closed_at.get(rank, end) if sockets else end
+        self._ended_at[rank] = closed if end - _DYING < closed < end else end
         if exit.status != 0:
             words = "was " * bool(exit.signal) + exit.describe()
             self._add(rank, words, exit.status or 1, signal=exit.signal)
-        elif pmi and rank in pmi.active:
+        elif sockets and rank in sockets.pmi.active:
             self._add(rank, "exited with code 0 without calling MPI_Finalize", 1)
 
     def stranded(self, ended: Iterable[int], pmi: Pmi) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _LOOPBACK = "127.0.0.1"
 _SPARE_DESCRIPTORS = 64  # the launcher's own, and those on their way to the keeper
 _MOST_PASSED_ON = 24
-_FIRST_PMI_FD = 20  # beyond those that a wrapper script is likely to redirect
+_PMI_FD = 200  # above those that a rank is likely to open: see launch_faults.py
 # An outer launcher's, which would lead an MPI library to the wrong server.
 _STALE = ("PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED", "PMI_JOBID")
 
@@ -134,7 +134,8 @@ def inherited_descriptors() -> list[int]:
 
 
 def pmi_descriptor(taken: Sequence[int]) -> int:
-    return next(fd for fd in range(_FIRST_PMI_FD, 1024) if fd not in taken)
+    first = min(_PMI_FD, os.sysconf("SC_OPEN_MAX") // 2)
+    return next(fd for fd in range(first, 1024) if fd not in taken)
 
 
 def _descriptor_limits() -> tuple[int, int]:

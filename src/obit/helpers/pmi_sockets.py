@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _socket
 import os
+from time import monotonic
 
 from obit.helpers.pmi import LONGEST_LINE, Abort, Pmi, Violation, quoted
 
@@ -33,6 +34,7 @@ class PmiSockets:
         self.pmi = Pmi(f"obit_{os.getpid()}_{os.urandom(4).hex()}", apps, self._send)
         self._sockets: dict[int, _socket.socket] = {}
         self._partial: dict[int, bytes] = {}
+        self.closed_at: dict[int, float] = {}  # by a rank that had not finalized
 
     def open(self, rank: int) -> int:
         """The rank's end, which becomes the caller's."""
@@ -78,6 +80,8 @@ class PmiSockets:
         except ConnectionError:  # it exited with a reply unread
             data = b""
         if not data:
+            if rank not in self.pmi.finalized:
+                self.closed_at[rank] = monotonic()
             self._close(rank)
             self._on_barrier()
             return False
