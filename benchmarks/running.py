@@ -163,7 +163,7 @@ def steps() -> None:
     with tempfile.TemporaryDirectory() as folder:
         small, large = graph(Path(folder), 1000), graph(Path(folder), 10_000)
         contenders = {"obit": small[0], "make": small[1], "large": large[0]}
-        times = in_turns(3, {name: partial(timed, *argv) for name, argv in contenders.items()})
+        times = in_turns(5, {name: partial(timed, *argv) for name, argv in contenders.items()})
     obit, make, large = times.values()
     figure = f"{obit:.2f} / {make:.2f} s = {obit / make:.2f}"
     row("1,000 steps, over make -j2", figure, obit <= 2 * make, "2")

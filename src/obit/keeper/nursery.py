@@ -16,6 +16,7 @@ from obit.model.signals import signal
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from resource import struct_rusage
     from typing import Protocol
 
     from obit.linux.spawn import Launch
@@ -92,6 +93,12 @@ class OwnNursery(Nursery):
         pauses = os.WSTOPPED | os.WCONTINUED if self.on_suspend else 0
         while True:
             try:
+                if not self.exits and not pauses:  # only orphans are left, and one call will do
+                    pid, status, usage = os.wait4(-1, os.WNOHANG)
+                    if not pid:
+                        return False
+                    self._count(status, usage)
+                    continue
                 info = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | pauses)
             except ChildProcessError:
                 return True
@@ -111,10 +118,14 @@ class OwnNursery(Nursery):
         # The status is passed on before the reaping, so that it outlives our own death.
         if on_exit := self.exits.pop(pid, None):
             on_exit(Exit.of_child(how, status))
-        usage = os.wait4(pid, 0)[2]
+        _, wait_status, usage = os.wait4(pid, 0)
         if pid not in self.uncounted:
-            self.cpu += usage.ru_utime + usage.ru_stime
-            self.largest = max(self.largest, usage.ru_maxrss * 1024)
-            self.kills += status == signal.SIGKILL + (128 if how == os.CLD_EXITED else 0)
+            self._count(wait_status, usage)
         self.spared.discard(pid)
         self.uncounted.discard(pid)
+
+    def _count(self, wait_status: int, usage: struct_rusage) -> None:
+        self.cpu += usage.ru_utime + usage.ru_stime
+        self.largest = max(self.largest, usage.ru_maxrss * 1024)
+        code = os.waitstatus_to_exitcode(wait_status)
+        self.kills += code in (-signal.SIGKILL, 128 + signal.SIGKILL)

@@ -61,7 +61,7 @@ class RelayLink:
             termios.tcsetwinsize(sink, termios.tcgetwinsize(console))
         else:
             source, sink = os.pipe()
-        self._channel.send({"op": "relay", **route}, [source])
+        self._channel.send_soon({"op": "relay", **route}, [source])
         return sink
 
     def ask_idle(self, answer: Callable[[float], object]) -> None:

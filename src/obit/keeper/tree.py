@@ -45,7 +45,7 @@ class Tree:
             for process in table.values():
                 survey.widen_masks(process)
         if detailed:
-            survey.survey(table, self._outside, programs.is_shell)
+            survey.survey(table, number, self._outside, programs.is_shell)
         return table
 
     def refresh(self, table: Table, number: int) -> Table:
@@ -91,9 +91,9 @@ class Tree:
         """Each is followed by SIGCONT, since a suspended process could not act on it."""
         sent = []
         for process, number in sends:
-            if process.identity not in self.ledger and pidfd.send(
-                process.pid, process.start, number, signal.SIGCONT
-            ):
+            dies_of_it = process.state in "RS" and not process.handles(number)
+            numbers = (number,) if dies_of_it else (number, signal.SIGCONT)
+            if process.identity not in self.ledger and pidfd.send(*process.identity, *numbers):
                 self.ledger[process.identity] = number
                 sent.append((process, number))
         self._record("signal", sent)

@@ -7,7 +7,8 @@ import stat
 import sys
 
 from obit.linux import procfs
-from obit.linux.libc import share_stdin
+from obit.linux.libc import mask_of, share_stdin
+from obit.model.signals import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,11 +32,14 @@ def stdin_of(pid: int) -> str:
 
 
 def survey(
-    table: dict[int, Process], outside: Container[str], is_shell: Callable[[Process], bool]
+    table: dict[int, Process],
+    number: int,
+    outside: Container[str],
+    is_shell: Callable[[Process], bool],
 ) -> None:
     """Fill in what the stop asks about parents, shells' children and the readers of pipes.
 
-    `outside` has the pipes that the job was given, as opposed to those that it made.
+    `number` is the stop signal. `outside` has the pipes that the job was given, as opposed to those that it made.
     """
     inputs = {pid: stdin_of(pid) for pid in table}
     fifos = {link for link in set(inputs.values()) if link not in outside and _is_pipe(link)}
@@ -46,9 +50,10 @@ def survey(
         if is_shell(process):
             process.waiting_at = waiting_at(process.pid)
             process.blocked = 0  # a shell blocks a signal only to put it off, never to handle it
+    asked = mask_of([number, signal.SIGTERM])
     for process in table.values():
         parent = table.get(process.ppid)
-        if parent is not None and parent.caught and is_shell(parent):
+        if parent is not None and parent.caught & asked and is_shell(parent):
             identify(process)
             process.stdin = _compare_stdin(process, inputs[process.pid], inputs[parent.pid])
     if readers:
