@@ -1,9 +1,11 @@
 """One attempt at a job, from its first event to its last.
 
-preparing --> ordinary --> final --> sweeping --> draining --> ended
-    |        (its steps)  (its final  (nothing is  (its output
-    |                        steps)   left alive)  is written)
-    +-- a stop, or a limit that fails ---^
+Its phases:
+
+    preparing --> ordinary --> final --> sweeping --> draining --> ended
+        |        (its steps)  (its final  (nothing is  (its output
+        |                        steps)   left alive)  is written)
+        +-- a stop, or a limit that fails ---^
 """
 
 from __future__ import annotations
@@ -11,7 +13,8 @@ from __future__ import annotations
 import time
 
 from obit.decide.steps import Outcome, Planner
-from obit.keeper.context import Context, remove_private_folder
+from obit.keeper.context import Context
+from obit.keeper.ending import Ending
 from obit.keeper.log import Log, rule_fields
 from obit.keeper.oom import OomEvidence
 from obit.keeper.output import Output
@@ -46,7 +49,6 @@ if TYPE_CHECKING:
     Phase = Literal["preparing", "ordinary", "final", "sweeping", "draining", "ended"]
 
 _MEASURED = ("cpu_time", "memory", "soft_memory", "disk", "processes")
-_OUTPUT_PATIENCE = 2.0  # a slow reader keeps the ending from the journal for no longer
 _OVERRUN_GRACE = 2.0  # the most that final steps get once their time is up
 
 
@@ -75,8 +77,9 @@ class Job:
         self.setting_up = False  # its stage is that of the auxiliary steps which come first
         self.tasks: Tasks | None = None
         self.interrupted = False  # a stop was requested, in whichever phase
-        self._verdict = Verdict()
-        self._was_stopped = self._end_written = False
+        self.verdict = Verdict()
+        self.was_stopped = False  # in its ordinary phase
+        self._ending = Ending(self)
         self._timer: Timer | None = None
 
     @property
@@ -93,7 +96,7 @@ class Job:
     @property
     def succeeded(self) -> bool:
         """Whether it has ended well by itself, with no other reason."""
-        return self._verdict.exit.code == 0 and [r.kind for r in self.log.reasons] == [Kind.EXITED]
+        return self.verdict.exit.code == 0 and [r.kind for r in self.log.reasons] == [Kind.EXITED]
 
     def rules(self, **changes: Any) -> Rules:
         from obit.decide.stop import Rules
@@ -112,14 +115,14 @@ class Job:
         changes["signal"] = changes.get("signal") or self.spec.signal_before.get(then or "")
         self.interrupted |= kind is Kind.STOP_REQUESTED and then == "end"
         if self.phase == "draining":
-            self._abandon_output(_OUTPUT_PATIENCE)
+            self._ending.abandon_output()
         if self.phase not in ("preparing", "ordinary", "final"):
             return None
         name = signal_name(asked_by) if asked_by else None
         self.log.reason(kind, message, signal=name, then=then)
         if self.stage is None:
             self._sweep()
-        elif self.phase == "ordinary" or not self._was_stopped or changes.get("grace") is not None:
+        elif self.phase == "ordinary" or not self.was_stopped or changes.get("grace") is not None:
             if self._clocks:
                 self._clocks.stop_began()
             return self.stage.halted(self.rules(**changes))
@@ -179,7 +182,7 @@ class Job:
             self.context.write_files()
             self.output.open()
         except LaunchError as error:
-            self._verdict = Verdict(exit=Exit(code=error.status))
+            self.verdict = Verdict(exit=Exit(code=error.status))
             self.stop(Kind.LAUNCH_FAILED, str(error))
             return
         if self._runs_side_by_side() and not _has_pidfds():
@@ -263,9 +266,9 @@ class Job:
         self.oom.note_doubt()
         if self._clocks:
             self._clocks.close()
-        self._was_stopped = any(reason.kind.state == "stopped" for reason in self.log.reasons)
+        self.was_stopped = any(reason.kind.state == "stopped" for reason in self.log.reasons)
         judge = verdict_of_set_up if self.setting_up else verdict_of
-        verdict = self._verdict = judge(self.stage.planner, self.stage.last_runs)
+        verdict = self.verdict = judge(self.stage.planner, self.stage.last_runs)
         if verdict.reason:
             self.log.reason(*verdict.reason, at=verdict.at)
         self.log.write("verdict", exit=verdict.exit.__dict__, step=verdict.step)
@@ -294,68 +297,6 @@ class Job:
         self.stage.halted(self.rules(grace=grace)).shorten(grace)
 
     def _sweep(self) -> None:
-        """Only `--before-stop` can have left a process that belongs to no run."""
-        self.phase = "sweeping"
         if self._timer:
             self._timer.cancel()
-        if self.wardens:
-            self.wardens.dismiss()
-        self.nursery.listeners.append(self._swept)
-        self.nursery.reap()
-
-    def _swept(self, empty: bool) -> None:
-        helpers = [helper for helper in (self.output.relay, self.companion) if helper]
-        if not empty:
-            from obit.keeper.tree import Tree
-
-            Tree(self.nursery.roots, self.log, self.ledger, "").kill()
-        elif len(self.nursery.spared) <= sum(helper.running for helper in helpers):
-            self.nursery.listeners.clear()
-            if self.companion and self.companion.running:
-                self.companion.finish(self._drain)
-            else:
-                self._drain()
-
-    def _drain(self) -> None:
-        self.phase = "draining"
-        self.output.close()
-        relay = self.output.relay
-        if relay is None or not relay.running:
-            self._end()
-            return
-        relay.on_exit = self._end
-        relay.finish()
-        self._timer = self.loop.call_later(_OUTPUT_PATIENCE, self._wait_for_reader)
-
-    def _wait_for_reader(self) -> None:
-        self._write_end()
-        if self._was_stopped or self.interrupted:
-            self._abandon_output(self.spec.grace)
-
-    def _abandon_output(self, patience: float) -> None:
-        def abandon() -> None:
-            if self.phase == "draining" and self.output.relay:
-                self.log.note("the last of its output was dropped, since nothing was reading it")
-                self.output.relay.kill()
-
-        self.loop.call_later(patience, abandon)
-
-    def _end(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._write_end()
-        self.phase = "ended"
-
-    def _write_end(self) -> None:
-        if self._end_written:
-            return
-        self._end_written = True
-        cpu, peak = self.nursery.cpu, self.nursery.largest
-        if self.meter:
-            cpu, peak = self.meter.usage(cpu, peak)
-            self.meter.close()
-        remove_private_folder(self.context.private_folder)
-        usage = {"wall": self.log.at(), "cpu": round(cpu, 3), "peak_memory": peak}
-        if self.stage is None:
-            self.log.write("verdict", exit=self._verdict.exit.__dict__, step=None)
-        self.log.write("end", time=time.time(), usage=usage if self.stage else {})
+        self._ending.begin()
