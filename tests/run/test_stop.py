@@ -291,3 +291,9 @@ def test_a_job_that_kills_its_keeper_as_it_starts_is_still_stopped():
 def test_a_quick_success_that_leaves_a_process_is_not_over():
     done = obit("run", "sh", "-c", "sleep 50 &")
     assert (done.returncode, "sent SIGTERM" in done.stderr) == (0, True)
+
+
+def test_the_child_of_one_in_a_crowd_is_found():
+    script = "for i in $(seq 700); do sleep 50 & done; sh -c '$A saver --saves; true' & wait"
+    assert not Running(script).stop_when_ready()["escalated"]
+    assert (signals("saver"), saved("saver")) == (["SIGTERM"], 1)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
 _TICK = 1 / os.sysconf("SC_CLK_TCK")
+_CROWD = 256
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -168,11 +169,12 @@ def walk(roots: Callable[[], list[int]]) -> Iterator[Process]:
     """The processes that `roots` gives and all beneath them, zombies too, parents first.
 
     A process's children are listed only after it has been yielded, so one that the caller kills
-    at once cannot fork out of sight. The roots are asked for again, since a process whose parent
-    ends during the walk moves there.
+    at once cannot fork out of sight; in a crowd, a later walk finds such a child. The roots are
+    asked for again, since a process whose parent ends during the walk moves there.
     """
     list_children = _children_listed if lists_children() else _children_by_scan()
     seen: set[int] = set()
+    childless: set[int] = set()
     for _ in range(3):
         queue = [found for pid in roots() if pid not in seen and (found := read(pid))]
         if not queue:
@@ -181,8 +183,22 @@ def walk(roots: Callable[[], list[int]]) -> Iterator[Process]:
             if process.pid not in seen:
                 seen.add(process.pid)
                 yield process
+                if process.pid in childless:
+                    continue
                 if listed := list_children(process.pid, process.threads):
                     queue.extend(_proven_children(process, listed, list_children))
+                    childless |= _childless_among(listed) if len(listed) >= _CROWD else set()
+
+
+def _childless_among(crowd: list[int]) -> set[int]:
+    """Asking the few other processes for their parents is cheaper than asking a crowd for children.
+
+    The crowd are siblings, so none is another's parent.
+    """
+    others = set(all_pids()).difference(crowd)
+    if len(others) > len(crowd) // 2:
+        return set()
+    return set(crowd).difference(other.ppid for other in map(read, others) if other)
 
 
 def _proven_children(

@@ -37,9 +37,9 @@ def survey(
     outside: Container[str],
     is_shell: Callable[[Process], bool],
 ) -> None:
-    """Fill in what the stop asks about parents, shells' children and the readers of pipes.
+    """Fill in what a stop by signal `number` asks about parents, shells' children and readers.
 
-    `number` is the stop signal. `outside` has the pipes that the job was given, as opposed to those that it made.
+    `outside` has the pipes that the job was given, as opposed to those that it made.
     """
     inputs = {pid: stdin_of(pid) for pid in table}
     fifos = {link for link in set(inputs.values()) if link not in outside and _is_pipe(link)}
