@@ -1,0 +1,110 @@
+"""Reads the queue's database beside the daemon, so that a long history keeps no job waiting."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from obit.model import codec
+from obit.model.errors import ObitError
+from obit.model.placeholders import spelled_out
+from obit.model.spec import JobSpec, spec_from_data
+from obit.model.text import storable
+from obit.queue.home import Home
+from obit.queue.protocol import NO_INDEX, format_id, parse_id
+from obit.queue.store import LAST, MIGRATIONS
+
+_ATTEMPTS = """
+    SELECT t.job, t.idx, e.attempt, NULL, j.submitted, NULL, coalesce(t.spec, j.spec), e.report
+    FROM earlier_attempts e JOIN tasks t USING (job, idx) JOIN jobs j ON j.number = t.job
+    WHERE {where}
+    UNION ALL
+    SELECT t.job, t.idx, t.attempt, t.state, j.submitted, t.started, coalesce(t.spec, j.spec),
+        t.report
+    FROM tasks t JOIN jobs j ON j.number = t.job WHERE {where}
+""".format(
+    where="t.job BETWEEN ?1 AND ?2 AND t.idx BETWEEN ?3 AND ?4 AND coalesce(j.ended, ?5) >= ?5"
+)
+
+
+class Attempt(NamedTuple):
+    id: str
+    number: int
+    state: str | None  # its task's; None if another attempt has followed it
+    submitted: float
+    started: float | None
+    spec: JobSpec
+    report: dict[str, Any]  # empty until it is over
+
+    @property
+    def name(self) -> str:
+        return self.report.get("name") or storable(spelled_out(self.spec.title))
+
+
+class History:
+    """A queue that has never been used has an empty one."""
+
+    def __init__(self, home: Home) -> None:
+        self._path = home.database
+
+    def attempts(
+        self,
+        id: str | None = None,
+        *,
+        since: float = 0,
+        name: str | None = None,
+        queue: str | None = None,
+    ) -> Iterator[Attempt]:
+        """Of one job or task, or of all. Jobs that had ended by `since` are left out."""
+        number, index = parse_id(id) if id else (None, NO_INDEX)
+        jobs = (0, LAST) if number is None else (number, number)
+        tasks = (NO_INDEX, LAST) if index == NO_INDEX else (index, index)
+        for job, idx, attempt, state, submitted, started, text, report in self._query(
+            _ATTEMPTS, *jobs, *tasks, since
+        ):
+            spec = _spec(text)
+            if queue in (None, spec.queue) and fnmatchcase(spelled_out(spec.title), name or "*"):
+                data = codec.loads(report) if report else {}
+                yield Attempt(format_id(job, idx), attempt, state, submitted, started, spec, data)
+
+    def counts(self) -> list[tuple[str, str | None, int]]:
+        """How many tasks there are of each state and reason."""
+        return list(self._query("SELECT state, reason, count(*) FROM tasks GROUP BY 1, 2"))
+
+    def escalations(self) -> int:
+        # Within a JSON string a quote is escaped, so only a key can match.
+        query = (
+            "SELECT count(*) FROM tasks WHERE state IN ('stopped', 'failed') AND instr(report, ?)"
+        )
+        return sum(count for (count,) in self._query(query, '"escalated":true'))
+
+    def longest_queued(self) -> float | None:
+        """When the oldest job with a queued task was submitted."""
+        oldest = "SELECT min(job) FROM tasks WHERE state = 'queued'"
+        found = self._query(f"SELECT submitted FROM jobs WHERE number = ({oldest})")
+        return min((submitted for (submitted,) in found), default=None)
+
+    def _query(self, query: str, *values: object) -> Iterator[Any]:
+        if not os.path.exists(self._path):
+            return
+        uri = f"file:{quote(os.fsencode(self._path))}?mode=ro"
+        try:
+            with closing(sqlite3.connect(uri, uri=True, timeout=10)) as db:
+                (version,) = db.execute("PRAGMA user_version").fetchone()
+                if version > len(MIGRATIONS):
+                    raise ObitError(f"{self._path} was written by a newer obit; upgrade this one")
+                yield from db.execute(query, values) if version else ()
+        except sqlite3.Error as error:
+            raise ObitError(f"cannot read the queue's database {self._path}: {error}") from None
+
+
+@lru_cache(maxsize=64)
+def _spec(text: str) -> JobSpec:
+    """The tasks of an array share one."""
+    return spec_from_data(codec.loads(text))

@@ -1,0 +1,68 @@
+"""A job's samples as curves, each with the limits that it ran against."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from obit.model.units import format_duration, format_size
+from obit.show.chart import Chart
+
+_HEADROOM = 1.12
+
+
+@dataclass
+class Plot:
+    name: str
+    points: list[tuple[float, float]]  # times and amounts
+    limits: dict[str, float]  # by what to call them
+    words: Callable[[float], str]
+
+    @property
+    def peak(self) -> float:
+        return max(amount for _, amount in self.points)
+
+    @property
+    def top(self) -> float:
+        return max([self.peak, *self.limits.values()]) * _HEADROOM or 1.0
+
+    @property
+    def summary(self) -> str:
+        limit = f" of {self.words(min(self.limits.values()))}" if self.limits else ""
+        return f"up to {self.words(self.peak)}{limit}"
+
+
+def plots(chart: Chart) -> list[Plot]:
+    samples, limits = list(chart.all("sample")), chart.report.limits
+
+    def curve(key: str) -> list[tuple[float, float]]:
+        return [(s["at"], float(s[key])) for s in samples if s.get(key) is not None]
+
+    def against(**names: str) -> dict[str, float]:
+        return {words: float(limits[name]) for name, words in names.items() if name in limits}
+
+    memory = [(s["at"], float(s.get("peak") or s["memory"])) for s in samples if s.get("memory")]
+    found = [Plot("memory", memory, against(memory="limit", soft_memory="soft limit"), format_size)]
+    cpu = curve("cpu")
+    if "cpu_time" in limits:
+        found.append(Plot("CPU time", cpu, against(cpu_time="limit"), format_duration))
+    elif len(cpu) > 1:
+        found.append(Plot("CPU", _rates(cpu), {}, lambda cores: f"{cores:.2g} cores"))
+    if "processes" in limits:
+        found.append(Plot("processes", curve("processes"), against(processes="limit"), _whole))
+    return [plot for plot in found if plot.points]
+
+
+def _whole(count: float) -> str:
+    return str(round(count))
+
+
+def _rates(totals: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Level between one sample and the next, since only the mean there is known."""
+    return [
+        (at, max(used - had, 0) / (end - start))
+        for (start, had), (end, used) in pairwise(totals)
+        if end > start
+        for at in (start, end)
+    ]
