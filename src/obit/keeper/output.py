@@ -7,6 +7,7 @@ two places and the idle timeout need the output helper in between.
 from __future__ import annotations
 
 import os
+import stat
 
 from obit.linux.spawn import LaunchError
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _NAMES = {1: "stdout", 2: "stderr"}
 _WIDEST_PREFIX = 20
+_NULL_DEVICE = os.makedev(1, 3)
 
 
 def _open(path: str, flags: int) -> int:
@@ -32,6 +34,11 @@ def _open(path: str, flags: int) -> int:
         raise LaunchError(f"cannot open {path}: {error.strerror}") from None
     os.set_blocking(fd, True)
     return fd
+
+
+def _is_null(fd: int) -> bool:
+    found = os.fstat(fd)
+    return stat.S_ISCHR(found.st_mode) and found.st_rdev == _NULL_DEVICE
 
 
 class Output:
@@ -105,7 +112,7 @@ class Output:
         )
 
     def _connect(self, step: Step, number: int, console: bool, path: str | None) -> int | None:
-        prefixed = console and self._several
+        prefixed = console and self._several and not _is_null(self.console(number))
         watched = self._spec.idle_timeout is not None
         if prefixed or watched or (path and (console or step.rotate_size)):
             self.relay = self.relay or self._start_relay()
