@@ -86,7 +86,7 @@ def test_before_the_hold_back_nobody_beneath_a_handler_is_signalled(table, rando
                 assert not process.caught
 
 
-@settings(max_examples=300)
+@settings(max_examples=500)
 @given(trees(), st.randoms(use_true_random=True))
 def test_holds_never_deadlock(table, random):
     *_, (_, _, ledger) = play(table, Rules(grace=GRACE), random, ends=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import needs_root, until
 from stage import Running, events, needs, ready, saved, signals, timeline
 
 SAVER = "$A saver --saves"
@@ -150,8 +150,34 @@ def test_under_xargs_in_parallel():
 
 @needs("parallel")
 def test_under_gnu_parallel():
-    Running(f"seq 2 | parallel -u -j2 -N0 '{SAVER}'", "--grace", 4).stop_when_ready(2)
-    assert signals("saver")[:2] == ["SIGTERM"] * 2
+    saves_once(f"seq 9 | parallel -j2 -N0 '{SAVER} --takes=0.6'", count=2, savers=2)
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        pytest.param("uv run --no-project --offline --python python3", marks=needs("uv")),
+        pytest.param("dumb-init", marks=needs("dumb-init")),
+        pytest.param("sudo", marks=[needs("sudo"), needs_root]),
+    ],
+)
+@pytest.mark.parametrize("command", [SAVER, f'sh -c "{SAVER}; $A next"'])
+def test_under_a_launcher_that_passes_the_signal_on(launcher, command):
+    if launcher == "dumb-init":  # it signals the group again by itself when its child has died
+        command = command.replace('"$A saver', '"exec $A saver')
+    saves_once(f"{launcher} {command}; $A next", "--hold-back", 0)
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        pytest.param("su root -c", marks=[needs("su"), needs_root]),
+        pytest.param("runuser root -c", marks=[needs("runuser"), needs_root]),
+        pytest.param("script /dev/null -qc", marks=needs("script")),
+    ],
+)
+def test_under_a_launcher_that_would_kill_it_early(launcher):
+    saves_once(f'{launcher} "{SAVER} --takes=2.3"; $A next')
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -193,6 +219,7 @@ with multiprocessing.get_context("fork").Pool(3) as pool:
         f"{SAVER} | tee log | gzip > out.gz",
         f"{SAVER} > >(gzip > out.gz); true",
         f"exec > >(gzip > out.gz); trap exit TERM; {SAVER}",
+        f"exec gzip > out.gz < <({SAVER})",
         f"mkfifo fifo; gzip < fifo > out.gz & {SAVER} > fifo; true",
         f"{SAVER} | python3 -c 'import gzip, sys, time; text = sys.stdin.buffer.read();"
         """ time.sleep(1.2); open("out.gz", "wb").write(gzip.compress(text))'""",

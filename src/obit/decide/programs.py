@@ -30,15 +30,17 @@ class Launcher(Record):
     forwards: it tells all that it started, so obit leaves them to it.
     relays: it tells its direct children only.
     spoils: it would signal them twice or kill them early, so obit signals beneath it instead.
+    waits: it starts no more, and waits for those that it has started.
     """
 
-    way: Literal["forwards", "relays", "spoils"]
+    way: Literal["forwards", "relays", "spoils", "waits"]
     signals: tuple[int, ...] = (_TERM, _INT, _HUP)
     patience: float = float("inf")  # it kills them this long after it has told them
     otherwise: Literal["spoils"] | None = None  # its way with any other signal
 
 
-_FORWARDS, _SPOILS = Launcher(way="forwards"), Launcher(way="spoils")
+_FORWARDS, _RELAYS = Launcher(way="forwards"), Launcher(way="relays")
+_SPOILS = Launcher(way="spoils")
 _LAUNCHERS = {
     "obit": _FORWARDS,
     # MPICH's. Another signal kills it, and its proxy then kills the ranks.
@@ -46,7 +48,12 @@ _LAUNCHERS = {
     "hydra_pmi_proxy": Launcher(way="spoils", otherwise="spoils"),
     "torchrun": Launcher(way="forwards", patience=30),
     "make": Launcher(way="relays", signals=(_TERM,)),
-    "tini": Launcher(way="relays"),
+    "tini": _RELAYS,
+    "sudo": _RELAYS,
+    "uv": _RELAYS,
+    "parallel": Launcher(way="waits", signals=(_HUP,)),  # GNU's; see `own_stop_signal`
+    "dumb-init": _SPOILS,  # signals its child's whole process group
+    **dict.fromkeys(("su", "runuser", "script"), _SPOILS),  # these kill two seconds later
     "timeout": _SPOILS,  # signals its child, and then its whole process group
     # Open MPI 4's mpirun, which answers SIGTERM with SIGTERM and soon SIGKILL.
     "orterun": Launcher(way="forwards", signals=(_USR1, signal.SIGUSR2), otherwise="spoils"),
@@ -71,6 +78,11 @@ def is_forking(process: Process) -> bool:
 def starts_work(process: Process) -> bool:
     """A reader that would go on starting commands for as long as it had input."""
     return is_shell(process) or process.command in _WORK_STARTERS
+
+
+def own_stop_signal(process: Process) -> int | None:
+    """GNU parallel answers SIGTERM with three more and a SIGKILL, all within half a second."""
+    return _HUP if process.command == "parallel" and process.handles(_HUP) else None
 
 
 def is_filter(process: Process) -> bool:

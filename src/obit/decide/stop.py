@@ -95,7 +95,7 @@ class Cascade:
 
     def signal_for(self, process: Process) -> int:
         """SIGTERM for a process that the chosen signal would not end, and that cannot catch it."""
-        chosen = self._rules.signal
+        chosen = programs.own_stop_signal(process) or self._rules.signal
         inert = chosen in _HARMLESS + _SUSPENDING and not process.handles(chosen)
         if (inert or process.ignores(chosen)) and not process.ignores(signal.SIGTERM):
             return int(signal.SIGTERM)
@@ -134,6 +134,7 @@ class _Turn:
         self.sends: dict[int, int] = {}
         self.held: dict[int, tuple[Hold, int]] = {}
         self.relayed: set[int] = set()
+        self.feeding = _feeding(table)
         self.above: dict[int, tuple[Hold, int] | None] = {}
 
     def signal_sent(self, process: Process) -> int | None:
@@ -176,6 +177,8 @@ class _Turn:
     def hold_from(self, parent: Process, child: Process) -> tuple[Hold, int] | None:
         """The hold that reaches a child from its parent, or through it."""
         why = self.held.get(parent.pid, (None,))[0]
+        if why is Hold.PIPE and child.pid in self.feeding:
+            return None
         if why in (Hold.PIPE, Hold.DRAINING):
             return Hold.DRAINING, parent.pid
         if self.rules.scope != "cascade":
@@ -187,6 +190,8 @@ class _Turn:
         if (inherited and inherited[0] is Hold.LAUNCHER) or not sent:
             return inherited
         way = self.way_of(parent) if parent.handles(sent) else None
+        if way == "waits":
+            return inherited
         if way == "relays":
             self.relayed.add(child.pid)
         if way in ("forwards", "relays"):
@@ -271,6 +276,17 @@ class _Turn:
         if reader.handles(self.rules.signal):
             return (since + self.rules.grace) / 2
         return last_call if self.has_last_words(reader) else min(since + 4 * MOMENT, last_call)
+
+
+def _feeding(table: Table) -> set[int]:
+    """The heads of pipelines, and their ancestors. In `exec tool < <(source)`, one is a child."""
+    found: set[int] = set()
+    for pid in {pid for process in table.values() for pid in process.writers if pid in table}:
+        if not any(writer in table for writer in table[pid].writers):
+            while pid in table and pid not in found:
+                found.add(pid)
+                pid = table[pid].ppid
+    return found
 
 
 def _in_background(child: Process, shell: Process) -> bool | None:
