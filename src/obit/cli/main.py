@@ -25,6 +25,8 @@ COMMANDS = {
     "ls": "list the jobs in the queue",
     "wait": "wait for jobs to end",
     "logs": "show a job's output",
+    "top": "watch the queue in the terminal",
+    "web": "watch the queue in a browser",
     "stop": "stop jobs",
     "signal": "send a signal to a job",
     "hold": "keep jobs from running",

@@ -1,0 +1,173 @@
+"""The queue as a viewer reads it, and acts on it. Safe to share between threads."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from obit.model.errors import BadInput, ObitError
+from obit.model.reasons import State
+from obit.model.report import Report
+from obit.model.text import printable
+from obit.model.units import format_size
+from obit.queue.client import Client, Connection
+from obit.queue.logs import log_files
+from obit.show.live.jobs import Job, choice
+from obit.show.live.log import Window, read_window
+from obit.show.live.tree import Tree, Trees
+from obit.show.why import story
+
+PAGE = 100
+MOST_ROWS = 2000
+_LIVE = [State.RUNNING, State.STOPPING]
+_ACTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "stop": ("stop", {}),
+    "kill": ("stop", {"grace": 0, "states": [State.STOPPING]}),
+    "stop-and-hold": ("stop", {"then": "hold"}),
+    "hold": ("hold", {}),
+    "release": ("release", {}),
+}
+
+
+class NoDaemon(ObitError):
+    pass
+
+
+class _Onlooker(Client):
+    """Starts no daemon, or `obit daemon stop` could not stop one while a viewer is open."""
+
+    def open(self, op: str, **fields: Any) -> Connection:
+        if (sock := self.home.connect()) is None:
+            raise NoDaemon("the queue's daemon is not running; obit daemon start starts it")
+        return Connection(sock, op, fields)
+
+
+@dataclass(frozen=True)
+class Listing:
+    jobs: tuple[Job, ...] = ()
+    more: bool = False
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Gauge:
+    name: str
+    words: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    counts: dict[str, int]  # of unfinished tasks, by state
+    gauges: tuple[Gauge, ...]
+    paused: str
+
+
+@dataclass(frozen=True)
+class Story:
+    report: Report
+    headline: str
+    sections: dict[str, list[str]]  # by heading, which for the facts is empty
+
+
+def pause_after(seconds: float) -> float:
+    """How long to wait after a reading, so that no viewer takes over a tenth of a CPU."""
+    return min(max(1.0, 10 * seconds), 30.0)
+
+
+def trouble(error: ObitError | OSError) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return printable(f"{error.filename}: {error.strerror}")
+    return printable(str(error))
+
+
+class Board:
+    def __init__(self, client: Client, viewer: str) -> None:
+        """`viewer` is named in the report of a job that it stops."""
+        self._client, self._viewer = client, viewer
+        self.onlooker = _Onlooker(client.home.path)
+        self._trees = Trees(client.home)
+        self._summary: tuple[float, Summary] | None = None  # with the time when it is stale
+
+    def start_daemon(self) -> None:
+        self._client.request("settings")
+
+    def listing(self, filter: str = "", limit: int = PAGE) -> Listing:
+        """What is running, and then the newest. An array's id lists its tasks."""
+        chosen = choice(filter)
+        ask = {"limit": min(max(limit, 1), MOST_ROWS), "folded": not chosen["ids"], **chosen}
+        try:
+            page = self.onlooker.page(**ask)
+        except BadInput:  # it names an id that no job has
+            return Listing()
+        rows = page["rows"]
+        live = [state for state in _LIVE if state in (chosen["states"] or _LIVE)]
+        if page["cursor"] and live:
+            ask |= {"states": live, "cursor": page["cursor"]}
+            rows += self.onlooker.page(**ask)["rows"]
+        jobs = sorted(map(Job.of, rows), key=lambda job: job.state not in _LIVE)
+        more = bool(page["cursor"]) and limit < MOST_ROWS
+        return Listing(tuple(jobs), more, tuple(map(printable, page["notes"])))
+
+    def summary(self) -> Summary:
+        """The daemon counts every unfinished job for this, so a long queue is asked less often."""
+        if self._summary is None or time.monotonic() > self._summary[0]:
+            began = time.monotonic()
+            summary = _summary(self.onlooker.request("status"))
+            self._summary = began + min(50 * (time.monotonic() - began), 10), summary
+        return self._summary[1]
+
+    def job(self, id: str) -> Job:
+        return Job.of(self.onlooker.page(folded=True, limit=1, ids=[id])["rows"][0])
+
+    def story(self, id: str) -> Story:
+        report = self.onlooker.report(id)
+        headline, *lines = story(report)
+        sections: dict[str, list[str]] = {}
+        heading = ""
+        for line in filter(None, lines):
+            if line.startswith("  "):
+                sections.setdefault(heading, []).append(line[2:])
+            else:
+                heading = line
+        return Story(report, headline, sections)
+
+    def tree(self, id: str) -> Tree:
+        task = self.onlooker.describe(id)
+        state = State(task["state"])
+        if state not in _LIVE:
+            when = "has ended, and no process is left" if state.ended else "has not started"
+            return Tree(f"Job {task['id']} {when}.")
+        return self._trees.of(task["id"]) or Tree(
+            f"Job {task['id']} has no processes on this machine."
+        )
+
+    def log(self, id: str, file: int = 0, end: int | None = None) -> Window:
+        return read_window(log_files(self.onlooker.describe(id)), file, end)
+
+    def act(self, action: str, id: str) -> None:
+        """Raises ObitError if the job is in no state for it."""
+        if action not in _ACTIONS:
+            raise BadInput(f"there is no action {action!r}")
+        method, fields = _ACTIONS[action]
+        if method == "stop":
+            fields = {**fields, "message": f"asked for in {self._viewer}"}
+        outcome = getattr(self._client, method)(ids=[id], **fields)
+        self._summary = None
+        if outcome["notes"]:
+            raise ObitError("; ".join(outcome["notes"]))
+
+
+def _summary(status: dict[str, Any]) -> Summary:
+    gauges = []
+    for key, name in (("cpus", "CPUs"), ("memory", "Memory"), ("gpus", "GPUs")):
+        reserved, capacity = status["reserved"][key], status["capacity"][key]
+        if capacity:
+            spell = format_size if key == "memory" else "{:g}".format
+            words = f"{spell(reserved)} of {spell(capacity)}"
+            gauges.append(Gauge(name, words, min(reserved / capacity, 1)))
+    queues = printable(", ".join(status["paused_queues"]))
+    paused = "paused" if status["paused"] else queues and f"paused: {queues}"
+    counts = {state: status["tasks"][state] for state in (*_LIVE, State.QUEUED, State.HELD)}
+    return Summary({str(s): n for s, n in counts.items() if n}, tuple(gauges), paused)

@@ -1,0 +1,147 @@
+"""A job's line in the list, what may be done to it, and the filter that chooses it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from obit.model.reasons import State
+from obit.model.text import counted, printable
+from obit.model.units import format_duration
+from obit.show.table import explanation
+
+MARKS = {
+    State.QUEUED: "○",
+    State.HELD: "◇",
+    State.RUNNING: "●",
+    State.STOPPING: "◐",
+    State.SUCCEEDED: "✓",
+    State.FAILED: "✗",
+    State.STOPPED: "■",
+    State.LOST: "?",
+}
+FILTER_HELP = "a name, a state, an id or queue:NAME"
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    key: str
+    label: str
+    done: str
+    warning: str = ""  # an action with one is confirmed first
+
+
+STOP = Action(
+    "stop",
+    "s",
+    "Stop",
+    "stopping",
+    "What is running gets the stop signal and its grace. What has not started never will.",
+)
+KILL = Action("kill", "s", "Kill", "killing", "It loses the rest of its grace, and gets SIGKILL.")
+HOLD = Action("hold", "h", "Hold", "holding")
+STOP_AND_HOLD = Action(
+    "stop-and-hold",
+    "h",
+    "Stop and hold",
+    "stopping and holding",
+    "It is stopped with its grace, and starts again from the beginning when it is released.",
+)
+RELEASE = Action("release", "r", "Release", "releasing")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job, a whole array, or one task of an array."""
+
+    id: str
+    name: str
+    state: State
+    queue: str
+    time: str
+    explanation: str
+    tasks: int  # 0 unless it is a whole array
+    progress: float | None  # through an array's tasks, or through a running job's time limit
+    actions: tuple[Action, ...]
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> Job:
+        state, counts = State(row["state"]), row.get("tasks", {})
+        tasks, wall, progress = sum(counts.values()), row["wall"], None
+        name = f"{row['name']} {row['item']}" if row["item"] and not tasks else row["name"]
+        if tasks and not state.ended:
+            progress = sum(n for word, n in counts.items() if State(word).ended) / tasks
+        elif state is State.RUNNING and row["time"] and wall is not None:
+            progress = min(max(wall, 0) / row["time"], 1)
+        if tasks:
+            time = counted(tasks, "task")
+        else:
+            time = "" if wall is None else format_duration(_steady(wall, state))
+        return cls(
+            id=row["id"],
+            name=printable(name[:_LONGEST_NAME]),
+            state=state,
+            queue=printable(row["queue"]),
+            time=time,
+            explanation=printable(explanation(row)),
+            tasks=tasks,
+            progress=progress,
+            actions=_actions(set(counts or [state])),
+        )
+
+    @property
+    def mark(self) -> str:
+        return MARKS[self.state]
+
+    def question(self, action: Action) -> str:
+        whole = f"the {counted(self.tasks, 'task')} of " if self.tasks else ""
+        return f"{action.label} {whole}job {self.id} ({self.name})?"
+
+
+def _steady(wall: float, state: State) -> float:
+    """A clock that is being watched shows whole seconds."""
+    return max(wall if state.ended else int(wall), 0)
+
+
+def _actions(states: set[str]) -> tuple[Action, ...]:
+    actions = []
+    if states & {State.QUEUED, State.HELD, State.RUNNING}:
+        actions.append(STOP)
+    elif State.STOPPING in states:
+        actions.append(KILL)
+    if State.QUEUED in states:
+        actions.append(HOLD)
+    elif State.RUNNING in states:
+        actions.append(STOP_AND_HOLD)
+    if State.HELD in states:
+        actions.append(RELEASE)
+    return tuple(actions)
+
+
+def choice(text: str) -> dict[str, Any]:
+    """What a filter asks of `Client.page`. Other words are sought in the name, in any case."""
+    chosen: dict[str, Any] = {"ids": [], "states": []}
+    parts = []
+    for word in text.split():
+        if word.lower() in MARKS:
+            chosen["states"].append(word.lower())
+        elif re.fullmatch(r"[0-9]{1,18}(\.[0-9]{1,18})?", word):
+            chosen["ids"].append(word)
+        elif word.startswith("queue:"):
+            chosen["queue"] = word.removeprefix("queue:") or None
+        else:
+            parts.append("".join(map(_either_case, word.removeprefix("name:"))))
+    if parts:
+        chosen["name"] = f"*{'*'.join(parts)}*"
+    return chosen
+
+
+def _either_case(character: str) -> str:
+    other = character.swapcase()
+    if other != character and len(other) == 1:
+        return f"[{character}{other}]"
+    return "[[]" if character == "[" else character

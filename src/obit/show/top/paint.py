@@ -1,0 +1,147 @@
+"""Colours, and the text of each part of the screen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+from textual.theme import Theme
+
+from obit.show.live.board import Story, Summary
+from obit.show.live.jobs import MARKS, Job
+from obit.show.live.tree import Tree
+from obit.show.timeline import timeline_lines
+
+DARK = Theme(
+    name="obit-dark",
+    dark=True,
+    background="#12151b",
+    surface="#12151b",
+    panel="#1d222c",
+    foreground="#dde2ea",
+    primary="#6cb6ff",
+    secondary="#d2a8ff",
+    accent="#6cb6ff",
+    success="#6bd089",
+    warning="#e8b658",
+    error="#ff8580",
+    variables={"quiet": "#8f99a8", "chosen": "#26364d", "rule": "#394150"},
+)
+LIGHT = Theme(
+    name="obit-light",
+    dark=False,
+    background="#ffffff",
+    surface="#ffffff",
+    panel="#eef1f5",
+    foreground="#1c222b",
+    primary="#0b62c4",
+    secondary="#7d3fd1",
+    accent="#0b62c4",
+    success="#17753a",
+    warning="#8f5c00",
+    error="#c4262e",
+    variables={"quiet": "#5c6675", "chosen": "#dcebfc", "rule": "#c5ccd6"},
+)
+_BAR = 8
+
+
+class Painter:
+    def __init__(self, theme: Theme) -> None:
+        self.quiet, self.accent = theme.variables["quiet"], theme.primary
+        self._rule = theme.variables["rule"]
+        good, warning, bad = theme.success or "", theme.warning or "", theme.error or ""
+        self._colours = {
+            "running": theme.primary,
+            "stopping": theme.secondary or "",
+            "held": warning,
+            "succeeded": good,
+            "stopped": warning,
+            "failed": bad,
+            "lost": bad,
+            "handles": good,
+            "ignores": warning,
+        }
+
+    def _colour(self, word: str) -> str:
+        return self._colours.get(word, self.quiet)
+
+    def _bar(self, share: float) -> Text:
+        full = round(share * _BAR)
+        return Text.assemble(("━" * full, self.accent), ("━" * (_BAR - full), self._rule))
+
+    def summary(self, summary: Summary, width: int) -> Text:
+        line = Text.assemble((" obit ", f"bold reverse {self.accent}"), no_wrap=True)
+        if summary.paused:
+            line.append(f"  {summary.paused}", f"bold {self._colour('held')}")
+        for state, mark in MARKS.items():
+            if state in summary.counts:
+                line.append(f"  {mark} {summary.counts[state]:,} {state}", self._colour(state))
+        if not summary.counts:
+            line.append("  idle", self.quiet)
+        gauges = Text()
+        for gauge in summary.gauges:
+            more = Text.assemble((f"  {gauge.name} ", self.quiet), self._bar(gauge.share))
+            more.append(f" {gauge.words}")
+            if line.cell_len + gauges.cell_len + more.cell_len < width:
+                gauges += more
+        return line + " " * (width - 1 - line.cell_len - gauges.cell_len) + gauges
+
+    def jobs(self, jobs: Sequence[Job], width: int) -> tuple[Text, list[Text]]:
+        """The headings, and a line for each job."""
+        names = max((Text(job.name).cell_len for job in jobs), default=0)
+        widths = [max([2, *(len(job.id) for job in jobs)]), max(min(names, width // 4), 4), 11, 11]
+        headings = _cells(map(Text, ("ID", "NAME", "STATE", "TIME", "REASON")), widths)
+        lines = []
+        for job in jobs:
+            last = Text() if job.progress is None else self._bar(job.progress) + " "
+            if job.queue != "default":
+                last.append(f"[{job.queue}] ", self.quiet)
+            last.append(job.explanation, self.quiet)
+            state = Text(f"{job.mark} {job.state}", self._colour(job.state))
+            cells = (Text(job.id, self.quiet), Text(job.name), state, Text(job.time), last)
+            lines.append(_cells(cells, widths))
+        return headings, lines
+
+    def story(self, story: Story, width: int) -> Text:
+        lines = [Text(story.headline, f"bold {self._colour(story.report.state)}")]
+        sections = dict(story.sections)
+        for hint in sections.pop("What to do", []):
+            lines.append(Text.assemble(("→ ", self.accent), hint))
+        if story.report.started_at:
+            lines += [Text(), *map(Text, timeline_lines(story.report, width))]
+        for heading, rows in sections.items():
+            lines += [Text(), *([Text(heading, "bold")] if heading else [])]
+            for row in rows:
+                lines.append(line := Text(row))
+                if heading in ("", "Reasons", "Timeline"):
+                    line.stylize(self.quiet, 0, 10 if heading else 9)
+        return Text("\n").join(lines)
+
+    def tree(self, tree: Tree) -> Text:
+        lines = [Text(tree.summary, self.quiet)]
+        widths = [7, 9, 10, 9, 8]
+        if tree.branches:
+            headings = ("PID", "STATE", "CPU TIME", "MEMORY", tree.signal, "COMMAND")
+            lines.append(_cells((Text(h, f"bold {self.quiet}") for h in headings), widths, " "))
+        for branch in tree.branches:
+            command = Text.assemble(
+                (branch.lines, self.quiet), (branch.program, "bold"), " ", branch.arguments
+            )
+            cells = (
+                Text(str(branch.pid), self.quiet),
+                Text(branch.state, self._colour(branch.state)),
+                Text(branch.cpu),
+                Text(branch.memory),
+                Text(branch.on_stop, self._colour(branch.on_stop)),
+                command,
+            )
+            lines.append(_cells(cells, widths, " "))
+        return Text("\n").join(lines)
+
+
+def _cells(cells: Iterable[Text], widths: list[int], gap: str = "  ") -> Text:
+    """The last cell takes what room is left."""
+    row = list(cells)
+    for cell, width in zip(row, widths, strict=False):
+        cell.truncate(width, overflow="ellipsis", pad=True)
+    return Text(gap).join(row)

@@ -1,0 +1,110 @@
+"""The thread that reads the queue, so that a slow daemon or disk never holds up a key."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Event, Thread
+
+from textual.message import Message
+
+from obit.model.errors import ObitError
+from obit.show.live.board import (
+    PAGE,
+    Board,
+    Listing,
+    NoDaemon,
+    Story,
+    Summary,
+    pause_after,
+    trouble,
+)
+from obit.show.live.log import Window
+from obit.show.live.tree import Tree
+
+
+@dataclass(frozen=True)
+class Wanted:
+    filter: str = ""
+    limit: int = PAGE
+    id: str | None = None
+    tab: str = "why"
+    file: int = 0
+    end: int | None = None
+
+
+@dataclass
+class Listed(Message):
+    wanted: Wanted
+    listing: Listing
+
+
+@dataclass
+class Detailed(Message):
+    wanted: Wanted
+    detail: Story | Tree | Window | str  # words say why there is none
+
+
+@dataclass
+class Summed(Message):
+    summary: Summary
+
+
+@dataclass
+class Troubled(Message):
+    words: str
+
+
+class Reader(Thread):
+    def __init__(self, board: Board, wanted: Wanted, post: Callable[[Message], object]) -> None:
+        super().__init__(daemon=True)
+        self._board, self._post, self.wanted = board, post, wanted
+        self._woken, self._closed = Event(), False
+        self._list_at = 0.0
+
+    def want(self, wanted: Wanted) -> None:
+        if (wanted.filter, wanted.limit) != (self.wanted.filter, self.wanted.limit):
+            self._list_at = 0.0
+        self.wanted = wanted
+        self._woken.set()
+
+    def again(self) -> None:
+        self._list_at = 0.0
+        self._woken.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._woken.set()
+
+    def run(self) -> None:
+        while not self._closed:
+            self._woken.clear()
+            began = time.monotonic()
+            try:
+                self._read(began)
+            except (ObitError, OSError) as error:  # the next round may find the daemon back
+                self._post(Troubled(trouble(error)))
+            self._woken.wait(pause_after(time.monotonic() - began))
+
+    def _read(self, began: float) -> None:
+        # Moving the cursor asks only for the job under it.
+        if listing := began >= self._list_at:
+            self._list_at = began + 0.9
+        wanted = self.wanted
+        if listing:
+            self._post(Listed(wanted, self._board.listing(wanted.filter, wanted.limit)))
+        if wanted.id is not None:
+            self._post(Detailed(wanted, self._detail(wanted.id, wanted)))
+        if listing:
+            self._post(Summed(self._board.summary()))
+
+    def _detail(self, id: str, wanted: Wanted) -> Story | Tree | Window | str:
+        try:
+            if wanted.tab == "log":
+                return self._board.log(id, wanted.file, wanted.end)
+            return self._board.story(id) if wanted.tab == "why" else self._board.tree(id)
+        except NoDaemon:
+            raise
+        except (ObitError, OSError) as error:  # it has been cleaned, or its log cannot be read
+            return trouble(error)
