@@ -86,8 +86,8 @@ def test_a_program_that_cannot_be_started_gives_a_shells_status(
         (lambda text: "{" + '"a":[' * 100_000, "is damaged"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "is in format 2"),
         (lambda text: text.replace('"state": "failed"', '"state": "gone"'), "is damaged"),
-        (lambda text: json.dumps({**json.loads(text), "steps": 7}), "is damaged"),
-        (lambda text: json.dumps({**json.loads(text), "timeline": [{}]}), "is damaged"),
+        (lambda text: json.dumps({**json.loads(text), "steps": 7}), "steps cannot be 7"),
+        (lambda text: json.dumps({**json.loads(text), "timeline": [{}]}), "[0].at is missing"),
     ],
 )
 def test_a_damaged_report_is_said_to_be(damage, words):

@@ -21,6 +21,9 @@ class Settings(TypedDict, total=False):
 
     name: str
     log_dir: PathLike
+    sample: bool
+    on_end: str
+    on_end_timeout: Duration
     grace: Duration
     signal: Signal
     scope: Literal["cascade", "tree", "leader"]
@@ -46,7 +49,7 @@ class Settings(TypedDict, total=False):
     retry_raise: float
 
 
-def words(values: Iterable[PathLike]) -> list[str]:
+def as_words(values: Iterable[PathLike]) -> list[str]:
     if isinstance(values, str | bytes):
         raise BadInput(f"{values!r} is one string; give a list, such as ['sh', '-c', ...]")
     try:
@@ -68,7 +71,7 @@ def spec_of(
     command: Command, env: Mapping[str, str] | None, settings: Mapping[str, object]
 ) -> JobSpec:
     if not isinstance(command, JobSpec):
-        if not (argv := words(command)):
+        if not (argv := as_words(command)):
             raise BadInput("the command is empty")
         command = command_job(argv)
     else:
@@ -80,7 +83,7 @@ def spec_of(
     )
     if not env:
         return spec
-    names, values = words(env), words(env.values())
+    names, values = as_words(env), as_words(env.values())
     if bad := [name for name in names if not name or "=" in name]:
         raise BadInput(f"{bad[0]!r} cannot be the name of a variable")
     return spec.replace(env={**spec.env, **dict(zip(names, values, strict=True))})

@@ -7,7 +7,7 @@ import os
 import sys
 
 from obit.keeper.assignment import assignment_from_data
-from obit.keeper.front import supervise
+from obit.keeper.front import Mourner, supervise
 from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model.codec import dumps, loads
 from obit.model.errors import ObitError
@@ -21,12 +21,10 @@ if TYPE_CHECKING:
     from obit.model.report import Report
 
 
-class _Messenger:
+class _Messenger(Mourner):
     """Gives the caller the report, as one line on a pipe."""
 
-    status = 0
     silent_on_success = False
-    modules: tuple[str, ...] = ()
 
     def __init__(self, pipe: int, path: str | None) -> None:
         self._pipe = pipe

@@ -8,19 +8,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, Self
 
+from obit.api.arguments import Command, PathLike, as_words, spec_of
 from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import State
 from obit.model.report import Report
 from obit.model.settings import parse_stop_signal, spec_from_settings
 from obit.model.signals import parse_signal
-from obit.model.spec import JobSpec, command_job
+from obit.model.spec import JobSpec
 from obit.model.units import parse_duration
 from obit.queue.client import Client, Connection, DaemonGone
 from obit.queue.items import limited, over_items
 from obit.queue.protocol import format_id, parse_id
-
-PathLike = str | os.PathLike[str]
-Command = Sequence[PathLike] | JobSpec
 
 
 class QueuedJob(Future[Report]):
@@ -108,7 +106,7 @@ class Queue:
         **settings: object,
     ) -> list[QueuedJob]:
         """One array, with a task for each item. The item stands for `{}`, or else comes last."""
-        words = _words(items)
+        words = as_words(items)
         if not words:
             return []
         spec = over_items(_spec(command, env, settings), words)
@@ -235,25 +233,8 @@ def _resolve(futures: list[QueuedJob], outcome: Report | BaseException) -> None:
             future.set_exception(outcome)
 
 
-def _words(values: Iterable[PathLike]) -> list[str]:
-    if isinstance(values, str | bytes):
-        raise BadInput(f"{values!r} is one string; give a list, such as ['sh', '-c', ...]")
-    try:
-        words = list(map(os.fsdecode, values))
-    except TypeError as error:  # a number, most likely
-        raise BadInput(f"arguments must be strings or paths: {error}") from None
-    if any("\0" in word for word in words):
-        raise BadInput("an argument cannot hold a NUL")
-    return words
-
-
 def _spec(command: Command, env: Mapping[str, str] | None, settings: dict[str, Any]) -> JobSpec:
-    if not isinstance(command, JobSpec):
-        if not (words := _words(command)):
-            raise BadInput("the command is empty")
-        command = command_job(words)
     if isinstance(after := settings.get("after"), QueuedJob | list | tuple):
         jobs = [after] if isinstance(after, QueuedJob) else after
         settings["after"] = [job.id if isinstance(job, QueuedJob) else job for job in jobs]
-    spec = spec_from_settings(settings).over(command)
-    return spec.replace(env={**spec.env, **env}) if env else spec
+    return spec_of(command, env, settings)

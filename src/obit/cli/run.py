@@ -8,7 +8,7 @@ import time
 from obit.cli.jobs import FILE_OPTIONS, jobs_from
 from obit.cli.parser import Command, flag
 from obit.keeper.assignment import Assignment
-from obit.keeper.front import supervise
+from obit.keeper.front import Mourner, supervise
 from obit.linux import inherited
 from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model import settings
@@ -80,14 +80,13 @@ def _assignments(specs: list[JobSpec], job_id: int) -> Iterator[Assignment]:
             )
 
 
-class Obituaries:
+class Obituaries(Mourner):
     """Says how each job ended, writes its report, and keeps the status to exit with."""
 
     def __init__(self, path: str | None, several: bool) -> None:
-        self.status = 0
         self.preserve_status = False
         self.silent_on_success = path is None
-        self.modules: tuple[str, ...] = ("show.obituary",)
+        self.modules = ("show.obituary",)
         self._several = several
         self._file: ReportFile | None = None
         if path is not None:

@@ -21,7 +21,7 @@ from obit.model.signals import signal
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-    from typing import NoReturn, Protocol
+    from typing import NoReturn
 
     from obit.keeper.assignment import Assignment
     from obit.keeper.journal import Journal
@@ -30,19 +30,22 @@ if TYPE_CHECKING:
 
     Caller = tuple[_socket.socket, int]  # a control connection, and the pid at its other end
 
-    class Mourner(Protocol):
-        """Tells of jobs' endings. It is used by the keeper, or by the front if the keeper dies."""
-
-        status: int  # what to exit with; -N to die of signal N
-        silent_on_success: bool  # `conclude` need not be called for a job that has succeeded
-        modules: tuple[str, ...]  # those of obit's that `conclude` will import
-
-        def attend(self, journal: Journal, loop: Loop) -> None: ...
-        def conclude(self, report: Report) -> None: ...
-
-
 OVER_ALREADY = 100  # the keeper's exit code when its job has succeeded during a head start
 _HEAD_START = 0.02
+
+
+class Mourner:
+    """Tells of jobs' endings. It is used by the keeper, or by the front if the keeper dies."""
+
+    status = 0  # what to exit with; -N to die of signal N
+    silent_on_success = True  # `conclude` need not be called for a job that has succeeded
+    modules: tuple[str, ...] = ()  # those of obit's that `conclude` will import
+
+    def attend(self, journal: Journal, loop: Loop) -> None:
+        """A job is about to begin."""
+
+    def conclude(self, report: Report) -> None:
+        raise NotImplementedError
 
 
 def supervise(

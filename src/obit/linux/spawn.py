@@ -15,7 +15,7 @@ from obit.model.signals import signal
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping, Sequence
-    from typing import Literal, NoReturn
+    from typing import Literal
 
     Group = Literal["ours", "leads", "joins", "session"]
 
@@ -59,6 +59,16 @@ class Launch(Record):
     program: str | None = None  # where argv[0] is, if that has been looked up
     heritage: Mapping[str, object] = {}  # changes to its other fields
     call: Callable[[dict[str, str]], int] | None = None  # run in a fork, in place of `argv`
+
+
+class Exec(Record):
+    """A launch as the kernel takes it."""
+
+    path: str
+    argv: list[bytes]
+    env: list[bytes]
+    moves: list[tuple[int, int | None]]  # see `_moves`
+    group: int | None  # for setpgid(2)
 
 
 def spawn(launch: Launch, fds: Mapping[int, int], heritage: Heritage) -> int:
@@ -149,17 +159,19 @@ def _start(
 ) -> int:
     by_fork = heritage.cgroup or heritage.signals.ignores(signal.SIGCHLD)
     adjusted = heritage.limits or heritage.cpus or heritage.nice is not None
-    start = _fork_and_exec if by_fork or adjusted else _posix_spawn
+    start = _posix_spawn
+    if by_fork or adjusted:
+        from obit.linux.fork_exec import fork_and_exec as start
     founder = _found_group() if heritage.group == "joins" else 0
     group = None if heritage.group in ("ours", "session") else founder
-    moves = _moves(fds)
+    plan = Exec(path=path, argv=_encoded(argv), env=env, moves=_moves(fds), group=group)
     try:
-        return start(path, _encoded(argv), env, moves, group, heritage)
+        return start(plan, heritage)
     except OSError as error:
         if error.errno != errno.ENOEXEC or b"\0" in _first_line(path):
             raise
         # As in a shell, a text file without "#!" is a shell script.
-        return start("/bin/sh", _encoded(["sh", path, *argv[1:]]), env, moves, group, heritage)
+        return start(plan.replace(path="/bin/sh", argv=_encoded(["sh", path, *argv[1:]])), heritage)
     finally:
         if founder:
             os.waitpid(founder, _WALL)
@@ -192,106 +204,30 @@ def _found_group() -> int:
     return pid
 
 
-def _posix_spawn(
-    path: str,
-    argv: list[bytes],
-    env: list[bytes],
-    moves: list[tuple[int, int | None]],
-    group: int | None,
-    heritage: Heritage,
-) -> int:
+def _posix_spawn(plan: Exec, heritage: Heritage) -> int:
     # os.posix_spawn cannot name signals 32 and 33, which glibc then leaves ignored in the child.
     attributes, actions, pid = Block(), Block(), Block()
     libc.posix_spawnattr_init(attributes)
-    flags = _SETSIGDEF | _SETSIGMASK | (0 if group is None else _SETPGROUP)
+    flags = _SETSIGDEF | _SETSIGMASK | (0 if plan.group is None else _SETPGROUP)
     libc.posix_spawnattr_setflags(attributes, flags | _SETSID * (heritage.group == "session"))
-    libc.posix_spawnattr_setpgroup(attributes, group or 0)
+    libc.posix_spawnattr_setpgroup(attributes, plan.group or 0)
     libc.posix_spawnattr_setsigmask(attributes, sigset(heritage.signals.blocked))
     unchangeable = 1 << (signal.SIGKILL - 1) | 1 << (signal.SIGSTOP - 1)
     defaults = ALL_SIGNALS & ~heritage.signals.ignored & ~unchangeable
     libc.posix_spawnattr_setsigdefault(attributes, sigset(defaults))
     libc.posix_spawn_file_actions_init(actions)
-    for source, target in moves:
+    for source, target in plan.moves:
         if target is None:
             libc.posix_spawn_file_actions_addclose(actions, source)
         else:
             libc.posix_spawn_file_actions_adddup2(actions, source, target)
     error = libc.posix_spawn(
-        pid, os.fsencode(path), actions, attributes, strings(argv), strings(env)
+        pid, os.fsencode(plan.path), actions, attributes, strings(plan.argv), strings(plan.env)
     )
     libc.posix_spawn_file_actions_destroy(actions)
     if error:
         raise OSError(error, os.strerror(error))
     return int.from_bytes(pid[:4], sys.byteorder)
-
-
-def _fork_and_exec(
-    path: str,
-    argv: list[bytes],
-    env: list[bytes],
-    moves: list[tuple[int, int | None]],
-    group: int | None,
-    heritage: Heritage,
-) -> int:
-    """The slow way, for what posix_spawn cannot do: join a cgroup, or ignore SIGCHLD."""
-    import fcntl
-
-    errors, low = os.pipe()
-    highest = max((fd or 0 for move in moves for fd in move), default=0)
-    tell = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, highest + 1)
-    os.close(low)
-    with open(errors, "rb") as answer:
-        try:
-            if (pid := fork()) == 0:
-                _become(path, argv, env, moves, group, heritage, tell)
-        finally:
-            os.close(tell)
-        if error := int(answer.read() or 0):
-            os.waitpid(pid, 0)
-            raise OSError(error, os.strerror(error))
-    return pid
-
-
-def _become(
-    path: str,
-    argv: list[bytes],
-    env: list[bytes],
-    moves: list[tuple[int, int | None]],
-    group: int | None,
-    heritage: Heritage,
-    tell: int,
-) -> NoReturn:
-    try:
-        if heritage.cgroup:
-            os.write(os.open(heritage.cgroup, os.O_WRONLY), b"0")
-        if group is not None:
-            os.setpgid(0, group)
-        elif heritage.group == "session":
-            os.setsid()
-        for source, target in moves:
-            os.close(source) if target is None else os.dup2(source, target)
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-            ignored = heritage.signals.ignores(number)
-            signal.signal(number, signal.SIG_IGN if ignored else signal.SIG_DFL)
-        _adjust(heritage)
-        libc.sigprocmask(signal.SIG_SETMASK, sigset(heritage.signals.blocked), None)
-        os.execve(path, argv, dict(entry.split(b"=", 1) for entry in env if entry[:1] != b"="))
-    except OSError as error:
-        os.write(tell, b"%d" % (error.errno or errno.EINVAL))
-    finally:
-        os._exit(NOT_FOUND)
-
-
-def _adjust(heritage: Heritage) -> None:
-    if heritage.cpus:
-        os.sched_setaffinity(0, heritage.cpus)
-    if heritage.nice is not None:
-        os.setpriority(os.PRIO_PROCESS, 0, heritage.nice)
-    if heritage.limits:
-        import resource
-
-        for which, (soft, hard) in heritage.limits:
-            resource.setrlimit(which, (soft, hard))
 
 
 def fork() -> int:

@@ -38,10 +38,11 @@ def final_state(reasons: Sequence[Reason], exit: Exit) -> State:
     return State.SUCCEEDED if first is Kind.EXITED and exit.code == 0 else first.state
 
 
-def attempts(events: Sequence[Event]) -> list[list[Event]]:
+def attempts(events: Sequence[Event], first: str = "job") -> list[list[Event]]:
+    """Each begins with the event that `first` names."""
     parts: list[list[Event]] = []
     for event in events:
-        if event["event"] == "job":
+        if event["event"] == first:
             parts.append([])
         if parts:
             parts[-1].append(event)

@@ -16,6 +16,7 @@ from __future__ import annotations
 import fcntl
 import os
 
+from obit.model import fold
 from obit.model.codec import dumps, loads
 
 TYPE_CHECKING = False
@@ -57,13 +58,7 @@ def _parsed(text: str) -> Any:
 
 
 def attempts(events: list[Event]) -> list[list[Event]]:
-    parts: list[list[Event]] = []
-    for event in events:
-        if event["event"] == "assigned":
-            parts.append([])
-        if parts:
-            parts[-1].append(event)
-    return parts
+    return fold.attempts(events, first="assigned")
 
 
 def last_attempt(events: list[Event]) -> list[Event]:

@@ -1,7 +1,9 @@
 """Reads a report from a file, which may be damaged or not a report at all."""
 
 import json
+import math
 import sys
+from importlib.resources import files
 from typing import Any
 
 from obit.model.errors import BadInput
@@ -9,6 +11,16 @@ from obit.model.report import FORMAT, Report
 from obit.show.why import story
 
 MAX_SIZE = 1 << 30
+
+_TYPES = {
+    dict: ["object"],
+    list: ["array"],
+    str: ["string"],
+    int: ["integer", "number"],
+    float: ["number"],
+    bool: ["boolean"],
+    type(None): ["null"],
+}
 
 
 def read_report(path: str) -> tuple[Report, dict[str, Any]]:
@@ -18,7 +30,9 @@ def read_report(path: str) -> tuple[Report, dict[str, Any]]:
         raise BadInput(f"{path}: is not a report of obit's; obit run --report writes one")
     if data["format"] != FORMAT:
         raise BadInput(f"{path}: is in format {data['format']!r}, and this obit reads {FORMAT}")
+    schema = json.loads((files("obit") / "schemas" / "report.json").read_text())
     try:
+        _check(data, schema, schema, "")
         report = Report.from_data(data)
         story(report)
     except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
@@ -26,6 +40,26 @@ def read_report(path: str) -> tuple[Report, dict[str, Any]]:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise BadInput(f"{path}: the report is damaged: {cause}") from None
     return report, data
+
+
+def _check(value: Any, rule: dict[str, Any], schema: dict[str, Any], place: str) -> None:
+    """Hold a value to the types and required keys of the schema. Raises ValueError."""
+    if reference := rule.get("$ref"):
+        rule = schema if reference == "#" else schema["$defs"][reference.rpartition("/")[2]]
+    allowed = rule.get("type", _TYPES[type(value)])
+    wrong_number = isinstance(value, float) and not math.isfinite(value)
+    if wrong_number or not any(name in allowed for name in _TYPES[type(value)]):
+        raise ValueError(f"{place[1:]} cannot be {json.dumps(value)[:40]}")
+    if isinstance(value, list):
+        for at, item in enumerate(value):
+            _check(item, rule.get("items", {}), schema, f"{place}[{at}]")
+    elif isinstance(value, dict):
+        for key in rule.get("required", ()):
+            if key not in value:
+                raise ValueError(f"{f'{place}.{key}'[1:]} is missing")
+        for key, part in rule.get("properties", {}).items():
+            if key in value:
+                _check(value[key], part, schema, f"{place}.{key}")
 
 
 def _read_json(path: str) -> object:

@@ -17,9 +17,7 @@ from obit.formats.slurm.resources import duration
 from obit.helpers.launch import Outcome, Plan, launch
 from obit.keeper.assignment import Assignment
 from obit.keeper.client import KeeperGone
-from obit.keeper.front import supervise
-from obit.keeper.journal import Journal
-from obit.keeper.loop import Loop
+from obit.keeper.front import Mourner, supervise
 from obit.linux import inherited
 from obit.linux.streams import reserve_standard_descriptors
 from obit.model.errors import BadInput, ObitError
@@ -136,15 +134,8 @@ def _stop_after(seconds: float) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-class _Status:
+class _Status(Mourner):
     """Keeps the status of a job whose leader has said all that there is to say."""
-
-    status = 0
-    silent_on_success = True
-    modules: tuple[str, ...] = ()
-
-    def attend(self, journal: Journal, loop: Loop) -> None:
-        pass
 
     def conclude(self, report: Report) -> None:
         if report.state != "failed" and not report.succeeded:
