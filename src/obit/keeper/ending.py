@@ -82,6 +82,7 @@ class Ending:
             return
         self._recorded = True
         job = self._job
+        job.log.closed = True
         cpu, peak = job.nursery.cpu, job.nursery.largest
         if job.meter:
             cpu, peak = job.meter.usage(cpu, peak)

@@ -78,6 +78,11 @@ class Foreground:
 
                 mourner.conclude(fold(journal.events))
             self._link.send({"op": "concluded", "status": mourner.status})
+            if assignment.spec.on_end:
+                from obit.keeper import on_end
+                from obit.model.fold import fold
+
+                on_end.run(assignment, fold(journal.events))
             if job.interrupted or self._abandoned:
                 break
 
@@ -89,7 +94,7 @@ class Foreground:
                 return job
             from obit.keeper.sequels import what_follows
 
-            if (following := what_follows(job)) is None:
+            if assignment.queued or (following := what_follows(job)) is None:
                 return job
             assignment = following
 

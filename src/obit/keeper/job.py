@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 
     Phase = Literal["preparing", "ordinary", "final", "sweeping", "draining", "ended"]
 
-_MEASURED = ("cpu_time", "memory", "soft_memory", "disk", "processes")
+_MEASURED = ("cpu_time", "memory", "soft_memory", "disk", "processes", "sample")
 _OVERRUN_GRACE = 2.0  # the most that final steps get once their time is up
 
 

@@ -33,6 +33,7 @@ class Log:
         self.journal = journal
         self.started: float | None = None  # on the monotonic clock
         self.reasons: list[Reason] = []
+        self.closed = False  # the attempt has ended, and the journal may be the next one's
 
     def at(self) -> float | None:
         return None if self.started is None else round(time.monotonic() - self.started, 4)

@@ -15,9 +15,10 @@ from obit.decide.limits import (
     next_interval,
     worth_recording,
 )
+from obit.keeper.census import Census
 from obit.linux import procfs
 from obit.model.reasons import Kind
-from obit.model.units import format_size
+from obit.model.units import LARGEST, format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +47,10 @@ class Meter:
         self._disk_before = 0
         limits = (self._spec.memory, self._spec.soft_memory)
         self._memory_limit = min((limit for limit in limits if limit is not None), default=None)
+        if self._spec.sample and self._memory_limit is None:
+            self._memory_limit = LARGEST
+        self._census = Census(job.log)
+        self._recent_peak = 0  # since the last sample that was recorded
 
     def prepare(self, own_pids: list[int], then: Callable[[str | None], object]) -> None:
         """Put all in place for the start. `then` is told what could not be, if anything."""
@@ -53,7 +58,7 @@ class Meter:
         if spec.enforcement == "cgroup" or (spec.enforcement == "auto" and _gains_by_cgroup(spec)):
             from obit.linux import cgroup
 
-            needs_memory = self._memory_limit is not None
+            needs_memory = bool(spec.memory or spec.soft_memory)
             self.cgroup = cgroup.create(
                 self._job.id, memory=spec.memory, needs_memory=needs_memory, own_pids=own_pids
             )
@@ -116,12 +121,14 @@ class Meter:
         processes: list[Process] = []
         if (
             self._spec.processes
+            or self._spec.sample
             or (self._spec.cpu_time and cpu is None)
             or (self._memory_limit and memory is None)
         ):
             wardens = job.wardens.pids if job.wardens else []
             everything = list(procfs.walk(lambda: job.nursery.roots() + wardens))
             processes = [p for p in everything if p.alive and p.pid not in wardens]
+            self._census.count(processes)
             if cpu is None:  # the time of a process that was reaped has passed to its reaper
                 cpu = job.nursery.cpu + sum(process.cpu for process in everything)
         sample = Sample(cpu=cpu, memory=memory, processes=len(processes) or None)
@@ -159,6 +166,7 @@ class Meter:
         if self._closed:
             return
         self.peak = max(self.peak, sample.memory or 0)
+        self._recent_peak = max(self._recent_peak, sample.memory or 0)
         at = self._job.log.at() or 0
         found = [
             breach for breach in breaches(self._spec, sample) if breach.limit not in self._broken
@@ -167,12 +175,15 @@ class Meter:
         if found or (complete and worth_recording(at, self._recorded_at)):
             self._recorded_at = at
             cpu = sample.cpu and round(sample.cpu, 2)
-            self._job.log.write("sample", cpu=cpu, memory=sample.memory, processes=sample.processes)
+            peak, self._recent_peak = self._recent_peak or None, 0
+            self._job.log.write(
+                "sample", cpu=cpu, memory=sample.memory, peak=peak, processes=sample.processes
+            )
         for breach in found:
             self._break(breach)
         interval = next_interval(self._spec, sample, cost, os.cpu_count() or 1)
         spec = self._spec
-        if self.cgroup and not (spec.soft_memory or spec.cpu_time or spec.processes):
+        if self.cgroup and not (spec.soft_memory or spec.cpu_time or spec.processes or spec.sample):
             interval = max(interval, min(at / 10, LONGEST_INTERVAL))  # only to learn the peak
         self._job.loop.call_later(interval, self._sample)
 

@@ -6,6 +6,7 @@ from time import monotonic, thread_time
 
 from obit.decide import programs
 from obit.decide.stop import Cascade, Hold, Rules, unsettled
+from obit.keeper.census import Vigil, described
 from obit.linux import procfs
 from obit.model.signals import signal
 
@@ -35,6 +36,7 @@ class Stopper:
     def __init__(self, loop: Loop, tree: Tree, rules: Rules, began: float) -> None:
         self._loop, self._tree, self.rules, self._began = loop, tree, rules, began
         self._cascade = Cascade(rules, tree.ledger)
+        self._vigil = Vigil(loop, tree)
         self._members: Table = {}
         self._held: dict[int, Hold] = {}
         self._next: Timer | None = None
@@ -68,17 +70,23 @@ class Stopper:
 
     def kill(self, escalated: bool) -> None:
         if self.killed_at is None:
-            self.finish()
+            self._cancel_timers()
             self.killed_at = monotonic()
             self._kill_round(escalated)
 
     def look_again(self) -> None:
         """A process has ended, which may release others."""
+        self._vigil.look_soon()
         soon = max(monotonic(), self._not_before)
         if self._next and self._next.callback and soon < self._next.when:
             self._schedule(soon, self._next.callback)
 
     def finish(self) -> None:
+        self._cancel_timers()
+        self._vigil.close()
+
+    def _cancel_timers(self) -> None:
+        self._vigil.pause()
         for timer in (self._next, self._deadline):
             if timer:
                 timer.cancel()
@@ -121,6 +129,7 @@ class Stopper:
             self._doomed_pass()
         else:
             self._pass()
+            self._vigil.begin(self._members.values())
 
     def _later_pass(self) -> None:
         self._next = None
@@ -149,6 +158,7 @@ class Stopper:
         plan = self._cascade.plan(self._members, monotonic() - self._began, doomed_only)
         self._held = {pid: hold for pid, (hold, _) in plan.held.items()}
         sent = self._tree.send_stop_signals(plan.sends)
+        self._vigil.signalled(sent)
         if sent and self.on_signalled:
             self.on_signalled(sent, self._tree.ledger[sent[0].identity])
         return sent
@@ -159,7 +169,9 @@ class Stopper:
             self.on_kill()
         if victims and not self._kill_recorded:
             self._kill_recorded = True
-            named = [self._describe(process) for process in victims[:_MOST_NAMED]]
+            named = described(victims[:_MOST_NAMED], self._tree.log)
+            for facts, process in zip(named, victims, strict=False):
+                facts["was"] = self._progress_of(process)
             self._tree.log.write(
                 "kill",
                 step=self._tree.step,
@@ -178,7 +190,7 @@ class Stopper:
         pause = min(max(waited, _TICK / 2), 1.0)
         self._schedule(monotonic() + pause, lambda: self._kill_round(escalated))
 
-    def _describe(self, process: Process) -> dict[str, object]:
+    def _progress_of(self, process: Process) -> str:
         """How far the stop had got with a process that had to be killed."""
         sent = self._tree.ledger.get(process.identity)
         if sent:
@@ -187,4 +199,4 @@ class Stopper:
             was = "draining" if self._held[process.pid] in (Hold.PIPE, Hold.DRAINING) else "held"
         else:
             was = "unsignalled" if process.pid in self._members or not self._members else "late"
-        return {"pid": process.pid, "command": process.command, "was": was}
+        return was

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from obit.decide import programs
 from obit.decide.audience import audience
+from obit.keeper.census import described
 from obit.linux import pidfd, procfs, survey
 from obit.model.signals import signal, signal_name
 
@@ -124,11 +125,10 @@ class Tree:
     def _record(self, event: str, sent: list[tuple[Process, int]]) -> None:
         if sent:
             common = {"at": self.log.at(), "event": event, "step": self.step}
+            named = described((process for process, _ in sent), self.log)
             self.log.journal.append(
                 *(
-                    common
-                    | {"pid": p.pid, "start": p.start, "command": p.command}
-                    | {"signal": signal_name(number)}
-                    for p, number in sent
+                    {**common, **facts, "start": p.start, "signal": signal_name(number)}
+                    for facts, (p, number) in zip(named, sent, strict=True)
                 )
             )

@@ -6,6 +6,7 @@ Any process can end between two reads, so a missing file here is an answer and n
 from __future__ import annotations
 
 import os
+import time
 
 from obit.model.process import Process
 
@@ -13,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-_TICK = 1 / os.sysconf("SC_CLK_TCK")
+TICK = 1 / os.sysconf("SC_CLK_TCK")
 _CROWD = 256
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -102,7 +103,7 @@ def read(pid: int) -> Process | None:
         int(f[30]),
         int(f[31]),
         int(f[17]),
-        (int(f[11]) + int(f[12]) + int(f[13]) + int(f[14])) * _TICK,
+        (int(f[11]) + int(f[12]) + int(f[13]) + int(f[14])) * TICK,
         int(f[21]) * _PAGE,
     )
 
@@ -115,6 +116,11 @@ def start_of(dir_fd: int) -> int | None:
 def is_running(pid: int, start: int) -> bool:
     process = read(pid)
     return process is not None and process.start == start and process.alive
+
+
+def uptime() -> float:
+    """The clock of which a process's `start` counts ticks."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def has_terminal() -> bool:

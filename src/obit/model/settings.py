@@ -96,6 +96,29 @@ def parse_retry_on(value: str | list[str | int]) -> tuple[str, ...]:
     return tuple(conditions)
 
 
+def _parse_nodes(value: str | int) -> int:
+    if not (count := parse_count(value)):
+        raise BadInput("a job needs at least one node")
+    return count
+
+
+def _parse_sbatch(value: str) -> str:
+    """sbatch would take a word that is no option for the script to run."""
+    import shlex
+
+    try:
+        words = shlex.split(parse_text(value))
+    except ValueError:  # shlex's only complaints
+        raise BadInput("a quote is not closed, or a backslash ends the options") from None
+    for word in words:
+        if word[:1] != "-" or not word.strip("-"):
+            raise BadInput(f"{word!r} is not an option; join each to its value, as in --qos=long")
+        name = word.partition("=")[0] if word[:2] == "--" else word[:2]
+        if name in ("--array", "-a", "--clusters", "-M", "--test-only", "--wait", "-W", "--wrap"):
+            raise BadInput(f"with {name}, obit could not follow the job; leave it out")
+    return value
+
+
 _span = _positive(parse_duration)
 _room = _positive(parse_size)
 
@@ -134,6 +157,9 @@ RETRIES = (
 GENERAL = (
     Setting("name", "NAME", parse_text, "what to call the job"),
     Setting("log_dir", "DIR", parse_text, "write output to DIR/STEP/RUN/stdout and stderr"),
+    Setting("sample", "", bool, "record memory, CPU and processes for the timeline"),
+    Setting("on_end", "CMD", parse_text, "run this shell command last, with the report as input"),
+    Setting("on_end_timeout", "D", _span, "how long that command may take (default 60s)"),
 )
 REQUESTS = (
     Setting("cpus", "N", parse_amount, "CPUs to reserve, or a fraction of one (default 1)"),
@@ -147,6 +173,13 @@ REQUESTS = (
             "one task for each index, and how many at once"),
     Setting("after", "ID[:success|failure|any],...",
             lambda value: _arrays().parse_dependencies(value), "wait for other jobs to end"),
+    Setting("continues", "N", parse_count,
+            "queue it again, up to N times, after its time limit or preemption"),
+    choice("engine", "local|slurm", "where it runs (default local)"),
+    Setting("nodes", "N", _parse_nodes, "Slurm nodes, on each of which a command runs once"),
+    Setting("partition", "NAME", parse_text, "Slurm's partition"),
+    Setting("account", "NAME", parse_text, "the Slurm account to charge"),
+    Setting("sbatch", "OPTIONS", _parse_sbatch, "further options for sbatch: '--qos=long -Cavx2'"),
 )
 # fmt: on
 RUN = (*STOP, *LIMITS, *RETRIES, *GENERAL)

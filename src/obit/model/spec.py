@@ -99,6 +99,9 @@ class JobSpec(Record):
     start_timeout: float | None = None
     idle_timeout: float | None = None
     enforcement: Literal["auto", "cgroup", "proc"] = "auto"
+    sample: bool = False  # measure it for the timeline, even with no limit that needs that
+    on_end: str | None = None  # a shell command, which is given the report
+    on_end_timeout: float = 60.0
 
     retries: int = 0
     retry_on: tuple[str, ...] = ()  # reason kinds and "exit:N"; empty is any failure
@@ -120,6 +123,12 @@ class JobSpec(Record):
     hold: bool = False
     array: Array | None = None
     after: tuple[Dependency, ...] = ()
+    continues: int | None = None  # how often a time limit or preemption queues it again
+    continued: int = 0  # how often that has happened
+    engine: Literal["local", "slurm"] = "local"
+    partition: str | None = None
+    account: str | None = None
+    sbatch: str | None = None  # further options, quoted as for a shell
 
     dialect: str = "command"
     foreign: dict[str, Any] = {}  # JSON data that only the dialect's own code reads

@@ -22,6 +22,7 @@ from obit.model.report import OWN_ERROR
 from obit.queue.dispatch import Dispatcher
 from obit.queue.home import Home
 from obit.queue.local import LocalEngine
+from obit.queue.on_end import EndHooks
 from obit.queue.server import Server
 from obit.queue.store import Store
 
@@ -96,6 +97,7 @@ def _start(home: Home, foreground: bool) -> Server:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     loop, store = Loop(), Store(home.database)
     dispatcher = Dispatcher(home, store, loop, lambda to: LocalEngine(home, loop, to, usual))
+    EndHooks(loop, dispatcher)
     dispatcher.recover()
     server = Server(loop, home.listen(), dispatcher)
     _end_on_signals(server)

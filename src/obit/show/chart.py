@@ -1,4 +1,4 @@
-"""A report as rows of bars on one axis. `timeline` draws them as text, and `timeline_html` as SVG."""
+"""A report as rows of bars on one axis, which `timeline` and `timeline_html` draw."""
 
 from __future__ import annotations
 
@@ -195,9 +195,7 @@ class _Lives:
             case "message":
                 self._process(event, event).messages.append((at, str(event["signal"])))
             case "seen" | "kill":
-                for bar in [self._process(process, event) for process in event["processes"]]:
-                    if event["event"] == "kill":
-                        bar.outcome, bar.end = "killed", at
+                self._several(event)
             case "gone":
                 _end([self._by_pid[pid] for pid in event["pids"] if pid in self._by_pid], at)
             case "end":
@@ -207,6 +205,14 @@ class _Lives:
         self.bars.append(bar)
         self._by_pid[bar.pid] = bar
         return bar
+
+    def _several(self, event: Event) -> None:
+        bars = [self._process(process, event) for process in event["processes"]]
+        if event["event"] == "kill":
+            if event["count"] > len(bars):  # it names only the first thousand
+                bars = [b for b in self.bars if b.end is None and b.step == event["step"]]
+            for bar in bars:
+                bar.outcome, bar.end = "killed", event["at"]
 
     def _task(self, event: Event) -> None:
         bar = self._by_pid.get(event["pid"])

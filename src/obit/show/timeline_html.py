@@ -67,7 +67,7 @@ def _key(drawn: str, chart: Chart) -> str:
             shape = (
                 _MARKS.get(name) or f'<rect class="tl-{name}" x="-7" y="-4" width="14" height="8"/>'
             )
-            icon = f'<svg width="14" height="12" viewBox="-7 -6 14 12" aria-hidden="true">{shape}</svg>'
+            icon = f'<svg width="14" height="12" viewBox="-7 -6 14 12">{shape}</svg>'
             entries.append(f"<span>{icon}{words}</span>")
     if chart.axis.fold is not None:
         entries.append(
