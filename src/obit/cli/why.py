@@ -1,31 +1,73 @@
 """`obit why`: how and why a job ended."""
 
 import json
+import os
+import sys
 
 from obit.cli.parser import Arguments, Command, flag
+from obit.linux.files import write_atomically
 from obit.model.errors import BadInput
+from obit.model.report import Report
+from obit.show import screen
 from obit.show.report_reader import read_report
 from obit.show.why import story
 
 COMMAND = Command(
     name="why",
-    usage=("ID|REPORT [--json]",),
+    usage=("ID|REPORT [--json]", "ID|REPORT --html [FILE]"),
     about="ID is a job in the queue. REPORT is a file from obit run --report; write ./17 for one"
     " whose name is a number, and - for standard input.",
-    options={"Options": (flag("json", "print the report as JSON"),)},
+    options={
+        "Options": (
+            flag("json", "print the report as JSON"),
+            flag("html", "write one self-contained page to FILE, or print it"),
+        )
+    },
 )
 
 
 def main(arguments: Arguments) -> int:
-    if len(arguments.operands) != 1:
-        raise BadInput("obit why takes one job id or report: obit why ID|REPORT")
-    (subject,) = arguments.operands
-    if subject.replace(".", "", 1).isdigit():
+    options = arguments.options
+    if "json" in options and "html" in options:
+        raise BadInput("give --json or --html, not both")
+    subject, target = _operands(arguments)
+    if live := subject.replace(".", "", 1).isdigit():
         from obit.queue.client import report_of
 
         report = report_of(subject)
         data = report.to_data()
     else:
         report, data = read_report(subject)
-    print(json.dumps(data, indent=2) if "json" in arguments.options else "\n".join(story(report)))
+    if "json" in options:
+        print(json.dumps(data, indent=2))
+    elif "html" in options:
+        _write_page(report, live, target)
+    else:
+        screen.show(story(report, screen.width(), live))
     return 0
+
+
+def _operands(arguments: Arguments) -> tuple[str, str]:
+    """The job or report, and the file for its page."""
+    words = arguments.operands
+    if len(words) == 1:
+        return words[0], "-"
+    if len(words) != 2 or "html" not in arguments.options:
+        raise BadInput("obit why takes one job id or report: obit why ID|REPORT")
+    subject, target = words[::-1] if words[0].lower().endswith((".html", ".htm")) else words
+    if target.lower().endswith(".json") or os.path.realpath(target) == os.path.realpath(subject):
+        raise BadInput(f"the page would replace {target}; write obit why REPORT --html FILE.html")
+    return subject, target
+
+
+def _write_page(report: Report, live: bool, target: str) -> None:
+    from obit.show.page import page
+
+    text = page(report, live).encode()
+    if target == "-":
+        sys.stdout.buffer.write(text)
+        return
+    try:
+        write_atomically(target, text)
+    except OSError as error:
+        raise BadInput(f"--html: cannot write {target}: {error.strerror}") from None

@@ -150,8 +150,17 @@ class Client:
                 "cpu": job.nursery.cpu,
                 "peak_memory": job.nursery.largest,
             },
-            "foreground": len(self._keeper.own_pids) > 1,
+            "foreground": len(self._keeper.own_pids) > 1 and not job.assignment.queued,
         }
+
+    def _op_scenes(self, job: Job, request: Message) -> Message:
+        from obit.keeper.scene import scenes_of
+
+        if job.stage and job.stage.halt:
+            raise ObitError("the job is being stopped already, so there is no stop to rehearse")
+        rules = job.rules(signal=setting(request, "signal") or job.spec.signal_before.get("end"))
+        name = job.context.fill(job.spec.title)
+        return {"job": job.id, "name": name, "rules": rules, "scenes": scenes_of(job, rules.signal)}
 
     def _op_note(self, job: Job, request: Message) -> Message:
         job.log.note(str(request.get("message")))

@@ -41,7 +41,7 @@ class Tasks:
         self._job = job
         self._tasks: list[Task] = []
         self._running: dict[int, Task] = {}  # by pid
-        self._launches: list[TaskLaunch] = []
+        self.launches: list[TaskLaunch] = []
         self._notices: list[Message] = []
         self._followers: set[Client] = set()
         self._interrupts = 0
@@ -153,13 +153,13 @@ class Tasks:
         run, sponsor = self._home_of(client, request)
         if sponsor is None or not likeness.shares_our_view(client.pid):
             raise ObitError("the launcher is outside the job, or in a container within it")
-        number = len(self._launches) + 1
+        number = len(self.launches) + 1
         common = self._surroundings(client, request, sponsor)
         # Random, so that the ranks of a job within this one are not taken for its own.
         common = common.replace(env={**common.env, MARKER: f"{number}-{os.urandom(4).hex()}"})
         launch = TaskLaunch(self._job, run, client, number, common, **changes)
         launch.sponsor = sponsor
-        self._launches.append(launch)
+        self.launches.append(launch)
         client.on_close.append(lambda: self._abandoned(launch))
         shared = self._job.nursery.heritage.group == "ours"
         group = os.getpgrp() if shared else None
@@ -167,9 +167,9 @@ class Tasks:
 
     def _launch(self, request: Message) -> TaskLaunch:
         number = read.integer(request, "launch")
-        if not 0 < number <= len(self._launches):
+        if not 0 < number <= len(self.launches):
             raise BadInput(f"there is no launch {number}")
-        return self._launches[number - 1]
+        return self.launches[number - 1]
 
     def _op_stop_launch(self, _: Client, request: Message) -> Message:
         launch = self._launch(request)
@@ -243,21 +243,21 @@ class Tasks:
             self._signalled(event["pid"])
         elif kind == "reason" and event.get("signal") == "SIGINT":
             self._interrupts += 1
-            for launch in self._launches if self._interrupts > 1 else ():
+            for launch in self.launches if self._interrupts > 1 else ():
                 if launch.live or launch.ending:
                     launch.kill()
         elif kind == "verdict":
             self._explain(event["step"], Exit(**event["exit"]))
         elif kind == "end":
             self._job.log.journal.listeners.remove(self._hear)
-            for launch in self._launches:
+            for launch in self.launches:
                 launch.close()
 
     def _signalled(self, pid: int) -> None:
         """A stop that reaches a launcher reaches its ranks, whatever state the launcher is in."""
         if pid in self._running:
             self._running[pid].stopped = True
-        for launch in self._launches:
+        for launch in self.launches:
             if pid == launch.client.pid and not launch.client.channel.closed:
                 launch.stop()
 
@@ -267,7 +267,7 @@ class Tasks:
         run = stage.last_runs.get(step or "") if stage else None
         if not exit.status or any(reason.kind in _FAILURES for reason in log.reasons):
             return
-        launches = [launch for launch in self._launches if launch.run is run]
+        launches = [launch for launch in self.launches if launch.run is run]
         for launch in launches:
             if launch.failure and (launch.failure[2] == exit.status or launch is launches[-1]):
                 log.reason(*launch.failure[:2])

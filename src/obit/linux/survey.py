@@ -158,3 +158,15 @@ def read_script(shell: Process) -> None:
     path = procfs.folder(shell.pid) + "/fd/255"
     text = procfs.contents(path, limit=_SCRIPT_READ) if os.path.isfile(path) else b""
     shell.script = "\n".join((*shell.argv, text.decode(errors="replace")))
+
+
+def listening_at(pid: int) -> list[str]:
+    """The names of the Unix sockets on which a process listens. An abstract one begins with @."""
+    base = procfs.folder(pid)
+    try:
+        held = {_link(f"{base}/fd/{fd}") for fd in os.listdir(base + "/fd")}
+    except OSError:  # it has gone, or it is not ours to read
+        return []
+    rows = (line.split() for line in os.fsdecode(procfs.contents(base + "/net/unix")).splitlines())
+    # The fourth column has the flag __SO_ACCEPTCON, the seventh the inode, and the last the name.
+    return [r[7] for r in rows if len(r) == 8 and r[3] == "00010000" and f"socket:[{r[6]}]" in held]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -21,12 +21,11 @@ from obit.queue.protocol import NO_INDEX, format_id, parse_id
 from obit.queue.store import LAST, MIGRATIONS
 
 _ATTEMPTS = """
-    SELECT t.job, t.idx, e.attempt, NULL, j.submitted, NULL, coalesce(t.spec, j.spec), e.report
+    SELECT t.job, t.idx, e.attempt, j.submitted, NULL, coalesce(t.spec, j.spec), e.report
     FROM earlier_attempts e JOIN tasks t USING (job, idx) JOIN jobs j ON j.number = t.job
     WHERE {where}
     UNION ALL
-    SELECT t.job, t.idx, t.attempt, t.state, j.submitted, t.started, coalesce(t.spec, j.spec),
-        t.report
+    SELECT t.job, t.idx, t.attempt, j.submitted, t.started, coalesce(t.spec, j.spec), t.report
     FROM tasks t JOIN jobs j ON j.number = t.job WHERE {where}
 """.format(
     where="t.job BETWEEN ?1 AND ?2 AND t.idx BETWEEN ?3 AND ?4 AND coalesce(j.ended, ?5) >= ?5"
@@ -36,7 +35,6 @@ _ATTEMPTS = """
 class Attempt(NamedTuple):
     id: str
     number: int
-    state: str | None  # its task's; None if another attempt has followed it
     submitted: float
     started: float | None
     spec: JobSpec
@@ -55,23 +53,25 @@ class History:
 
     def attempts(
         self,
-        id: str | None = None,
+        ids: Sequence[str] = (),
         *,
         since: float = 0,
         name: str | None = None,
         queue: str | None = None,
     ) -> Iterator[Attempt]:
-        """Of one job or task, or of all. Jobs that had ended by `since` are left out."""
-        number, index = parse_id(id) if id else (None, NO_INDEX)
-        jobs = (0, LAST) if number is None else (number, number)
-        tasks = (NO_INDEX, LAST) if index == NO_INDEX else (index, index)
-        for job, idx, attempt, state, submitted, started, text, report in self._query(
-            _ATTEMPTS, *jobs, *tasks, since
-        ):
+        """Of some jobs and tasks, or of all. Jobs that had ended by `since` are left out."""
+        keys = dict.fromkeys(map(parse_id, ids))
+        spans = [
+            (number, number, index, LAST if index == NO_INDEX else index)
+            for number, index in keys
+            if index == NO_INDEX or (number, NO_INDEX) not in keys
+        ] or [(0, LAST, NO_INDEX, LAST)]
+        rows = (row for span in spans for row in self._query(_ATTEMPTS, *span, since))
+        for job, idx, attempt, submitted, started, text, report in rows:
             spec = _spec(text)
             if queue in (None, spec.queue) and fnmatchcase(spelled_out(spec.title), name or "*"):
                 data = codec.loads(report) if report else {}
-                yield Attempt(format_id(job, idx), attempt, state, submitted, started, spec, data)
+                yield Attempt(format_id(job, idx), attempt, submitted, started, spec, data)
 
     def counts(self) -> list[tuple[str, str | None, int]]:
         """How many tasks there are of each state and reason."""

@@ -34,8 +34,8 @@ def read_report(path: str) -> tuple[Report, dict[str, Any]]:
     try:
         _check(data, schema, schema, "")
         report = Report.from_data(data)
-        story(report)
-    except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
+        story(report, width=100)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         # Telling the story touches every value that any view of a report uses.
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise BadInput(f"{path}: the report is damaged: {cause}") from None

@@ -25,8 +25,6 @@ _KEY = {
     _MESSAGE: "other signal",
     _KILL: "SIGKILL",
 }
-# For str.translate, where the output's encoding has none of these.
-IN_ASCII = str.maketrans("━┅═●◆✕─├┤" + _LEVELS, "-.=o*X-[]" + "_.,:;+*#")
 
 
 def timeline_lines(report: Report, width: int, live: bool = True) -> list[str]:
@@ -47,12 +45,13 @@ def timeline_lines(report: Report, width: int, live: bool = True) -> list[str]:
     table = [("", _scale(chart, room), ""), *zip(labels, drawn, notes, strict=True)]
     if chart.stop is not None and chart.grace:
         table.append(("grace", _grace(chart, chart.stop, room), chart.grace_note))
-    lines = [f"{_fit(name, left)}  {bar}  {_fit(note, right)}" for name, bar, note in table]
+    lines = [f"{fit(name, left)}  {bar}  {fit(note, right)}" for name, bar, note in table]
     lines += [key] if "  " in key else []
     return [set_cell_size(line, max(width, 0)).rstrip() for line in lines]
 
 
-def _fit(text: str, width: int) -> str:
+def fit(text: str, width: int) -> str:
+    """Padded or cut to so many cells."""
     cut = cell_len(text) > width > 3
     return set_cell_size(text, width - 3) + "..." if cut else set_cell_size(text, width)
 

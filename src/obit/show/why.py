@@ -8,11 +8,14 @@ from itertools import groupby
 from typing import Any
 
 from obit.model.report import Exit, Report, StepReport
-from obit.model.text import counted, printable
+from obit.model.text import counted
 from obit.model.units import format_duration, format_size
+from obit.show.grace import grace_use
 from obit.show.hints import hints, name_processes
 from obit.show.obituary import headline
 from obit.show.ranks import launches
+from obit.show.screen import laid_out
+from obit.show.timeline import timeline_lines
 
 Event = dict[str, Any]
 
@@ -26,9 +29,16 @@ _ABOUT_PROCESSES = {
 }
 
 
-def story(report: Report) -> list[str]:
-    """Lines that are safe to print."""
-    sections = {
+def story(report: Report, width: int = 0, live: bool = True) -> list[str]:
+    """Lines that are safe to print. Given a width, they have the timeline's bars too."""
+    told = sections(report)
+    if width and (bars := timeline_lines(report, width - 2, live)):
+        told["Timeline"][:0] = [*bars, ""]
+    return laid_out(headline(report), told)
+
+
+def sections(report: Report) -> dict[str, list[str]]:
+    return {
         "": list(_facts(report)),
         "Reasons": [
             f"{_at(reason.at)}  {reason.kind} ({reason.source}): {reason.message}"
@@ -40,11 +50,6 @@ def story(report: Report) -> list[str]:
         "Timeline": _shortened(list(_timeline(report))),
         "What to do": hints(report),
     }
-    lines = [headline(report)]
-    for heading, rows in sections.items():
-        if rows:
-            lines += ["", *([heading] if heading else []), *(f"  {row}" for row in rows)]
-    return [printable(line) for line in lines]
 
 
 def _at(seconds: float | None) -> str:
@@ -69,6 +74,7 @@ def _facts(report: Report) -> Iterator[str]:
         limits.append(f"grace {format_duration(report.grace)}")
     held_by = {"cgroup": "a cgroup", "proc": "sampling /proc"}.get(report.enforcement)
     measured = report.limits.keys() & {"memory", "soft_memory", "cpu_time"}
+    use = grace_use(report.timeline)
     facts = {
         "job": report.id + (f" on {report.host}" if report.host else ""),
         "command": shlex.join(report.command or ()),
@@ -76,6 +82,7 @@ def _facts(report: Report) -> Iterator[str]:
         "ended": report.ended_at,
         "status": report.exit.describe() if report.state.ended and report.started_at else "",
         "used": ", ".join(words for words in used if words),
+        "stop": use and use.describe(),
         "limits": ", ".join(limits) + (f" (held by {held_by})" if measured else ""),
     }
     return (f"{name:9}{words}" for name, words in facts.items() if words)

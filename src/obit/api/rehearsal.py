@@ -1,0 +1,140 @@
+"""Finds the trees to rehearse a stop on: a queued job's, a keeper's, or any process's."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from obit.decide.rehearse import Scene
+from obit.decide.stop import Rules, unsettled
+from obit.keeper.client import KeeperClient, KeeperGone
+from obit.keeper.journal import Journal, read_events
+from obit.keeper.log import Log, rule_fields
+from obit.keeper.scene import look_at
+from obit.keeper.tree import Tree
+from obit.linux import procfs, survey
+from obit.model.errors import BadInput, ObitError
+from obit.model.process import Process
+from obit.model.spec import JobSpec
+from obit.queue.client import Client
+
+Changes = Mapping[str, Any]  # to the rules
+
+_KEEPER = "obit-keeper"
+_PATIENCE = 10.0
+_LOOKS = 10
+
+
+@dataclass
+class Subject:
+    title: str
+    rules: Rules
+    scenes: list[Scene]
+    job: str | None = None
+
+
+def of_job(id: str, changes: Changes) -> Subject:
+    client = Client()
+    row = client.describe(id)
+    if row["state"] != "running":
+        advice = "obit why tells of it" if row["started_at"] else "ask again once it runs"
+        raise BadInput(f"job {id} is {row['state']}, so there is no stop to rehearse; {advice}")
+    for _ in range(_LOOKS):  # the queue calls a job running just before its keeper begins
+        for address in _addresses(client.home.journals, row["id"]):
+            try:
+                return _settled(_ask, address, changes, row["id"])
+            except KeeperGone:  # it kept an earlier attempt
+                continue
+        time.sleep(0.05)
+    raise ObitError(
+        f"job {id} has no keeper on this machine; run obit rehearse --pid PID where it runs"
+    )
+
+
+def of_process(pid: int, changes: Changes) -> Subject:
+    """Where the process is `obit run`, a keeper or a job's leader, the job's own rules hold."""
+    process = procfs.read(pid)
+    if process is None or not process.alive:
+        raise BadInput(f"there is no process {pid}")
+    owners = procfs.field(procfs.contents(procfs.folder(pid) + "/status"), b"Uid")[:1]
+    if os.geteuid() and owners != [b"%d" % os.geteuid()]:
+        raise BadInput(f"{process} is another user's, and obit could not stop it")
+    for keeper in _keepers_beside(process):
+        for address in survey.listening_at(keeper):
+            if address.startswith("@obit-") and (keeper != process.ppid or _leads(pid, address)):
+                return _settled(_ask, address, changes)
+    return _settled(_look, process, changes)
+
+
+def _keepers_beside(process: Process) -> Iterator[int]:
+    below = procfs.children(process.pid) if process.command == "obit" else []
+    for other in map(procfs.read, [process.pid, *below, process.ppid]):
+        if other and other.command == _KEEPER:
+            yield other.pid
+
+
+def _leads(pid: int, address: str) -> bool:
+    with KeeperClient(address, _PATIENCE) as keeper:
+        return pid in keeper.request("status")["leaders"].values()
+
+
+def _addresses(journals: str, id: str) -> Iterator[str]:
+    for name in os.listdir(journals):
+        try:
+            with open(f"{journals}/{name}", "rb") as file:
+                jobs = [event for event in read_events(file.fileno()) if event["event"] == "job"]
+        except (FileNotFoundError, IsADirectoryError):  # its job has ended, or it is no journal
+            continue
+        if jobs and jobs[-1]["id"] == id:
+            yield jobs[-1]["keeper"]["address"]
+
+
+def _settled(look: Callable[..., Subject], *arguments: object) -> Subject:
+    """As the stop does, look again while a shell is about to fork."""
+    for _ in range(_LOOKS):
+        subject = look(*arguments)
+        if not any(unsettled(scene.table, subject.rules) for scene in subject.scenes):
+            break
+        time.sleep(0.005)
+    return subject
+
+
+def _look(root: Process, changes: Changes) -> Subject:
+    rules = Rules(**rule_fields(JobSpec()) | dict(changes))
+
+    def roots() -> list[int]:
+        return [root.pid] if procfs.is_running(*root.identity) else []
+
+    tree = Tree(roots, Log(Journal(-1)), {}, "", [survey.stdin_of(root.pid)])
+    table = look_at(tree, rules.signal)
+    table.pop(os.getpid(), None)
+    return Subject(str(root), rules, [Scene(table, root.pid)])
+
+
+def _ask(address: str, changes: Changes, id: str | None = None) -> Subject:
+    fields: dict[str, Any] = {"signal": changes.get("signal")} | ({"job": id} if id else {})
+    try:
+        with KeeperClient(address, _PATIENCE) as keeper:
+            answer = keeper.request("scenes", **fields)
+    except TimeoutError:
+        raise ObitError("the job's keeper does not answer; it may be suspended") from None
+    scenes = [
+        Scene(
+            {facts["pid"]: _process(facts) for facts in scene["processes"]},
+            scene["leader"],
+            scene["step"],
+            dict(scene["launches"]),
+        )
+        for scene in answer["scenes"]
+    ]
+    rules = Rules(**answer["rules"] | dict(changes))
+    return Subject(f"job {answer['job']} ({answer['name']})", rules, scenes, answer["job"])
+
+
+def _process(facts: Mapping[str, Any]) -> Process:
+    process = Process(facts["pid"], facts["ppid"], facts["command"])
+    vars(process).update({k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()})
+    return process

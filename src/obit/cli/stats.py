@@ -1,0 +1,50 @@
+"""`obit stats`: how jobs have ended, and what they needed."""
+
+import json
+import time
+
+from obit.cli.choice import FILTERS, JSON, chosen
+from obit.cli.parser import Arguments, Command
+from obit.model.fold import timestamp
+from obit.model.settings import Setting
+from obit.model.units import parse_duration
+from obit.queue.client import Client
+from obit.queue.history import History
+from obit.show import screen
+from obit.show.stats import statistics, stats_lines
+
+COMMAND = Command(
+    name="stats",
+    usage=("[OPTIONS] [ID...]",),
+    about="Each attempt that has ended counts, until obit clean forgets its job.",
+    options={
+        "Choosing jobs": (
+            *FILTERS,
+            Setting("since", "D", parse_duration, "attempts that ended within this time"),
+        ),
+        "Output": (JSON,),
+    },
+)
+
+
+def main(arguments: Arguments) -> int:
+    client, options, choice = Client(), arguments.options, chosen(arguments)
+    # The daemon refuses an unknown id, and first records what ended while none was running.
+    client.page(limit=1, ids=choice["ids"])
+    since = max(time.time() - options["since"], 0) if "since" in options else 0
+    earliest = timestamp(since) or ""
+    attempts = History(client.home).attempts(
+        choice["ids"], since=since, name=choice["name"], queue=choice["queue"]
+    )
+    data = statistics(
+        attempt
+        for attempt in attempts
+        if attempt.report
+        and (attempt.report.get("ended_at") or earliest) >= earliest
+        and (not choice["states"] or attempt.report["state"] in choice["states"])
+    )
+    if "json" in options:
+        print(json.dumps(data, indent=2))
+    else:
+        screen.show(stats_lines(data))
+    return 0

@@ -1,0 +1,142 @@
+"""What a rehearsal means for the job, what to change, and what it leaves open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from obit.decide import programs
+from obit.decide.rehearse import Forecast
+from obit.decide.stop import Hold, Rules
+from obit.model.process import Process
+from obit.model.signals import signal, signal_name
+from obit.model.units import format_duration
+from obit.show.hints import IMPATIENT, name_processes
+
+_OTHER_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGHUP)
+# These catch SIGTERM whether or not the program that they run has a handler.
+_RUNTIMES = ("java", "node", "nodejs")
+
+
+def _who(entries: list[Forecast]) -> str:
+    return name_processes([vars(entry.process) for entry in entries])
+
+
+class Advisor:
+    def __init__(self, forecasts: dict[int, Forecast], rules: Rules) -> None:
+        self._all, self._rules = forecasts, rules
+        self._name, self._grace = signal_name(rules.signal), format_duration(rules.grace)
+        self._savers = self._those(lambda e: e.can_save and not _only_launches(e))
+        self._traps = self._those(lambda e: e.response == "traps")
+        self._deaf = self._those(lambda e: e.response == "ignores" and e.at is not None)
+
+    def _those(self, test: Callable[[Forecast], object]) -> list[Forecast]:
+        return list(filter(test, self._all.values()))
+
+    def _ancestors(self, entry: Forecast) -> Iterator[Forecast]:
+        while parent := self._all.get(entry.process.ppid):
+            yield (entry := parent)
+
+    def verdict(self) -> str:
+        if not self._all:
+            return "no process is running at this moment"
+        if self._rules.signal == signal.SIGKILL or not self._rules.grace:
+            return "everything would be killed at once, with no chance to save"
+        reached = [e for e in self._savers if e.at is not None or e.hold is not Hold.LEADER]
+        if reached:
+            return f"{_who(reached)} can save, with up to {self._grace} before SIGKILL"
+        if self._traps:
+            return f"only the trap of {_who(self._traps)} can save anything"
+        if self._deaf:
+            return f"nothing would be saved, and the stop would take all of the {self._grace}"
+        return f"nothing handles {self._name}, so the job would die at once and save nothing"
+
+    def advice(self) -> list[str]:
+        if self._rules.signal == signal.SIGKILL or not self._rules.grace:
+            return ["give it a --grace, and a --signal that can be handled"]
+        found = [*self._about_handlers(), *self._about_holds(), *self._about_scope()]
+        commands = {entry.process.command for entry in self._all.values()}
+        return list(dict.fromkeys(found + [IMPATIENT[c] for c in IMPATIENT if c in commands]))
+
+    def _about_handlers(self) -> Iterator[str]:
+        if self._deaf:
+            yield (
+                f"{_who(self._deaf)} would ignore {self._name} until SIGKILL comes at"
+                f" {self._grace}; add a handler, or try another --signal"
+            )
+        workers = self._those(lambda e: e.response == "dies" and _does_the_work(e.process))
+        workers = [e for e in workers if not any(a in self._savers for a in self._ancestors(e))]
+        for number in _OTHER_SIGNALS:
+            if able := [entry for entry in workers if _listens_for(entry.process, number)]:
+                name = signal_name(number)
+                yield (
+                    f"{_who(able)} would die of {self._name}, but can handle {name};"
+                    f" try --signal {name[3:]}"
+                )
+                return
+        if workers:
+            yield (
+                f"{_who(workers)} would die of {self._name}; if there is work to save,"
+                " add a handler that saves it and exits"
+            )
+
+    def _about_holds(self) -> Iterator[str]:
+        kept = [e for e in self._savers if e.hold is Hold.ANCESTOR and e.at]
+        if kept and (holder := kept[0].holder):
+            left = format_duration(self._rules.grace - (kept[0].at or 0))
+            yield (
+                f"unless {holder} passes {self._name} on or ends, {_who(kept)} will have only"
+                f" {left} to save; if it does neither, try --hold-back 0"
+            )
+
+    def _about_scope(self) -> Iterator[str]:
+        if self._rules.scope == "leader":
+            if unreached := [e for e in self._savers if e.hold is Hold.LEADER]:
+                yield (
+                    f"{_who(unreached)} will get nothing while the leader lives, unless it passes"
+                    f" {self._name} on; try --scope cascade"
+                )
+        elif self._rules.scope == "tree":
+            savers = {entry.process.pid for entry in self._savers}
+            needed = self._those(
+                lambda e: e.response == "dies" and savers & {e.process.ppid, *e.process.writers}
+            )
+            if needed:
+                yield f"{_who(needed)} would die before the saving is done; try --scope cascade"
+
+    def unknowns(self) -> list[str]:
+        found = []
+        if handlers := self._savers or self._traps:
+            found.append(
+                f"whether {_who(handlers)} will save, and in how long;"
+                " obit rehearse --stop-after D -- COMMAND measures that"
+            )
+        holders = {e.holder.pid for e in self._all.values() if e.holder and e.hold is Hold.ANCESTOR}
+        if parents := self._those(lambda entry: entry.process.pid in holders):
+            found.append(
+                f"whether {_who(parents)} will pass the signal on; a child that is told, and"
+                " outlasts its parent or the hold-back, gets it twice"
+            )
+        if self._traps:
+            found.append(
+                f"whether the trap of {_who(self._traps)} ends with `exit`; if not, the script"
+                " goes on, and only SIGKILL reaches its next command"
+            )
+        if runtimes := [entry for entry in self._savers if entry.process.program in _RUNTIMES]:
+            found.append(f"whether {_who(runtimes)} has a handler besides its runtime's own")
+        return [*found, "what the job will start, and which handlers it will set, before a stop"]
+
+
+def _only_launches(entry: Forecast) -> bool:
+    return programs.launcher_way(entry.process, entry.signal, 0) is not None
+
+
+def _does_the_work(process: Process) -> bool:
+    helps = programs.starts_work(process) or programs.is_filter(process)
+    return not helps and programs.launcher_way(process, signal.SIGTERM, 0) is None
+
+
+def _listens_for(process: Process, number: int) -> bool:
+    # Python catches SIGINT in every program, only to raise KeyboardInterrupt.
+    by_default = number == signal.SIGINT and process.program.startswith("python")
+    seeming = by_default or programs.only_seems_to_handle(process, number)
+    return process.handles(number) and not seeming

@@ -1,0 +1,69 @@
+"""`obit why --html`: a report as one page, which loads nothing and runs nothing."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+
+from obit.model.report import Report
+from obit.model.units import format_duration
+from obit.show.chart import Bar, Chart
+from obit.show.obituary import headline
+from obit.show.timeline_html import TIMELINE_CSS, text, timeline_fragment
+from obit.show.why import sections
+
+_MOST_LISTED = 5000
+_HEADINGS = {"": "Job", "Timeline": "Events"}
+
+
+def page(report: Report, live: bool = True) -> str:
+    told = sections(report)
+    advice = "".join(f"<li>{text(hint)}</li>" for hint in told.pop("What to do"))
+    body = [
+        f"<section><h2>Timeline</h2>\n{timeline_fragment(report, live)}</section>",
+        advice and f"<section><h2>What to do</h2><ul>{advice}</ul></section>",
+        *(_section(_HEADINGS.get(heading, heading), rows) for heading, rows in told.items() if rows),
+        _every_bar(Chart(report, live).bars),
+    ]
+    style = files("obit.show").joinpath("page.css").read_text() + TIMELINE_CSS
+    name, state, main = text(report.name), text(report.state), "\n".join(body)
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{name}: {state}</title>
+<style>
+{style}</style>
+</head>
+<body><main>
+<header><h1>{name}<span class="state {state}">{state}</span></h1>
+<p>{text(headline(report))}</p></header>
+{main}
+</main></body>
+</html>
+"""
+
+
+def _section(heading: str, rows: list[str]) -> str:
+    lines = "\n".join(map(text, rows))
+    return f"<section><h2>{heading}</h2><pre>{lines}</pre></section>"
+
+
+def _every_bar(bars: list[Bar]) -> str:
+    if len(bars) < 2:
+        return ""
+    heads = ("Process", "Pid", "Step", "Started", "Signalled", "Ended", "How")
+    rows = ["".join(f"<th>{head}</th>" for head in heads)]
+    for bar in bars[-_MOST_LISTED:]:
+        times = (bar.start, bar.signalled[0] if bar.signalled else None, bar.end)
+        cells = (bar.name, bar.pid or "", bar.step or "", *map(_time, times), bar.fate)
+        rows.append("".join(f"<td>{text(cell)}</td>" for cell in cells))
+    which = "All" if len(bars) <= _MOST_LISTED else f"The last {_MOST_LISTED} of the"
+    table = "\n".join(f"<tr>{row}</tr>" for row in rows)
+    summary = f"<summary>{which} {len(bars)} processes that obit saw</summary>"
+    return f"<details>{summary}<table>{table}</table></details>"
+
+
+def _time(at: float | None) -> str:
+    return "" if at is None else format_duration(at)

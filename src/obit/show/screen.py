@@ -1,0 +1,32 @@
+"""Sections of text on standard output, whatever its width and encoding."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+
+from obit.model.text import printable
+
+_IN_ASCII = str.maketrans("━┅═●◆✕─├┤└│▁▂▃▄▅▆▇█", "-.=o*X-+|`|_.,:;+*#")
+_WIDEST = 140
+
+
+def width() -> int:
+    return min(shutil.get_terminal_size((100, 24)).columns, _WIDEST)
+
+
+def laid_out(headline: str, sections: Mapping[str, Sequence[str]]) -> list[str]:
+    """Lines that are safe to print. An empty section is left out."""
+    lines = [headline]
+    for heading, rows in sections.items():
+        if rows:
+            lines += ["", *([heading] if heading else []), *(f"  {row}" for row in rows)]
+    return [printable(line).rstrip() for line in lines]
+
+
+def show(lines: Iterable[str]) -> None:
+    text = "".join(line + "\n" for line in lines)
+    if not sys.stdout.encoding.lower().startswith("utf"):
+        text = text.translate(_IN_ASCII)
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
