@@ -69,8 +69,8 @@ class Requests:
         if process and process.command in _MANAGERS:
             return _Copy(direct, _MANAGER_WAIT, None)
         me = os.getpid()
-        # A shell that passes a hang-up on to its jobs exits at once.
-        hang_up = number == signal.SIGHUP and not (process and process.alive)
+        # A shell that passes a hang-up on to its jobs exits at once, and is then no ancestor.
+        hang_up = number == signal.SIGHUP
         # A stranger that signals both of obit's processes has more likely picked them by name.
         if self._keeper.on_terminal and (
             hang_up
