@@ -13,7 +13,7 @@ from typing import Literal
 
 from obit.decide import programs
 from obit.decide.stop import MOMENT, Cascade, Hold, Rules
-from obit.model.process import Identity, Process, parents_first
+from obit.model.process import Process, parents_first
 from obit.model.signals import signal
 
 Table = dict[int, Process]
@@ -80,7 +80,7 @@ class _Play:
     def __init__(self, scene: Scene, rules: Rules) -> None:
         self._rules, self._scene = rules, scene
         self._alive = {pid: copy(process) for pid, process in scene.table.items()}
-        self._ledger: dict[Identity, int] = {}
+        self._ledger: dict[tuple[int, int], int] = {}
         self.cascade = Cascade(rules, self._ledger, scene.leader)
         self._launches: dict[int, tuple[Cascade, float, set[int]]] = {}
         self.forecasts: dict[int, Forecast] = {}

@@ -51,17 +51,16 @@ class Feed:
             yield from news
             while told and told[oldest := next(iter(told))] < heard - 2 * _OVERLAP:
                 del told[oldest]
-            if (
-                self._ids
-                and (change is None or State(change["state"]).ended)
-                and self._over(change)
-            ):
+            if self._ids and self._over(change):
+                yield from (e for e in self.past(heard - _OVERLAP) if _key(e) not in told)
                 return
 
     def _wanted(self, id: str) -> bool:
         return not self._ids or id in self._ids or id.partition(".")[0] in self._ids
 
     def _over(self, change: Event | None) -> bool:
+        if change and not State(change["state"]).ended:
+            return False
         if change and not (change["job_ended"] or change["id"] in self._ids):
             return False
         waiting = [state for state in State if not state.ended]

@@ -19,6 +19,7 @@ Outcome = Literal["running", "succeeded", "failed", "ended", "stopped", "killed"
 Phase = Literal["running", "waiting", "signalled"]
 
 _SMALLEST_GROUP = 4
+_AT_ONCE = 0.02
 _SAME_BIRTH = 0.05  # the kernel gives a process's start in ticks, and rounds it down
 
 
@@ -50,7 +51,9 @@ class Bar:
             return f"has had {self.signalled[1]}" if self.signalled else "running"
         if self.signalled and not self.ending.startswith("killed"):
             took = format_duration(max(self.end - self.signalled[0], 0))
-            return f"{self.ending or 'ended'} {took} after {self.signalled[1]}"
+            return (
+                f"{self.ending + ',' if self.ending else 'ended'} {took} after {self.signalled[1]}"
+            )
         return self.ending or "ended"
 
 
@@ -105,7 +108,7 @@ class Chart:
         """The parts of a bar: before the stop, waiting for its signal, and after that."""
         end = max(self.now if bar.end is None else bar.end, bar.start)
         told = min(max(bar.signalled[0], bar.start), end) if bar.signalled else end
-        waits = self.stop is not None and bar.start < self.stop < told
+        waits = self.stop is not None and bar.start < self.stop < told - _AT_ONCE
         stop = self.stop if waits and self.stop is not None else told
         parts: list[tuple[Phase, float, float]] = [("running", bar.start, stop)]
         if told > stop:
