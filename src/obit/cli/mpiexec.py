@@ -78,7 +78,7 @@ def main(arguments: Arguments) -> int:
     if of_a_job or MARKER not in plan.environ:
         return _in_its_own_job(plan, options)
     try:
-        outcome = _launch(plan)
+        outcome = _spread(plan) if "OBIT_SPREAD" in plan.environ else _launch(plan)
     except NoJob:
         return _in_its_own_job(plan, options)
     _tell(outcome, len(plan.ranks))
@@ -92,6 +92,12 @@ def _launch(plan: Plan) -> Outcome:
     from obit.helpers.launch import launch
 
     return launch(plan)
+
+
+def _spread(plan: Plan) -> Outcome:
+    from obit.engines.slurm.spread import spread
+
+    return spread(plan)
 
 
 def _programs(arguments: Arguments) -> list[Arguments]:

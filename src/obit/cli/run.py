@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from obit.cli.parser import Arguments
+    from obit.engines.slurm.allocation import Allocation
     from obit.keeper.journal import Event, Journal
     from obit.keeper.loop import Loop
     from obit.keeper.report_file import ReportFile
@@ -62,7 +63,14 @@ def main(arguments: Arguments) -> int:
     obituaries = Obituaries(arguments.options.get("report"), several)
     obituaries.preserve_status = "preserve_status" in arguments.options
     several_steps = any(len(spec.own_steps) > 1 for spec in specs)
-    return supervise(_assignments(specs, os.getpid()), obituaries, several_steps=several_steps)
+    assignments = _assignments(specs, os.getpid())
+    # Within a job of obit's, the id is a look-alike's, or that job's keeper watches the end.
+    if "SLURM_JOB_ID" in os.environ and "OBIT_SOCKET" not in os.environ:
+        from obit.engines.slurm.allocation import Allocation
+
+        obituaries.allocation = allocation = Allocation()
+        assignments = map(allocation.fit, assignments)
+    return supervise(assignments, obituaries, several_steps=several_steps)
 
 
 def _assignments(specs: list[JobSpec], job_id: int) -> Iterator[Assignment]:
@@ -85,6 +93,7 @@ class Obituaries(Mourner):
 
     def __init__(self, path: str | None, several: bool) -> None:
         self.preserve_status = False
+        self.allocation: Allocation | None = None
         self.silent_on_success = path is None
         self.modules = ("show.obituary",)
         self._several = several
@@ -96,6 +105,8 @@ class Obituaries(Mourner):
 
     def attend(self, journal: Journal, loop: Loop) -> None:
         journal.listeners.append(_say_notes)
+        if self.allocation:
+            self.allocation.attend(journal, loop)
         if self._file and not self.status:
             self._file.attend(journal, loop)
 

@@ -36,7 +36,7 @@ class Launcher(Record):
     way: Literal["forwards", "relays", "spoils", "waits"]
     signals: tuple[int, ...] = (_TERM, _INT, _HUP)
     patience: float = float("inf")  # it kills them this long after it has told them
-    otherwise: Literal["spoils"] | None = None  # its way with any other signal
+    otherwise: Literal["spoils", "forwards"] | None = None  # its way with any other signal
 
 
 _FORWARDS, _RELAYS = Launcher(way="forwards"), Launcher(way="relays")
@@ -46,6 +46,7 @@ _LAUNCHERS = {
     # MPICH's. Another signal kills it, and its proxy then kills the ranks.
     "mpiexec.hydra": Launcher(way="forwards", signals=(_TERM, _INT, _USR1), otherwise="spoils"),
     "hydra_pmi_proxy": Launcher(way="spoils", otherwise="spoils"),
+    "srun": Launcher(way="forwards", otherwise="forwards"),  # see keeper/srun.py
     "torchrun": Launcher(way="forwards", patience=30),
     "make": Launcher(way="relays", signals=(_TERM,)),
     "tini": _RELAYS,

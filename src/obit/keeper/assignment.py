@@ -21,8 +21,10 @@ class Assignment(Record):
     attempt: int = 1
     retries_used: int = 0
     delay: float = 0.0  # before the start; a stop during it ends the job with nothing run
+    queued: bool = False  # a queue decides what follows it, even where a front watches its keeper
     array_id: str | None = None
     array_index: int | None = None
+    at_once: int | None = None  # how many of the array's tasks a cluster may run together
     values: dict[str, str] = {}  # for placeholders that the keeper does not know
     # Run in a fork of the keeper in place of the one step's command, and given its environment.
     leader: Callable[[dict[str, str]], int] | None = None

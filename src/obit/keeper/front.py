@@ -55,6 +55,7 @@ def supervise(
     several_steps: bool = False,
     caller: Caller | None = None,
     job_signals: inherited.Signals | None = None,
+    journal_file: int | None = None,
 ) -> int:
     """Keep the jobs one after another, and return the status to exit with.
 
@@ -73,7 +74,7 @@ def supervise(
     become_subreaper()
     name_process("obit")
     strangers = _has_children() or os.getpid() == 1
-    journal_fd = os.memfd_create("obit-journal")
+    journal_fd = os.memfd_create("obit-journal") if journal_file is None else journal_file
     ours, theirs = _socket.socketpair()
     front, address = os.getpid(), new_address()
     others = iter(assignments)

@@ -51,7 +51,7 @@ class Log:
             id=assignment.id,
             name=name,
             attempt=assignment.attempt,
-            host=os.uname().nodename,
+            host=assignment.values.get("host") or os.uname().nodename,
             submitted_at=assignment.submitted_at,
             command=[*map(spelled_out, spec.own_steps[0].argv)] if one_step else None,
             steps=[step.name for step in spec.steps],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from obit.decide import programs
 from obit.decide.audience import audience
+from obit.keeper import srun
 from obit.keeper.census import described
 from obit.linux import pidfd, procfs, survey
 from obit.model.signals import signal, signal_name
@@ -34,6 +35,7 @@ class Tree:
         self.leader: int | None = None
         self.sponsors: dict[int, Identity] = {}  # a task's pid, and the client that asked for it
         self._outside = outside
+        self._reprieves = srun.Reprieves()
 
     def processes(self) -> Table:
         return {process.pid: process for process in procfs.walk(self.roots) if process.alive}
@@ -94,7 +96,10 @@ class Tree:
         for process, number in sends:
             dies_of_it = process.state in "RS" and not process.handles(number)
             numbers = (number,) if dies_of_it else (number, signal.SIGCONT)
-            if process.identity not in self.ledger and pidfd.send(*process.identity, *numbers):
+            if process.identity not in self.ledger and (
+                (process.command == "srun" and srun.signal_step(process, number))
+                or pidfd.send(*process.identity, *numbers)
+            ):
                 self.ledger[process.identity] = number
                 sent.append((process, number))
         self._record("signal", sent)
@@ -117,7 +122,8 @@ class Tree:
         victims = []
         for process in procfs.walk(self.roots):
             # A zombie is signalled too: it may have threads that have yet to be counted.
-            pidfd.send(process.pid, process.start, signal.SIGKILL)
+            if process.command != "srun" or not self._reprieves.spares(process):
+                pidfd.send(process.pid, process.start, signal.SIGKILL)
             if process.alive:
                 victims.append(process)
         return victims

@@ -14,6 +14,7 @@ from obit.model.errors import BadInput
 from obit.model.reasons import Kind, State
 from obit.model.spec import JobSpec
 from obit.queue import choose
+from obit.queue.clusters import check_engine
 from obit.queue.dispatch import Dispatcher
 from obit.queue.jobs import ENDED, Job, Task
 from obit.queue.protocol import NO_INDEX
@@ -31,7 +32,11 @@ def submit(dispatcher: Dispatcher, request: Submit) -> Data:
     store, token = register.store, request.token.encode("ascii", "replace").decode()
     if numbers := store.numbers_for(token):
         return {"ids": list(map(str, numbers))}
-    specs = [site.admit(read_spec(data)) for data in request.specs]
+    asked = list(map(read_spec, request.specs))
+    for spec in asked:
+        if spec.nodes > 1 or spec.partition or spec.account or spec.sbatch:
+            check_engine(spec, site.config.settle(spec))
+    specs = list(map(site.admit, asked))
     _check_context(request)
     for spec in specs:
         choose.named(register, [entry.id for entry in spec.after])
@@ -108,8 +113,8 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
         register.follow_dependencies(job)
     for task, spec in zip(tasks, specs, strict=True):
         task.retries_used = 0
-        if request.changes:
-            task.own_spec = spec
+        if request.changes or spec.continued:
+            task.own_spec = spec.replace(continued=0) if spec.continued else spec
         register.again(task, task.report or "", State.HELD if changes.hold else State.QUEUED)
     register.review(list(blocked))
     return outcome(tasks, notes)

@@ -9,9 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from obit.model.errors import BadInput, nearest
-from obit.model.settings import check_together, spec_from_settings
+from obit.model.settings import check_together, parse_text, spec_from_settings
 from obit.model.spec import JobSpec
-from obit.model.units import format_duration, format_size, parse_amount, parse_count, parse_size
+from obit.model.units import (
+    format_duration,
+    format_size,
+    parse_amount,
+    parse_count,
+    parse_duration,
+    parse_size,
+)
 from obit.queue.home import Home, base_folder
 
 DEFAULT_QUEUE = "default"
@@ -35,11 +42,19 @@ class Rules:
 
 
 @dataclass(frozen=True)
+class Slurm:
+    folder: str | None = None  # one that the nodes share; None is within OBIT_HOME
+    poll: float = 5.0  # between two queries of the controller
+    file_delay: float = 30.0  # how long a file that a node has made may take to appear here
+
+
+@dataclass(frozen=True)
 class Config:
     cpus: float | None = None
     memory: int | None = None
     gpus: tuple[int, ...] | None = None  # their numbers
     min_free_memory: int | None = None
+    slurm: Slurm = Slurm()
     server: Rules = field(default_factory=Rules)
     queues: Mapping[str, Rules] = field(default_factory=lambda: {DEFAULT_QUEUE: Rules()})
 
@@ -111,10 +126,11 @@ def _config(data: dict[str, Any], overrides: Overrides) -> Config:
         "gpus": _parse_gpus,
         "min_free_memory": parse_size,
     }
-    top = _table(data, "", (*parsers, "defaults", "max", "queues"))
+    top = _table(data, "", (*parsers, "defaults", "max", "queues", "slurm"))
     sizes: dict[str, Any] = {
         key: _value(key, parse, top[key]) for key, parse in parsers.items() if key in top
     }
+    sizes["slurm"] = _slurm(top.get("slurm", {}))
     named = top.get("queues", {})
     if not isinstance(named, dict):
         raise BadInput("queues must be a table: write [queues.NAME]")
@@ -125,6 +141,18 @@ def _config(data: dict[str, Any], overrides: Overrides) -> Config:
     config = Config(**sizes, server=_rules(top, "", overrides.get("", {})), queues=queues)
     config.rules(config.server.defaults.queue or DEFAULT_QUEUE)
     return config
+
+
+def _slurm(data: object) -> Slurm:
+    parsers = {"folder": _parse_folder, "poll": parse_duration, "file_delay": parse_duration}
+    table = _table(data, "slurm.", tuple(parsers))
+    return Slurm(**{key: _value(f"slurm.{key}", parsers[key], table[key]) for key in table})
+
+
+def _parse_folder(value: object) -> str:
+    if not os.path.isabs(path := os.path.expanduser(parse_text(value))):
+        raise BadInput(f"{value!r} is not an absolute path")
+    return path
 
 
 def _rules(table: dict[str, Any], where: str, overrides: Mapping[str, object]) -> Rules:

@@ -40,6 +40,7 @@ def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Data:
         fields["grace"] = request.grace
         for queue in {task.spec.queue or "" for task in tasks}:
             dispatcher.site.config.check_maxima(queue, JobSpec(grace=request.grace))
+    dispatcher.recall(tasks)
     waiting = [task for task in tasks if task.state in WAITING]
     for task in tasks:
         if task.state in LIVE:
@@ -54,6 +55,9 @@ def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Data:
 
 def hold(dispatcher: Dispatcher, request: Hold) -> Data:
     tasks, notes = choose.to_act_on(dispatcher.register, request.chosen, WAITING)
+    dispatcher.recall(tasks)
+    notes += [f"job {task.id} is running" for task in tasks if task.state in LIVE]
+    tasks = [task for task in tasks if task.state in WAITING]
     for task in tasks:
         dispatcher.register.move(task, State.HELD)
     return outcome(tasks, notes)
@@ -88,6 +92,7 @@ def signal(dispatcher: Dispatcher, request: SendSignal, done: Answer) -> None:
 def update(dispatcher: Dispatcher, request: Update, done: Answer) -> None:
     register, changes = dispatcher.register, read_changes(request.changes)
     tasks, notes = choose.to_act_on(register, request.chosen, (*WAITING, State.RUNNING))
+    dispatcher.recall(tasks)
     if fixed := sorted(set(request.changes) - _WHILE_RUNNING):
         if tasks and all(task.state is State.RUNNING for task in tasks):
             option = fixed[0].replace("_", "-")

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from obit.decide.retry import next_attempt
+from obit.decide.retry import next_attempt, was_interrupted
 from obit.decide.schedule import Holder, Machine, Obstacle, Shape, plan
 from obit.decide.sequel import sequel_of
 from obit.keeper.loop import Loop, Timer
@@ -22,6 +22,7 @@ from obit.model import codec
 from obit.model.reasons import Kind, State
 from obit.model.report import Report
 from obit.queue.assign import Assigner
+from obit.queue.clusters import Clusters
 from obit.queue.engine import Engine, Listener
 from obit.queue.home import Home
 from obit.queue.jobs import LIVE, Task, shape_of
@@ -49,6 +50,7 @@ class Dispatcher:
         self.holders: dict[Task, Holder] = {}
         self.obstacles: dict[Shape, Obstacle] = {}
         self._engine = engine(self)
+        self.clusters = Clusters(self.site, loop, self)
         self._assigner = Assigner(home, store)
         self._offers = Offers(self.register)
         self._false_starts: Counter[Task] = Counter()
@@ -57,12 +59,13 @@ class Dispatcher:
         self._timers: dict[str, Timer] = {}
 
     def engine_of(self, task: Task) -> Engine:
-        return self._engine
+        return self.clusters.of(task.spec) or self._engine
 
     def recover(self) -> None:
         """Find out what became of the attempts that the last daemon started."""
         register, store = self.register, self.register.store
         self._engine.adopt()
+        self.clusters.adopt()
         rebooted = store.get("boot", boot_id()) != boot_id()
         unseen = [
             task
@@ -75,7 +78,10 @@ class Dispatcher:
             if task and task.state is State.QUEUED and task.attempt == attempt:
                 unseen.append(task)
         for task in unseen:
-            if rebooted:
+            if self.clusters.of(task.spec):
+                words = "the queue's record of it on the cluster has been deleted"
+                self._conclude(task, without_a_run(Kind.SUPERVISOR_LOST, words))
+            elif rebooted:
                 words = "the machine went down as it started, so it may or may not have run"
                 self._conclude(task, without_a_run(Kind.NODE_FAILED, words))
             else:
@@ -150,7 +156,8 @@ class Dispatcher:
         self.wake()
 
     def _start(self, holders: list[Holder]) -> None:
-        tasks = []
+        tasks: list[Task] = []
+        placed: list[Task] = []  # by a cluster's own scheduler
         for holder in holders:
             if holder.devices and not self.site.gpus.fresh:
                 self.register.line.add(holder.rank, holder.shape)
@@ -158,6 +165,10 @@ class Dispatcher:
                 self._look_at_gpus()
                 continue
             task = self.register.jobs[holder.rank[1]].tasks[holder.rank[2]]
+            if self.clusters.of(task.spec):
+                placed += [] if task in self.holders else [task]
+                self.holders[task] = holder
+                continue
             task.started = time.time()
             task.gpus = tuple(self.site.devices[at] for at in holder.devices)
             self.holders[task] = holder
@@ -166,7 +177,13 @@ class Dispatcher:
         offers = [
             self._offers.after(task, self.holders[task].shape, self.obstacles) for task in tasks
         ]
-        stored = not tasks or self.commit()
+        stored = not (tasks or placed) or self.commit()
+        for task in placed:
+            if stored:
+                assignment = self._assigner.assignment(task, has_gpus=False)
+                self.engine_of(task).start(assignment.replace(at_once=task.job.at_once), (), [])
+            else:
+                self._take_back(task)
         assign = partial(self._assigner.assignment, has_gpus=bool(self.site.devices))
         for task, offer in zip(tasks, offers, strict=True):
             if stored:
@@ -180,6 +197,15 @@ class Dispatcher:
         if self._offers.open:
             self._engine.withdraw_offers()
 
+    def recall(self, tasks: Collection[Task]) -> None:
+        """Before a change to waiting tasks. One that a cluster has begun is then `running`."""
+        for task in tasks:
+            cluster = self.clusters.of(task.spec)
+            if cluster and task.state is State.QUEUED and task in self.holders:
+                if cluster.recall(task.id):
+                    self._take_back(task)
+                self.wake()
+
     def commit(self) -> bool:
         register = self.register
         self._offers.note()
@@ -189,6 +215,7 @@ class Dispatcher:
         stored = register.commit()
         if stored:
             self._engine.recorded()
+            self.clusters.recorded()
         else:
             self._set_timer("look", _LOOK_AGAIN, self.schedule)
         stops, self._stops = self._stops, []
@@ -227,6 +254,22 @@ class Dispatcher:
         shape, leaving = shape_of(task.job, task.spec), task.state is State.STOPPING
         self.holders[task] = Holder(task.rank, shape, devices, since, leaving)
         return True
+
+    def found_waiting(self, id: str, attempt: int) -> bool:
+        task = self.register.task(id)
+        if not task or task.attempt != attempt or task.state is State.HELD:
+            return False
+        if task in self.holders or not self.clusters.of(task.spec):
+            return False
+        self.register.line.discard(task.rank)
+        self.holders[task] = Holder(task.rank, shape_of(task.job, task.spec), (), time.monotonic())
+        return True
+
+    def began(self, id: str, started: float) -> None:
+        if (task := self.register.task(id)) and task.state is State.QUEUED:
+            task.started = started
+            self.register.move(task, State.RUNNING)
+            self.tidy()
 
     def followed(self, offered: str, started: float) -> None:
         task, shape = self._offers.take(offered)
@@ -288,6 +331,10 @@ class Dispatcher:
             stop, then = None, "retry" if then == "requeue" else then
         if stop and then != "end":
             then = stop["then"]
+        spec = task.spec
+        if spec.continues is not None and then in ("retry", "requeue") and was_interrupted(report):
+            then = "requeue" if spec.continued < spec.continues else "retry"
+            task.own_spec = spec.replace(continued=spec.continued + (then == "requeue"))
         if then in _NEXT and not report.succeeded:
             register.again(task, codec.dumps(report), _NEXT[then])
         elif then == "retry" and (retry := next_attempt(task.spec, report, task.retries_used)):

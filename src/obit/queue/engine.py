@@ -18,6 +18,12 @@ class Listener(Protocol):
     def found(self, id: str, attempt: int, started: float, gpus: tuple[int, ...]) -> bool:
         """An earlier daemon handed this attempt over. False if the queue knows how it ended."""
 
+    def found_waiting(self, id: str, attempt: int) -> bool:
+        """The same, from a cluster, where it may have yet to begin."""
+
+    def began(self, id: str, started: float) -> None:
+        """A cluster has found room for it."""
+
     def followed(self, offered: str, started: float) -> None:
         """An offered task has taken over the room of the one whose ending is told next."""
 
@@ -64,3 +70,18 @@ class Engine(Protocol):
 
     def recorded(self) -> None:
         """Everything that the listener was told is on disk, so its traces can go."""
+
+
+class Cluster(Engine, Protocol):
+    """An engine with a scheduler of its own. A task that it is given stays queued until `began`.
+
+    It is the `engine` of the module `obit.engines.NAME.engine`, with traces in `OBIT_HOME/NAME`.
+    """
+
+    def recall(self, id: str) -> bool:
+        """True if the attempt will never run. Otherwise the listener has been told of it."""
+
+    def obstacle(self, id: str) -> str:
+        """Why it has not begun."""
+
+    def host(self, id: str) -> str | None: ...

@@ -88,6 +88,8 @@ def _thousandths(amount: float) -> int:
 
 
 def shape_of(job: Job, spec: JobSpec) -> Shape:
+    if spec.engine != "local":  # the cluster finds it room, and holds an array to its limit
+        return Shape(Need(0), gates=(EVERYTHING, f"queue:{spec.queue}"))
     span = inf
     if spec.time is not None:
         span = spec.time + spec.grace + (spec.before_stop_timeout if spec.before_stop else 0)

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from obit.queue.home import Home
 
+SHARED_LOGS = "obit-logs"
 _BLOCK = 1 << 16
 
 
@@ -19,7 +20,12 @@ def log_path(home: Home, number: str, index: str | None) -> str:
 
 def delete_logs(home: Home, numbers: Iterable[str]) -> None:
     for number in numbers:
-        Path(log_path(home, number, None)).unlink(missing_ok=True)
+        own = Path(log_path(home, number, None))
+        # The log of a job on a cluster may be a link to the folder that its nodes share.
+        for link in filter(Path.is_symlink, [own, *Path(home.logs, number).glob("*.log")]):
+            if (target := link.readlink()).parent.name == SHARED_LOGS:
+                target.unlink(missing_ok=True)
+        own.unlink(missing_ok=True)
         shutil.rmtree(f"{home.logs}/{number}", ignore_errors=True)
 
 

@@ -86,6 +86,8 @@ class Site:
 
     def excess(self, spec: JobSpec) -> str | None:
         """What the job needs more of than there is."""
+        if spec.engine != "local":
+            return None
         need, room = need_of(spec), self.capacity
         lacking = room.lacks(need)
         if lacking == "gpus":
@@ -100,6 +102,7 @@ class Site:
         rules = self.config.queues.get(raised.queue or "", Rules())
         maxima = vars(rules.max.over(self.config.server.max))
         ceilings = dict.fromkeys(("memory", "soft_memory", "request_memory"), self.capacity.memory)
+        ceilings = ceilings if raised.engine == "local" else {}
         for name in {*maxima, *ceilings}:
             value, old = getattr(raised, name), getattr(before, name)
             if value != old and value is not None:

@@ -96,7 +96,7 @@ class Views:
             "state": task.state,
             "reason": task.reason,
             "attempt": task.attempt,
-            "host": report.get("host", self._host if live else None),
+            "host": report.get("host", self._host_of(task) if live else None),
             "enforcement": report.get("enforcement", "proc"),
             "submitted_at": timestamp(task.job.submitted),
             "started_at": report.get("started_at", timestamp(task.started)),
@@ -120,6 +120,12 @@ class Views:
             "waiting": self._why_waiting(task) if task.state is State.QUEUED else None,
         }
 
+    def _host_of(self, task: Task) -> str | None:
+        cluster = self._dispatcher.clusters.of(task.spec)
+        if cluster and task.report:
+            return str(codec.loads(task.report).get("host") or "")
+        return cluster.host(task.id) if cluster else self._host
+
     def _name(self, task: Task) -> str:
         return storable(self._filled(task.spec.title, task))
 
@@ -135,7 +141,7 @@ class Views:
             "attempt": str(task.attempt),
             "restarts": str(task.attempt - 1),
             "name": spelled_out(task.spec.title),
-            "host": self._host,
+            "host": self._host if task.spec.engine == "local" else self._host_of(task) or "",
             "user": user(),
             "folder": context["folder"],
             "item": task.item or "",
@@ -152,6 +158,8 @@ class Views:
             return f"retrying in {format_duration(delay)}"
         if self._register.trouble:
             return "the queue's disk cannot be written"
+        if task in self._dispatcher.holders and (at := self._dispatcher.clusters.of(task.spec)):
+            return at.obstacle(task.id)
         if excess := self._site.excess(task.spec):
             return "config.toml cannot be read" if self._site.problem else excess
         obstacle = self._dispatcher.obstacles.get(shape_of(job, task.spec))

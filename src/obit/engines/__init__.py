@@ -1,0 +1,1 @@
+"""Engines that hand the queue's attempts to a cluster's scheduler."""

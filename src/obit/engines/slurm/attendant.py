@@ -1,0 +1,105 @@
+"""Keeps an attempt on a node, with its journal and its requests in the shared folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from obit.engines.slurm import spool
+from obit.engines.slurm.allocation import Allocation
+from obit.engines.slurm.link import Link
+from obit.engines.slurm.spool import Data, Tail
+from obit.keeper.assignment import Assignment
+from obit.keeper.front import Mourner, supervise
+from obit.keeper.journal import Journal
+from obit.keeper.loop import Loop
+from obit.linux import inherited
+from obit.linux.streams import say
+from obit.model.errors import ObitError
+from obit.model.report import OWN_ERROR, Report
+from obit.model.units import format_duration
+
+_LOOK = 0.2  # no file system that is shared tells of another machine's writes
+_NEWS = ("start", "reason", "exit", "end")  # an NFS client would keep these to itself for a while
+_FROM_SLURM = (
+    *("SLURM", "CUDA_VISIBLE_DEVICES", "CUDA_MPS_", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+    *("ZE_AFFINITY_MASK", "TMPDIR", "HOSTNAME"),
+)
+
+
+def exit_with(run: Callable[[], int]) -> None:
+    try:
+        status = run()
+    except (ObitError, OSError) as error:
+        say(str(error))
+        status = OWN_ERROR
+    os._exit(status)
+
+
+def slurms_variables() -> dict[str, str]:
+    return {k: v for k, v in inherited.environment().items() if k.startswith(_FROM_SLURM)}
+
+
+def keep(
+    assignment: Assignment, journal: str, stem: str, allocation: Allocation | None = None
+) -> int:
+    """Returns the status to exit with. Only the keeper that has the `allocation` replies."""
+    fd = os.open(journal, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+    # Made here, so that this machine never remembers that it was missing.
+    os.close(os.open(stem + ".requests", os.O_WRONLY | os.O_CREAT, 0o600))
+    if assignment.umask is not None:
+        os.umask(assignment.umask)
+    # The queue runs the hook, once it has Slurm's verdict too.
+    assignment = assignment.replace(queued=True, spec=assignment.spec.replace(on_end=None))
+    if node := os.environ.get("SLURMD_NODENAME"):
+        assignment = assignment.replace(values={**assignment.values, "host": node})
+    assignment = allocation.fit(assignment) if allocation else assignment
+    return supervise([assignment], _Attendant(stem, allocation), journal_file=fd)
+
+
+class _Attendant(Mourner):
+    silent_on_success = False
+
+    def __init__(self, stem: str, allocation: Allocation | None) -> None:
+        self._stem, self._allocation = stem, allocation
+        self._requests = Tail(stem + ".requests")
+
+    def attend(self, journal: Journal, loop: Loop) -> None:
+        link = Link(journal, loop, self._reply)
+
+        def look() -> None:
+            for request in self._requests.read():
+                if refusal := self._refusal(request):
+                    self._reply({"seq": request["seq"], "error": refusal})
+                else:
+                    link.request(request)
+            loop.call_later(_LOOK, look)
+
+        def flush(event: Data) -> None:
+            if event["event"] in _NEWS or (event["event"] == "rank" and event.get("exit")):
+                with suppress(OSError):  # the file server is full or away, and the job goes on
+                    os.fdatasync(journal.fd)
+
+        journal.listeners.append(flush)
+        loop.call_later(0, look)
+        if self._allocation:
+            self._allocation.attend(journal, loop)
+
+    def _refusal(self, request: Data) -> str | None:
+        if request["op"] == "update" and self._allocation:
+            if (room := self._allocation.room()) is not None and request["time"] > room:
+                return (
+                    f"its Slurm allocation leaves room for {format_duration(room)}; only an"
+                    " administrator can extend that"
+                )
+            self._allocation.own_limit = request["time"]
+        return None
+
+    def _reply(self, reply: Data) -> None:
+        if self._allocation:
+            with suppress(OSError):  # the daemon will say that it had no answer
+                spool.append(self._stem + ".replies", reply)
+
+    def conclude(self, report: Report) -> None:
+        self.status = report.exit_status

@@ -1,0 +1,191 @@
+"""The attempts of one call of sbatch, and the traces by which the next daemon finds them.
+
+    OBIT_HOME/slurm/TOKEN.json   the attempts, and sbatch's arguments; written first
+    OBIT_HOME/slurm/TOKEN.id     made just before sbatch runs, which prints the job's id into it
+
+So with no receipt it was never submitted, and with an empty one only Slurm knows.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from obit.engines.slurm import spool
+from obit.engines.slurm.allocation import time_to_stop
+from obit.engines.slurm.controller import Submission
+from obit.engines.slurm.request import arguments
+from obit.engines.slurm.spool import Data, Tail
+from obit.engines.slurm.verdict import Parts, Standing
+from obit.keeper.assignment import Assignment
+from obit.linux.files import write_atomically
+from obit.linux.spawn import python_command
+from obit.model.codec import dumps
+from obit.queue.engine import Answer
+
+LARGEST = 1000  # Slurm's default MaxArraySize allows indices up to this
+
+
+class Slot:
+    """One attempt."""
+
+    def __init__(self, batch: Batch, place: int, id: str, attempt: int) -> None:
+        self.batch, self.place, self.id, self.attempt = batch, place, id, attempt
+        self.stem = f"{batch.folder}/{place}"
+        self.claimant: str | None = None
+        self.journal, self.replies = Tail(self.stem + ".journal"), Tail(self.stem + ".replies")
+        self.parts: dict[tuple[int, int], Tail] = {}
+        self.heard = 0  # how many of the journal's events the listener knows of
+        self.begun = False
+        self.awaited: dict[str, Answer] = {}  # by the request's `seq`
+        self.unsent: list[Data] = []
+        self.standing: Standing | None = None
+        # On the monotonic clock: when its journal was seen to end, when Slurm was seen to be done
+        # with it, and when to cancel it if its keeper has not obeyed a stop.
+        self.ended_at: float | None = None
+        self.over_at: float | None = None
+        self.cancel_at: float | None = None
+
+    @property
+    def slurm_id(self) -> str | None:
+        job = self.batch.job
+        return job and (f"{job}_{self.place}" if self.batch.is_array else job)
+
+    def journals_of_parts(self) -> Parts:
+        launches: dict[int, list[list[Data]]] = {}
+        for (launch, _), tail in sorted(self.parts.items()):
+            launches.setdefault(launch, []).append(list(tail.lines))
+        return launches
+
+    def last_words(self) -> str:
+        """Of the script itself, such as that its Python is missing."""
+        name = f"{self.place}.out" if self.batch.is_array else "0.out"
+        try:
+            return Path(self.batch.folder, name).read_text(errors="replace").strip()[-500:]
+        except OSError:  # Slurm could not make it either
+            return ""
+
+
+class Batch:
+    def __init__(self, traces: str, record: Data) -> None:
+        self.token: str = record["token"]
+        self.folder: str = record["folder"]
+        self.is_array: bool = record["is_array"]
+        self.time_to_stop: float = record["time_to_stop"]
+        # Slurm limits each of its arrays apart, so the batches of a limited array take turns.
+        self.turn: str | None = record["at_once"] and record["array_id"]
+        self.record, self._trace = record, f"{traces}/{self.token}"
+        self.slots = {place: Slot(self, place, *attempt) for place, *attempt in record["slots"]}
+        self.recalled: list[Slot] = []  # Slurm has yet to be told
+        self.job: str | None = None
+        self.sent = False  # it may have reached Slurm
+        self.read_receipt()
+
+    @classmethod
+    def create(cls, traces: str, shared: str, group: Sequence[Assignment], delay: float) -> Batch:
+        """Raises OSError. The assignments ask the same of Slurm."""
+        first, token = group[0], f"batch-{os.urandom(8).hex()}"
+        indices = [assignment.array_index or 0 for assignment in group]
+        places = indices if max(indices) <= LARGEST else range(len(group))
+        placed = list(zip(places, group, strict=True))
+        record = {
+            "format": spool.FORMAT,
+            "token": token,
+            "folder": f"{shared}/{token}",
+            "created": time.time(),
+            "is_array": first.array_index is not None,
+            "array_id": first.array_id,
+            "at_once": first.at_once,
+            "time_to_stop": max(time_to_stop(assignment.spec) for assignment in group),
+            "arguments": arguments(first.spec),
+            "slots": [(place, assignment.id, assignment.attempt) for place, assignment in placed],
+        }
+        common = vars(first)
+        own = {
+            str(place): {k: v for k, v in vars(assignment).items() if v is not common.get(k)}
+            for place, assignment in placed
+        }
+        folder = Path(shared, token)
+        os.makedirs(traces, 0o700, exist_ok=True)
+        os.makedirs(folder, 0o700)
+        try:
+            document = {"format": spool.FORMAT, "common": common, "own": own}
+            write_atomically(str(folder / "batch.json"), dumps(document).encode())
+            node = python_command("obit.engines.slurm.node", str(folder), str(delay))
+            # sbatch reads no directive after the first command.
+            (folder / "job.sh").write_bytes(os.fsencode(f"#!/bin/sh\nexec {shlex.join(node)}\n"))
+            write_atomically(f"{traces}/{token}.json", dumps(record).encode())
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return cls(traces, record)
+
+    def submission(self) -> Submission:
+        # The output's name is relative, since Slurm would read patterns in the folder's.
+        ours = ["--parsable", "--export=ALL", f"--chdir={self.folder}", "--open-mode=append"]
+        ours.append("--output=%a.out" if self.is_array else "--output=0.out")
+        if self.is_array:
+            limit = f"%{self.record['at_once']}" if self.turn else ""
+            ours.append(f"--array={_ranges(sorted(self.slots))}{limit}")
+        words = [*self.record["arguments"], *ours, f"{self.folder}/job.sh"]
+        return Submission(self.token, words, self._trace + ".id")
+
+    def read_receipt(self) -> None:
+        try:
+            text = Path(self._trace + ".id").read_text(errors="replace")
+        except FileNotFoundError:
+            return
+        printed = re.search(r"(?m)^([0-9]+)(;.*)?$", text)  # a site's wrapper may say more
+        self.sent, self.job = True, printed[1] if printed else self.job
+
+    def note_job(self, job: str | None) -> None:
+        """None is for a submission that is known to have come to nothing."""
+        self.sent, self.job = job is not None, job
+        try:
+            if job:
+                write_atomically(self._trace + ".id", job.encode())
+            else:
+                os.unlink(self._trace + ".id")
+        except OSError:  # the next daemon will ask Slurm again
+            pass
+
+    def read(self) -> None:
+        """Take in what the nodes have written. It may block, and changes only what it adds to."""
+        try:
+            names = os.listdir(self.folder)
+        except OSError:  # the file server is away
+            return
+        for name in names:
+            place, *rest = name.split(".")
+            if not place.isdigit() or (slot := self.slots.get(int(place))) is None:
+                continue
+            if rest == ["claim"]:
+                slot.claimant = slot.claimant or spool.claimant(slot.stem)
+            elif rest == ["journal"]:
+                slot.journal.read()
+            elif rest == ["replies"] and slot.awaited:
+                slot.replies.read()
+            elif rest[2:] == ["part"]:
+                if (key := (int(rest[0]), int(rest[1]))) not in slot.parts:
+                    slot.parts = slot.parts | {key: Tail(f"{self.folder}/{name}")}
+                slot.parts[key].read()
+
+    def remove(self) -> None:
+        for suffix in (".json", ".id"):
+            Path(self._trace + suffix).unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _ranges(places: Sequence[int]) -> str:
+    runs: list[list[int]] = []
+    for place in places:
+        if runs and runs[-1][1] == place - 1:
+            runs[-1][1] = place
+        else:
+            runs.append([place, place])
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)

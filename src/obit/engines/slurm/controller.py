@@ -1,0 +1,114 @@
+"""One round of talk with Slurm's controller. It blocks, so the engine gives it a thread."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from obit.engines.slurm.commands import NoAnswer, Refused, call
+from obit.engines.slurm.verdict import Standing
+
+_FIELDS = ("JobArrayID", "State", "exit_code", "RestartCnt", "BatchHost", "Reason", "Command")
+_TOKEN = re.compile(r"/(batch-[0-9a-f]+)/job\.sh")
+_MOST_IDS = 1000  # in one command
+
+
+@dataclass
+class Submission:
+    token: str
+    arguments: Sequence[str]
+    receipt: str  # sbatch writes the id there itself, so that it outlives the daemon
+
+
+@dataclass
+class Round:
+    lock: str
+    submissions: Sequence[Submission] = ()
+    cancellations: Sequence[str] = ()
+    asking: bool = False
+    followed: Collection[str] = ()  # ids for which to ask the accounts, if squeue has forgotten
+    # What came of it.
+    refusals: dict[str, str] = field(default_factory=dict)  # by token
+    cancelled: list[str] = field(default_factory=list)
+    standings: dict[str, Standing] | None = None  # by Slurm's id
+    found: dict[str, str] = field(default_factory=dict)  # the id of each token
+    trouble: str | None = None  # why it was cut short
+
+    def make(self) -> None:
+        # sbatch inherits this lock, so one that a dead daemon left has ended before any query.
+        with open(self.lock, "a+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                self._cancel()
+                for submission in self.submissions:
+                    self._submit(submission, lock.fileno())
+                if self.asking:
+                    self._ask()
+            except Refused as error:
+                self.trouble = str(error)
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)
+
+    def _cancel(self) -> None:
+        for start in range(0, len(self.cancellations), _MOST_IDS):
+            ids = self.cancellations[start : start + _MOST_IDS]
+            try:
+                call("scancel", "--quiet", *ids)
+            except NoAnswer:
+                raise
+            except Refused:  # they have ended already
+                pass
+            self.cancelled += ids
+
+    def _submit(self, submission: Submission, lock: int) -> None:
+        with open(submission.receipt, "wb") as receipt:
+            os.fsync(receipt.fileno())
+            try:
+                call("sbatch", *submission.arguments, output=receipt.fileno(), holding=lock)
+            except NoAnswer:
+                raise
+            except Refused as error:
+                self.refusals[submission.token] = str(error)
+
+    def _ask(self) -> None:
+        form = ",".join(f"{name}:|" for name in _FIELDS)
+        whose = f"--user={os.getuid()}"
+        listing = call(
+            "squeue", whose, "--noheader", "--all", "--array", "--states=all", "-O", form
+        )
+        standings = {}
+        for line in listing.splitlines():
+            if len(parts := line.split("|", len(_FIELDS) - 1)) < len(_FIELDS):
+                continue
+            id, state, status, restarts, host, reason, script = map(str.strip, parts)
+            ran_on = None if host in ("n/a", "(null)", "") else host
+            standings[id] = Standing(state, _number(status), _number(restarts), ran_on, reason)
+            if token := _TOKEN.search(script):
+                self.found.setdefault(token[1], id.partition("_")[0])
+        forgotten = {id.partition("_")[0] for id in self.followed if id not in standings}
+        self.standings = _accounts(sorted(forgotten)) | standings
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdigit() else 0
+
+
+def _accounts(jobs: Sequence[str]) -> dict[str, Standing]:
+    """Nothing where there is no accounting, or its daemon is away."""
+    if not jobs:
+        return {}
+    options = ("--allocations", "--noheader", "--parsable2", "--format=JobID,State,NodeList")
+    try:
+        listing = call("sacct", *options, "--jobs=" + ",".join(jobs), patience=30)
+    except Refused:
+        return {}
+    rows = (line.split("|") for line in listing.splitlines() if line.count("|") == 2)
+    standings = {
+        # A state can go on, as in "CANCELLED by 1000".
+        id: Standing(state.partition(" ")[0], host=None if nodes.startswith("None") else nodes)
+        for id, state, nodes in rows
+    }
+    return {id: standing for id, standing in standings.items() if standing.over}

@@ -1,0 +1,294 @@
+"""The engine that hands attempts to Slurm, and follows them through the folder that it shares."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from obit.engines.slurm import spool, verdict
+from obit.engines.slurm.batch import LARGEST, Batch, Slot
+from obit.engines.slurm.liaison import Liaison
+from obit.engines.slurm.request import arguments
+from obit.keeper.assignment import Assignment
+from obit.keeper.context import Context
+from obit.keeper.loop import Loop, Timer
+from obit.model.codec import loads
+from obit.model.fold import fold
+from obit.model.reasons import Kind
+from obit.model.report import Report
+from obit.model.text import storable
+from obit.queue.engine import Answer, Cluster, Listener
+from obit.queue.logs import SHARED_LOGS
+from obit.queue.register import without_a_run
+from obit.queue.resident import stop_reason
+from obit.queue.site import Site
+
+_LOOK, _LOOK_WHEN_QUIET = 0.1, 0.5  # between two looks at the shared folder
+_VERDICT_PATIENCE = 10.0  # after which a whole journal stands without Slurm's word
+_LAST_LINES = 3.0  # how long a journal that is there may take to show its end
+_ANSWER_PATIENCE = 20.0
+_STOP_PATIENCE = 60.0  # beyond the grace, after which Slurm is asked to end the job
+
+
+def engine(site: Site, loop: Loop, listener: Listener) -> Cluster:
+    return SlurmEngine(site, loop, listener)
+
+
+class SlurmEngine:
+    def __init__(self, site: Site, loop: Loop, listener: Listener) -> None:
+        self._site, self._loop, self._listener = site, loop, listener
+        self._traces = site.home.path + "/slurm"
+        self._new: list[Assignment] = []
+        self._batches: list[Batch] = []
+        self._slots: dict[str, Slot] = {}
+        self._liaison = Liaison(site, loop, self._batches, self._refused)
+        self._timer: Timer | None = None
+        self._looking = False
+
+    def adopt(self) -> None:
+        """The latest first: an attempt is in two batches only if the earlier was recalled."""
+        records = [loads(path.read_bytes()) for path in Path(self._traces).glob("batch-*.json")]
+        for record in sorted(records, key=lambda record: record["created"], reverse=True):
+            self._batches.insert(0, batch := Batch(self._traces, record))
+            batch.read()
+            for slot in list(batch.slots.values()):
+                recalled = slot.claimant == spool.RECALLED
+                if not recalled and self._listener.found_waiting(slot.id, slot.attempt):
+                    self._slots[slot.id] = slot
+                    self._follow(slot)
+                else:
+                    del batch.slots[slot.place]
+                    batch.recalled += [slot] if recalled else []
+        self._look_soon()
+
+    def start(
+        self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
+    ) -> None:
+        if not self._new:
+            self._loop.call_later(0, self._gather)
+        self._new.append(assignment)
+
+    def _gather(self) -> None:
+        """The tasks of an array that became ready together share one call of sbatch."""
+        groups: dict[object, list[Assignment]] = {}
+        asked: dict[int, tuple[str, ...]] = {}
+        new, self._new = self._new, []
+        for assignment in new:
+            if (spec := id(assignment.spec)) not in asked:
+                asked[spec] = arguments(assignment.spec)
+            groups.setdefault((assignment.array_id, asked[spec]), []).append(assignment)
+        for group in groups.values():
+            for start in range(0, len(group), LARGEST):
+                self._add_batch(group[start : start + LARGEST])
+        self._liaison.turn()
+        self._look_soon()
+
+    def _add_batch(self, group: list[Assignment]) -> None:
+        config = self._site.config.slurm
+        try:
+            if config.folder:
+                group = [self._with_shared_log(each, config.folder) for each in group]
+            shared = config.folder or self._traces
+            batch = Batch.create(self._traces, shared, group, config.file_delay)
+        except OSError as error:
+            for assignment in group:
+                cause = f"{error.filename} cannot be written: {error.strerror}"
+                self._listener.never_started(assignment.id, cause)
+        else:
+            self._batches.append(batch)
+            self._slots |= {slot.id: slot for slot in batch.slots.values()}
+
+    def _with_shared_log(self, assignment: Assignment, shared: str) -> Assignment:
+        """The nodes cannot see the queue's own folder of logs, so that gets a link."""
+        for name in ("stdout", "stderr"):
+            own = getattr(assignment.spec, name)
+            if own.startswith(self._site.home.logs + "/"):
+                link = Path(Context(assignment).fill(own))
+                Path(shared, SHARED_LOGS).mkdir(0o700, parents=True, exist_ok=True)
+                if not link.is_symlink():
+                    link.unlink(missing_ok=True)
+                    unique = f"{assignment.id}-{os.urandom(4).hex()}.log"
+                    link.symlink_to(Path(shared, SHARED_LOGS, unique))
+                spec = assignment.spec.replace(**{name: str(link.readlink())})
+                assignment = assignment.replace(spec=spec)
+        return assignment
+
+    def recall(self, id: str) -> bool:
+        if self._new:
+            self._gather()
+        if (slot := self._slots.get(id)) is None:
+            return True
+        if not self._claim(slot):
+            self._begin(slot)
+            return False
+        self._drop(slot, cancel=True)
+        return True
+
+    def _claim(self, slot: Slot) -> bool:
+        try:
+            return spool.claim(slot.stem, spool.RECALLED)
+        except OSError:  # the shared folder is away, so who has it cannot be known
+            return False
+
+    def _drop(self, slot: Slot, cancel: bool) -> None:
+        del self._slots[slot.id], slot.batch.slots[slot.place]
+        slot.batch.recalled += [slot] if cancel else []
+        while slot.awaited:
+            slot.awaited.popitem()[1]({"error": "the job has ended"})
+        self._listener.tidy()
+
+    def _refused(self, batch: Batch, words: str) -> None:
+        for slot in list(batch.slots.values()):
+            self._drop(slot, cancel=False)
+            self._listener.ended(slot.id, without_a_run(Kind.LAUNCH_FAILED, storable(words)))
+
+    def _look_soon(self, delay: float = _LOOK) -> None:
+        if self._timer and self._timer.when > monotonic() + delay:
+            self._timer.cancel()
+            self._timer = None
+        if self._batches and not self._timer and not self._looking:
+            self._timer = self._loop.call_later(delay, self._look)
+
+    def _look(self) -> None:
+        self._timer, self._looking = None, True
+        batches, began = [batch for batch in self._batches if batch.sent], monotonic()
+
+        def review(_: object) -> None:
+            self._looking = False
+            slots = list(self._slots.values())
+            pressing = any(slot.cancel_at or slot.awaited or slot.ended_at for slot in slots)
+            # A slow file server, or a great many jobs, get a rest in proportion.
+            rest = min(4 * (monotonic() - began), 5.0)
+            self._look_soon(max(_LOOK if pressing else _LOOK_WHEN_QUIET, rest))
+            for slot in slots:
+                self._follow(slot)
+                self._conclude_if_over(slot, began)
+            self._liaison.turn()
+            if any(not batch.slots for batch in self._batches):
+                self._listener.tidy()
+
+        self._loop.in_thread(lambda: list(map(Batch.read, batches)), review)
+
+    def _begin(self, slot: Slot) -> None:
+        if not slot.begun:
+            slot.begun = True
+            self._listener.began(
+                slot.id, (slot.journal.find("start") or {}).get("time", time.time())
+            )
+
+    def _follow(self, slot: Slot) -> None:
+        if slot.journal.lines or slot.claimant not in (None, spool.RECALLED):
+            self._begin(slot)
+        events, slot.heard = slot.journal.lines[slot.heard :], len(slot.journal.lines)
+        for reason in filter(None, map(stop_reason, events)):
+            self._listener.stopping(slot.id, reason)
+        while slot.replies.lines:
+            reply = slot.replies.lines.pop()
+            if answer := slot.awaited.pop(reply["seq"], None):
+                answer(reply)
+        self._send(slot)
+        if slot.journal.ended:
+            slot.ended_at = slot.ended_at or monotonic()
+        elif slot.cancel_at and monotonic() > slot.cancel_at:
+            slot.cancel_at = None
+            slot.batch.recalled.append(slot)
+
+    def _conclude_if_over(self, slot: Slot, looked_at: float) -> None:
+        standing = slot.standing
+        if slot.ended_at:
+            whole = all(part.ended for part in slot.parts.values())
+            told = slot.over_at is not None or verdict.stopped_by_obit(slot.journal.lines)
+            if not (whole and told) and looked_at < slot.ended_at + _VERDICT_PATIENCE:
+                return
+        elif slot.over_at is None or standing is None:
+            return
+        else:
+            delay = self._site.config.slurm.file_delay
+            never_placed = standing.over and not standing.host and not slot.begun
+            wait = 0 if never_placed else min(delay, _LAST_LINES) if slot.journal.lines else delay
+            if looked_at < slot.over_at + wait:
+                return
+        report = self._final_report(slot)
+        # The next attempt is the queue's to submit, so Slurm's own is not needed.
+        self._drop(slot, cancel=bool(standing and standing.requeued))
+        self._listener.ended(slot.id, report)
+
+    def _final_report(self, slot: Slot) -> Report:
+        id, standing = slot.slurm_id or "?", slot.standing if slot.over_at else None
+        if slot.journal.find("job"):
+            parts = slot.journals_of_parts()
+            try:
+                return verdict.merged(id, slot.journal.lines, parts, standing, time.time())
+            except (LookupError, TypeError, ValueError):  # a node's death has left holes in it
+                return without_a_run(Kind.NODE_FAILED, "its journal is damaged")
+        ran, words = not self._claim(slot), storable(slot.last_words())
+        return without_a_run(
+            *verdict.without_a_journal(id, standing or verdict.FORGOTTEN, ran, words)
+        )
+
+    def recorded(self) -> None:
+        for batch in [batch for batch in self._batches if not batch.slots]:
+            if not (batch.sent and (batch.recalled or not batch.job)):
+                self._batches.remove(batch)
+                batch.remove()
+
+    def withdraw_offers(self) -> None:
+        """It is made none."""
+
+    def _request(self, id: str, request: dict[str, Any], answer: Answer | None = None) -> None:
+        slot, seq = self._slots[id], os.urandom(8).hex()
+
+        def give_up() -> None:
+            if late := slot.awaited.pop(seq, None):
+                late({"error": "its node has not answered; the request may yet reach it"})
+
+        if answer:
+            slot.awaited[seq] = answer
+            self._loop.call_later(_ANSWER_PATIENCE, give_up)
+        slot.unsent.append({**request, "seq": seq})
+        self._send(slot)
+        self._look_soon()
+
+    def _send(self, slot: Slot) -> None:
+        try:
+            while slot.unsent:
+                spool.append(slot.stem + ".requests", slot.unsent[0])
+                del slot.unsent[0]
+        except OSError:  # the shared folder is full or away; each look tries again
+            pass
+
+    def stop(self, id: str, request: dict[str, Any]) -> None:
+        slot = self._slots[id]
+        longest = slot.batch.time_to_stop + request.get("grace", 0) + _STOP_PATIENCE
+        slot.cancel_at = slot.cancel_at or monotonic() + longest
+        self._request(id, {"op": "stop", **request})
+
+    def signal(self, id: str, signal: int, to: str | None, answer: Answer) -> None:
+        self._request(id, {"op": "signal", "signal": signal, "to": to}, answer)
+
+    def update(self, id: str, time: float, answer: Answer) -> None:
+        self._request(id, {"op": "update", "time": time}, answer)
+
+    def report(self, id: str) -> Report | None:
+        slot = self._slots.get(id)
+        if slot is None or not slot.journal.find("job"):
+            return None
+        return fold(verdict.so_far(slot.journal.lines, slot.journals_of_parts()))
+
+    def host(self, id: str) -> str | None:
+        slot = self._slots.get(id)
+        return (slot.journal.find("job") or {}).get("host") if slot else None
+
+    def obstacle(self, id: str) -> str:
+        slot = self._slots.get(id)
+        if self._liaison.trouble:
+            return storable(f"waiting to reach Slurm: {self._liaison.trouble}")
+        if slot is None or slot.slurm_id is None:
+            return "about to be submitted to Slurm"
+        reason = slot.standing.reason if slot.standing else ""
+        why = "" if reason in ("", "None") else f" ({storable(reason)})"
+        return f"waiting in Slurm as job {slot.slurm_id}{why}"

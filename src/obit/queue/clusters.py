@@ -1,0 +1,46 @@
+"""The engines beside the local one. Each is loaded by name, when it is first needed."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+
+from obit.keeper.loop import Loop
+from obit.model.errors import BadInput
+from obit.model.spec import JobSpec
+from obit.queue.engine import Cluster, Listener
+from obit.queue.site import Site
+
+_NAMES = ("slurm",)
+
+
+class Clusters:
+    def __init__(self, site: Site, loop: Loop, listener: Listener) -> None:
+        self._site, self._loop, self._listener = site, loop, listener
+        self._loaded: dict[str, Cluster] = {}
+
+    def of(self, spec: JobSpec) -> Cluster | None:
+        return None if spec.engine == "local" else self._load(spec.engine)
+
+    def _load(self, name: str) -> Cluster:
+        if name not in self._loaded:
+            module = import_module(f"obit.engines.{name}.engine")
+            self._loaded[name] = module.engine(self._site, self._loop, self._listener)
+        return self._loaded[name]
+
+    def adopt(self) -> None:
+        for name in _NAMES:
+            if os.path.isdir(f"{self._site.home.path}/{name}"):
+                self._load(name).adopt()
+
+    def recorded(self) -> None:
+        for cluster in self._loaded.values():
+            cluster.recorded()
+
+
+def check_engine(asked: JobSpec, settled: JobSpec) -> None:
+    """A job that was meant for a cluster must not start on its login node."""
+    if settled.engine == "local":
+        names = [name for name in ("partition", "account", "sbatch") if asked.given(name)]
+        if names or (asked.nodes > 1 and asked.dialect in ("command", "toml")):
+            raise BadInput(f"--{[*names, 'nodes'][0]} is for a cluster; give --engine slurm too")
