@@ -1,6 +1,7 @@
 """obit top"""
 
 import os
+import signal
 
 from obit.cli.parser import Arguments, Command, flag
 from obit.model.errors import BadInput
@@ -27,5 +28,8 @@ def main(arguments: Arguments) -> int:
     # Some terminals give their colours as "foreground;background", where 7 and 15 are white.
     light = os.environ.get("COLORFGBG", "").endswith((";7", ";15"))
     app = Top(board, " ".join(arguments.operands), light or "light" in arguments.options)
+    # To die of it would leave the terminal in raw mode.
+    terminated = 128 + signal.SIGTERM
+    signal.signal(signal.SIGTERM, lambda *_: app.exit(return_code=terminated))
     app.run()
-    return OWN_ERROR if app.return_code else 0
+    return app.return_code if app.return_code in (0, terminated) else OWN_ERROR

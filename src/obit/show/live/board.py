@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +60,7 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Summary:
-    counts: dict[str, int]  # of unfinished tasks, by state
+    counts: dict[State, int]  # of unfinished tasks, by state
     gauges: tuple[Gauge, ...]
     paused: str
 
@@ -72,8 +73,8 @@ class Story:
 
 
 def pause_after(seconds: float) -> float:
-    """How long to wait after a reading, so that no viewer takes over a tenth of a CPU."""
-    return min(max(1.0, 10 * seconds), 30.0)
+    """How long to wait after a reading, so as to take at most a fifth of the daemon's time."""
+    return min(max(1.0, 4 * seconds), 30.0)
 
 
 def trouble(error: ObitError | OSError) -> str:
@@ -93,8 +94,11 @@ class Board:
     def start_daemon(self) -> None:
         self._client.request("settings")
 
-    def listing(self, filter: str = "", limit: int = PAGE) -> Listing:
-        """What is running, and then the newest. An array's id lists its tasks."""
+    def listing(self, filter: str = "", limit: int = PAGE, keep: str | None = None) -> Listing:
+        """What is running, and then the newest. An array's id lists its tasks.
+
+        The job `keep` is listed in any case, so that it does not vanish just as it ends.
+        """
         chosen = choice(filter)
         ask = {"limit": min(max(limit, 1), MOST_ROWS), "folded": not chosen["ids"], **chosen}
         try:
@@ -106,7 +110,11 @@ class Board:
         if page["cursor"] and live:
             ask |= {"states": live, "cursor": page["cursor"]}
             rows += self.onlooker.page(**ask)["rows"]
-        jobs = sorted(map(Job.of, rows), key=lambda job: job.state not in _LIVE)
+        jobs = list(map(Job.of, rows))
+        if keep and all(job.id != keep for job in jobs):
+            with suppress(BadInput):  # it has been cleaned
+                jobs.insert(0, self.job(keep))
+        jobs.sort(key=lambda job: job.state not in _LIVE)
         more = bool(page["cursor"]) and limit < MOST_ROWS
         return Listing(tuple(jobs), more, tuple(map(printable, page["notes"])))
 
@@ -170,4 +178,4 @@ def _summary(status: dict[str, Any]) -> Summary:
     queues = printable(", ".join(status["paused_queues"]))
     paused = "paused" if status["paused"] else queues and f"paused: {queues}"
     counts = {state: status["tasks"][state] for state in (*_LIVE, State.QUEUED, State.HELD)}
-    return Summary({str(s): n for s, n in counts.items() if n}, tuple(gauges), paused)
+    return Summary({s: n for s, n in counts.items() if n}, tuple(gauges), paused)

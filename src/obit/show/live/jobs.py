@@ -22,7 +22,7 @@ MARKS = {
     State.STOPPED: "■",
     State.LOST: "?",
 }
-FILTER_HELP = "a name, a state, an id or queue:NAME"
+FILTER_HELP = "Name, state, id or queue:NAME"
 _LONGEST_NAME = 200
 
 

@@ -10,6 +10,7 @@ from obit.model.text import printable
 from obit.model.units import format_size
 
 WINDOW = 32 << 10
+_REST_OF_A_LINE = 4 << 10
 _HOLE = re.compile("\0{8,}")
 
 
@@ -41,21 +42,20 @@ class Window:
 
 
 def read_window(paths: list[str], file: int, end: int | None) -> Window:
-    """The lines before the byte `end` of one of `paths`. Only a very long line is cut in two."""
+    """The lines up to the byte `end` of one of `paths`. Only a very long line is cut in two."""
     if not paths:
         return Window()
     file %= len(paths)
     with open(paths[file], "rb") as log:
         size = log.seek(0, os.SEEK_END)
         end = size if end is None else min(end, size)
-        # One byte more shows whether the window begins with a whole line.
-        start = log.seek(max(end - WINDOW - 1, 0))
+        start = log.seek(max(end - WINDOW - _REST_OF_A_LINE, 0))
         data = log.read(end - start)
+        if not data.endswith(b"\n"):
+            data += log.readline(min(size - end, _REST_OF_A_LINE))
     if start:
-        cut = data.find(b"\n", 0, -1) + 1 or 1
+        cut = data.rfind(b"\n", 0, _REST_OF_A_LINE) + 1 or _REST_OF_A_LINE
         start, data = start + cut, data[cut:]
-    if end < size:
-        data = data[: data.rfind(b"\n") + 1] or data
     lines = data.decode(errors="surrogateescape").removesuffix("\n").split("\n") if data else []
     names = tuple(map(printable, paths))
     return Window(names, file, start, start + len(data), size, tuple(map(_shown, lines)))

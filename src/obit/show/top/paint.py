@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich.text import Text
@@ -43,6 +44,13 @@ LIGHT = Theme(
     variables={"quiet": "#5c6675", "chosen": "#dcebfc", "rule": "#c5ccd6"},
 )
 _BAR = 8
+_LABELS = {"": 9, "Reasons": 12, "Timeline": 12}  # the width of a section's first column
+_STROKES = {
+    "[━▁-█]+": "running",
+    "┅+": "queued",
+    "[═●├┤─]+": "stopped",
+    "✕|killed by SIGKILL": "failed",
+}
 
 
 class Painter:
@@ -73,9 +81,8 @@ class Painter:
         line = Text.assemble((" obit ", f"bold reverse {self.accent}"), no_wrap=True)
         if summary.paused:
             line.append(f"  {summary.paused}", f"bold {self._colour('held')}")
-        for state, mark in MARKS.items():
-            if state in summary.counts:
-                line.append(f"  {mark} {summary.counts[state]:,} {state}", self._colour(state))
+        for state, count in summary.counts.items():
+            line.append(f"  {MARKS[state]} {count:,} {state}", self._colour(state))
         if not summary.counts:
             line.append("  idle", self.quiet)
         gauges = Text()
@@ -89,7 +96,12 @@ class Painter:
     def jobs(self, jobs: Sequence[Job], width: int) -> tuple[Text, list[Text]]:
         """The headings, and a line for each job."""
         names = max((Text(job.name).cell_len for job in jobs), default=0)
-        widths = [max([2, *(len(job.id) for job in jobs)]), max(min(names, width // 4), 4), 11, 11]
+        widths = [
+            max([2, *(len(job.id) for job in jobs)]),
+            max(min(names, max(width // 4, width - 60)), 4),
+            11,
+            11,
+        ]
         headings = _cells(map(Text, ("ID", "NAME", "STATE", "TIME", "REASON")), widths)
         lines = []
         for job in jobs:
@@ -108,14 +120,21 @@ class Painter:
         for hint in sections.pop("What to do", []):
             lines.append(Text.assemble(("→ ", self.accent), hint))
         if story.report.started_at:
-            lines += [Text(), *map(Text, timeline_lines(story.report, width))]
+            lines += [Text(), *map(self._drawn, timeline_lines(story.report, width))]
         for heading, rows in sections.items():
             lines += [Text(), *([Text(heading, "bold")] if heading else [])]
             for row in rows:
-                lines.append(line := Text(row))
-                if heading in ("", "Reasons", "Timeline"):
-                    line.stylize(self.quiet, 0, 10 if heading else 9)
+                label = _LABELS.get(heading, 0)
+                first, *rest = textwrap.wrap(row[label:], max(width - label, 20)) or [""]
+                lines.append(Text.assemble((row[:label], self.quiet), first))
+                lines += (Text(" " * label + more) for more in rest)
         return Text("\n").join(lines)
+
+    def _drawn(self, line: str) -> Text:
+        text = Text(line)
+        for pattern, word in _STROKES.items():
+            text.highlight_regex(pattern, self._colour(word))
+        return text
 
     def tree(self, tree: Tree) -> Text:
         lines = [Text(tree.summary, self.quiet)]

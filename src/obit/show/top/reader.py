@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Event, Thread
 
-from textual.message import Message
-
 from obit.model.errors import ObitError
 from obit.show.live.board import (
     PAGE,
@@ -34,30 +32,23 @@ class Wanted:
     end: int | None = None
 
 
-@dataclass
-class Listed(Message):
+@dataclass(frozen=True)
+class Listed:
     wanted: Wanted
     listing: Listing
 
 
-@dataclass
-class Detailed(Message):
+@dataclass(frozen=True)
+class Detailed:
     wanted: Wanted
     detail: Story | Tree | Window | str  # words say why there is none
 
 
-@dataclass
-class Summed(Message):
-    summary: Summary
-
-
-@dataclass
-class Troubled(Message):
-    words: str
+Reading = Listed | Detailed | Summary | str  # words say why the queue cannot be read
 
 
 class Reader(Thread):
-    def __init__(self, board: Board, wanted: Wanted, post: Callable[[Message], object]) -> None:
+    def __init__(self, board: Board, wanted: Wanted, post: Callable[[Reading], object]) -> None:
         super().__init__(daemon=True)
         self._board, self._post, self.wanted = board, post, wanted
         self._woken, self._closed = Event(), False
@@ -84,7 +75,7 @@ class Reader(Thread):
             try:
                 self._read(began)
             except (ObitError, OSError) as error:  # the next round may find the daemon back
-                self._post(Troubled(trouble(error)))
+                self._post(trouble(error))
             self._woken.wait(pause_after(time.monotonic() - began))
 
     def _read(self, began: float) -> None:
@@ -93,11 +84,12 @@ class Reader(Thread):
             self._list_at = began + 0.9
         wanted = self.wanted
         if listing:
-            self._post(Listed(wanted, self._board.listing(wanted.filter, wanted.limit)))
+            jobs = self._board.listing(wanted.filter, wanted.limit, keep=wanted.id)
+            self._post(Listed(wanted, jobs))
         if wanted.id is not None:
             self._post(Detailed(wanted, self._detail(wanted.id, wanted)))
         if listing:
-            self._post(Summed(self._board.summary()))
+            self._post(self._board.summary())
 
     def _detail(self, id: str, wanted: Wanted) -> Story | Tree | Window | str:
         try:

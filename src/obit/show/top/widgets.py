@@ -70,7 +70,11 @@ class JobList(ScrollView, can_focus=True):
         self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        place, width, style = y + self.scroll_offset.y, self.size.width, self.rich_style
+        place, width, style = (
+            y + self.scroll_offset.y,
+            self.scrollable_content_region.width,
+            self.rich_style,
+        )
         if place >= len(self._lines):
             return Strip.blank(width, style)
         if place == self.cursor:

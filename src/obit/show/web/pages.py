@@ -83,7 +83,7 @@ class _Pages:
     def jobs(self, request: Request) -> Response:
         filter = request.query_params.get("filter", "")
         limit = parse_count(request.query_params.get("limit", PAGE))
-        listing = self._board.listing(filter, limit)
+        listing = self._board.listing(filter, limit, request.query_params.get("job"))
         return HTMLResponse(self.render("jobs", listing=listing, filter=filter, limit=limit))
 
     def job(self, request: Request) -> Response:

@@ -44,6 +44,9 @@ def serve(port: int, token_file: str | None, open_browser: bool) -> None:
         server_header=False,
         timeout_graceful_shutdown=2,
     )
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal that ended it once more, and to die of it would skip the cleanup.
+    signal.signal(signal.SIGTERM, server.handle_exit)
     link = f"http://{_ADDRESS}:{listener.getsockname()[1]}/#token={token}"
     print(link, flush=True)
     if os.isatty(2):
@@ -55,9 +58,7 @@ def serve(port: int, token_file: str | None, open_browser: bool) -> None:
             page.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={link}">')
             page.flush()
             Thread(target=_browse, args=(f"file://{page.name}",), daemon=True).start()
-        # uvicorn raises the signal that ended it once more, and SIGTERM would skip the cleanup.
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
 
 
 def _browse(address: str) -> None:

@@ -134,7 +134,7 @@ async function refresh() {
     tell(error);
     if (error.status === 401) return;
   }
-  const pause = Math.min(Math.max(1000, 10 * (performance.now() - began)), 10000);
+  const pause = Math.min(Math.max(1000, 4 * (performance.now() - began)), 30000);
   if (mine === round && !document.hidden) timer = setTimeout(refresh, pause);
 }
 

@@ -1,0 +1,91 @@
+"""How soon `obit top` and `obit web` show the job list, with 100 jobs and with 100,000.
+
+python benchmarks/viewing.py [ROUNDS]
+"""
+
+import os
+import pty
+import subprocess
+import sys
+import termios
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from measure import OBIT, in_turns, row
+from queueing import private_queue
+
+from obit.model.spec import command_job
+
+NAME = "needle"
+Environment = dict[str, str]
+
+
+def top(env: Environment) -> float:
+    """From the command's start until a job's name is on the terminal."""
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    began, shown = time.monotonic(), b""
+    with subprocess.Popen([OBIT, "top"], stdin=theirs, stdout=theirs, stderr=theirs, env=env) as ui:
+        os.close(theirs)
+        while NAME.encode() not in shown:
+            shown += os.read(ours, 65536)
+        taken = time.monotonic() - began
+        ui.kill()
+    os.close(ours)
+    return taken
+
+
+@contextmanager
+def served(env: Environment) -> Iterator[Callable[[str], float]]:
+    """Gives a function that times a request."""
+    with subprocess.Popen([OBIT, "web"], stdout=subprocess.PIPE, text=True, env=env) as server:
+        origin, _, token = server.stdout.readline().strip().partition("/#token=")
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        direct.addheaders = [("Authorization", f"Bearer {token}")]
+
+        def fetch(path: str) -> float:
+            began = time.monotonic()
+            with direct.open(origin + path) as response:
+                assert NAME.encode() in response.read()
+            return time.monotonic() - began
+
+        try:
+            yield fetch
+        finally:
+            server.terminate()
+
+
+def compare(what: str, rounds: int, small: Callable[[], float], large: Callable[[], float]) -> None:
+    times = in_turns(rounds, {"small": small, "large": large})
+    ratio = times["large"] / times["small"]
+    row(what, f"{ratio:.2f} x, {times['large'] * 1000:.0f} ms", ratio <= 2, "2 x")
+
+
+def main(rounds: int) -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    with private_queue() as (few, small), private_queue() as (many, large):
+        for client, count in ((few, 100), (many, 100_000)):
+            client.pause()
+            for _ in range(100):
+                client.submit([command_job(["true"]).replace(name=NAME)] * (count // 100))
+        with served(small) as of_few, served(large) as of_many:
+            for state in ("queued", "ended"):
+                what = f"100,000 {state} jobs beside 100"
+                lists = (partial(fetch, "/parts/jobs") for fetch in (of_few, of_many))
+                compare(f"obit web, {what}", 5 * rounds, *lists)
+                compare(f"obit top, {what}", rounds, partial(top, small), partial(top, large))
+                few.stop(all=True)
+                many.stop(all=True)
+            for client, size in ((few, 10**5), (many, 10**10)):
+                with open(f"{client.home.logs}/1.log", "wb") as log:
+                    log.seek(size)
+                    log.write(b"a line of ordinary length, as most logs have\n" * 1000)
+            logs = (partial(fetch, "/parts/job?job=1&tab=log") for fetch in (of_few, of_many))
+            compare("a log of 10 GB beside one of 100 kB", 5 * rounds, *logs)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 5)

@@ -1,0 +1,193 @@
+"""`obit top`, through Textual's test driver and on a real terminal."""
+
+import asyncio
+import html
+import os
+import pty
+import re
+import select
+import subprocess
+import termios
+import time
+
+import pytest
+
+from obit.show.live.board import Board
+from obit.show.top.app import Top
+
+from harness import OBIT, PATIENCE, obit, until
+
+
+class User:
+    def __init__(self, pilot):
+        self.app, self.press, self.pilot = pilot.app, pilot.press, pilot
+
+    def screen(self):
+        rows = {}
+        picture = self.app.export_screenshot()
+        for y, text in re.findall(r'<text [^>]*? y="([\d.]+)"[^>]*>([^<]*)</text>', picture):
+            rows[y] = rows.get(y, "") + html.unescape(text)
+        return "\n".join(rows.values()).replace("\xa0", " ")
+
+    async def sees(self, *words, without="\0"):
+        deadline = time.monotonic() + PATIENCE
+        while without in (screen := self.screen()) or not all(w in screen for w in words):
+            assert time.monotonic() < deadline, f"{words} never came:\n{screen}"
+            await asyncio.sleep(0.05)
+
+
+def watch(queue, size=(80, 24), **options):
+    """Runs the decorated function at once, as a user of `top`."""
+
+    async def run(session):
+        board = Board(queue.client, "obit top")
+        board.start_daemon()
+        async with Top(board, **options).run_test(size=size, notifications=True) as pilot:
+            await session(User(pilot))
+
+    return lambda session: asyncio.run(run(session))
+
+
+def test_an_empty_queue_says_what_to_do_and_then_shows_a_new_job(queue):
+    @watch(queue)
+    async def _(user):
+        await user.sees("The queue is empty", "obit submit")
+        await user.press("s", "h", "r", "t", "enter", "j", "3", "[", "f", "1", "escape")
+        queue.shell("exit 3")
+        await user.sees("failed", "exited with code 3", without="The queue is empty")
+
+
+def test_a_job_is_held_released_and_stopped_only_once_confirmed(queue):
+    queue.client.pause()
+    id = queue.gated("train")
+
+    @watch(queue)
+    async def _(user):
+        await user.sees("○ queued", "paused")
+        await user.press("h")
+        await user.sees("◇ held")
+        await user.press("r")
+        queue.client.pause(False)
+        await user.sees("● running")
+        await user.press("s")
+        await user.sees("Stop job 1 (train)?")
+        await user.press("enter")
+        await user.sees("● running", without="Stop job")
+        await user.press("h")
+        await user.sees("Stop and hold job 1")
+        await user.press("y")
+        await user.sees("◇ held")
+        await user.press("s", "y")
+        await user.sees("■ stopped")
+
+    report = queue.ending(id)
+    assert report["reasons"][0]["message"] == "asked for in obit top"
+    assert len(report["earlier_attempts"]) == 1
+
+
+def test_markup_escapes_and_stray_bytes_stay_text(queue, awkward):
+    @watch(queue, size=(200, 30), light=True)
+    async def _(user):
+        await user.sees(f"1   {awkward}", f"1  {awkward}", f"{awkward} is running")
+        await user.press("2")
+        await user.sees("└─ sleep 60")
+        await user.press("enter")
+        await user.sees(f":' '{awkward}'")
+        await user.press("3")
+        await user.sees(f"\n{awkward}", "1.log")
+        await user.press("s")
+        await user.sees(f"Stop job 1 ({awkward})?")
+
+
+def test_a_log_of_10_gb_opens_at_its_end_and_can_be_paged(queue, huge_log):
+    @watch(queue)
+    async def _(user):
+        await user.press("3")
+        await user.sees("the last line", "of 9.3 GiB")
+        await user.press("[")
+        await user.sees("from byte 10,000,0", without="the last line")
+        await user.press("{")
+        await user.sees("the first line")
+        await user.press("}")
+        await user.sees("the last line")
+        with open(queue.home / "logs/1.log", "a") as log:
+            log.write("one more\n")
+        await user.sees("one more")
+
+
+def test_long_lines_wrap_and_each_log_file_can_be_reached(queue):
+    script = "printf '%0300d end\\n' 0; echo oops >&2"
+    spec = queue.spec("sh", "-c", script).replace(stdout="out", stderr="err")
+    queue.client.wait(ids=queue.client.submit([spec]))
+
+    @watch(queue)
+    async def _(user):
+        await user.press("left")
+        await user.sees("0 end", "next of 2 files")
+        await user.press("f")
+        await user.sees("oops", without="0 end")
+
+
+def test_the_cursor_stays_with_its_job_and_the_filter_narrows_the_list(queue):
+    queue.client.pause()
+    queue.submit("--name", "sweep", "--array", "1-3", "true")
+    queue.submit("--name", "second", "true")
+
+    @watch(queue)
+    async def _(user):
+        await user.sees("▌2")
+        await user.press("down")
+        queue.submit("--name", "third", "true")
+        await user.sees("third", "▌1", "3 tasks")
+        await user.press("t")
+        await user.sees("▌1.1", "1.3", without="third")
+        await user.press("escape", "/", *"sh")
+        await user.sees("No job matches")
+        await user.press("backspace", "e", "enter")
+        await user.sees("▌2", without="sweep")
+        await user.press("d", "?")
+        await user.sees("dark or light")
+
+
+def test_it_says_that_the_daemon_has_gone_and_carries_on_with_the_next(queue):
+    queue.gated("train")
+    queue.started("train")
+
+    @watch(queue)
+    async def _(user):
+        await user.sees("● running")
+        queue.kill(queue.daemon())
+        await user.sees("daemon is not running", "train")
+        queue.open("train")
+        queue.do("daemon", "start")
+        await user.sees("✓ succeeded", without="daemon is not running")
+
+
+@pytest.mark.parametrize(("key", "status"), [(b"q", 0), (None, 143)], ids=["q", "SIGTERM"])
+def test_on_a_terminal_it_passes_on_no_escape_and_restores_the_modes(queue, awkward, key, status):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    modes, shown = termios.tcgetattr(theirs), bytearray()
+
+    def has_shown(words):
+        while select.select([ours], [], [], 0)[0]:
+            shown.extend(os.read(ours, 65536))
+        return words in shown
+
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen([OBIT, "top", "running"], start_new_session=True, **streams) as top:
+        try:
+            until(lambda: has_shown(f"{awkward} is running".encode()), "the job")
+            os.write(ours, key) if key else top.terminate()
+            until(lambda: has_shown(b"") and top.poll() is not None, "it to end")
+        finally:
+            top.kill()
+    assert (top.returncode, termios.tcgetattr(theirs)) == (status, modes)
+    assert b"[red]\x1b[2J" not in shown
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_without_a_terminal_it_points_to_ls():
+    done = obit("top")
+    assert (done.returncode, "obit ls" in done.stderr) == (125, True)
