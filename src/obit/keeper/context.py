@@ -31,6 +31,11 @@ class Context:
     def fill(self, text: str) -> str:
         return fill(text, self._value)
 
+    def shown(self, text: str) -> str:
+        """For the report: what exists only while the job runs, such as its files, stays a name."""
+        lasting = ("id", "array_id", "index", "attempt", "name", "host", "user", "folder")
+        return fill(text, lambda name: self._value(name) if name in lasting else f"{{{name}}}")
+
     @property
     def folder(self) -> str | None:
         """None is the keeper's own."""

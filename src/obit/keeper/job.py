@@ -162,7 +162,7 @@ class Job:
     def begin(self) -> None:
         assignment = self.assignment
         self.nursery.reset_usage()
-        self.log.open(assignment, self.context.fill(self.spec.title), self.keeper.identity)
+        self.log.open(assignment, self.keeper.identity)
         if self.spec.companion:
             from obit.keeper.companion import Companion
 

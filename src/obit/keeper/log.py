@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from obit.model.placeholders import spelled_out
+from obit.keeper.context import Context
 from obit.model.reasons import Kind
 from obit.model.report import FORMAT, Reason
 
@@ -41,19 +41,20 @@ class Log:
     def write(self, event: str, **fields: Any) -> None:
         self.journal.append({"at": self.at(), "event": event, **fields})
 
-    def open(self, assignment: Assignment, name: str, keeper: dict[str, Any]) -> None:
+    def open(self, assignment: Assignment, keeper: dict[str, Any]) -> None:
         """The first event of an attempt."""
+        shown = Context(assignment).shown
         spec = assignment.spec
         one_step = len(spec.own_steps) == 1
         self.write(
             "job",
             format=FORMAT,
             id=assignment.id,
-            name=name,
+            name=shown(spec.title),
             attempt=assignment.attempt,
             host=assignment.values.get("host") or os.uname().nodename,
             submitted_at=assignment.submitted_at,
-            command=[*map(spelled_out, spec.own_steps[0].argv)] if one_step else None,
+            command=[*map(shown, spec.own_steps[0].argv)] if one_step else None,
             steps=[step.name for step in spec.steps],
             final=[step.name for step in spec.steps if step.final],
             grace=spec.grace,

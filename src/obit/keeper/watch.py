@@ -70,7 +70,7 @@ class Watch:
 
         journal = Journal.resumed(journal_fd)
         if not journal.events:
-            Log(journal).open(first, first.spec.title, {"pid": self._keeper, "address": address})
+            Log(journal).open(first, {"pid": self._keeper, "address": address})
         leaders = {event["pid"] for event in journal.events if event["event"] == "run"}
         leaders -= {event["pid"] for event in journal.events if event["event"] == "exit"}
 
