@@ -76,7 +76,7 @@ class Trees:
                 reader = traces.Reader(file.fileno())
                 reader.offset = journal.offset
                 events, journal.offset = reader.read(), reader.offset
-        except FileNotFoundError:  # its keeper has just been let go
+        except (FileNotFoundError, IsADirectoryError):  # its keeper has gone, or it is no journal
             return _Journal()
         for event in events:
             if event["event"] == "job":
