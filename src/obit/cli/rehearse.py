@@ -101,6 +101,6 @@ def _tell(report: Report, found: Rehearsal | None, wait: float) -> None:
     sections = {
         "Before the stop": foreseen.get("", []),
         "What happened": timeline_lines(report, screen.width() - 2),
-        "What to change": advice or foreseen.get("What to change", []),
+        "What to change": screen.wrapped(advice) or foreseen.get("What to change", []),
     }
     screen.show(screen.laid_out(first, sections))

@@ -39,10 +39,6 @@ class Forecast:
     hold: Hold | None = None
     holder: Process | None = None
 
-    @property
-    def can_save(self) -> bool:
-        return self.response == "handles"
-
 
 def response_to(process: Process, number: int) -> Response:
     if number == signal.SIGKILL:

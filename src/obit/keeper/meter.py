@@ -43,7 +43,7 @@ class Meter:
         self._closed = False
         self._broken: set[str] = set()
         self._recorded_at: float | None = None
-        self._exact_memory_due = 0.0
+        self._stop_seen_at = self._exact_memory_due = 0.0
         self._disk_before = 0
         limits = (self._spec.memory, self._spec.soft_memory)
         self._memory_limit = min((limit for limit in limits if limit is not None), default=None)
@@ -76,7 +76,10 @@ class Meter:
                 self._disk_before = size
                 then(None)
 
-        self._job.loop.in_thread(self._disk_measurer(), measured)
+        try:
+            self._job.loop.in_thread(self._disk_measurer(), measured)
+        except FileNotFoundError as error:  # the current folder has been deleted
+            measured(error)
 
     def start(self) -> None:
         spec, loop = self._spec, self._job.loop
@@ -172,8 +175,10 @@ class Meter:
             breach for breach in breaches(self._spec, sample) if breach.limit not in self._broken
         ]
         complete = sample.memory is not None or self._memory_limit is None
-        if found or (complete and worth_recording(at, self._recorded_at)):
-            self._recorded_at = at
+        if not self._stop_seen_at and self._job.stage and self._job.stage.halt:
+            self._stop_seen_at, self._recorded_at = at, None  # they are dense again in the grace
+        if found or (complete and worth_recording(at - self._stop_seen_at, self._recorded_at)):
+            self._recorded_at = at - self._stop_seen_at
             cpu = sample.cpu and round(sample.cpu, 2)
             peak, self._recent_peak = self._recent_peak or None, 0
             self._job.log.write(

@@ -22,7 +22,6 @@ def look_at(tree: Tree, number: int) -> Table:
         survey.identify(process)
         if programs.is_shell(process):
             process.blocked = 0
-        if programs.catches_everything(process):
             survey.read_script(process)
         process.argv = tuple(word[:_LONGEST_WORD] for word in process.argv[:_MOST_WORDS])
     return table

@@ -46,6 +46,8 @@ class Stopper:
         self._last_pid, self._rescans = b"", _RESCANS
         self._deadline: Timer | None = None
         self.killed_at: float | None = None
+        self._killed: set[tuple[int, int]] = set()
+        self._last_progress = began
         self._kill_recorded = self._stuck_noted = False
 
     def begin(self, with_deadline: bool = True) -> None:
@@ -175,19 +177,23 @@ class Stopper:
             self._tree.log.write(
                 "kill",
                 step=self._tree.step,
-                escalated=escalated,
+                escalated=escalated and any(facts["was"] != "dying" for facts in named),
                 count=len(victims),
                 processes=named,
             )
             if self.on_signalled:
                 self.on_signalled(victims, signal.SIGKILL)
-        waited = monotonic() - (self.killed_at or 0)
+        # Rounds follow each other closely for as long as they find new processes.
+        found = {process.identity for process in victims}
+        if not found or not found <= self._killed:
+            self._killed, self._last_progress = found, monotonic()
+        waited = monotonic() - self._last_progress
         if victims and waited > _STUCK_AFTER and not self._stuck_noted:
             self._stuck_noted = True
             cause = "in uninterruptible sleep" if victims[0].state == "D" else "another user's"
             self._tree.log.note(f"{victims[0]} outlives SIGKILL, and may be {cause}; waiting")
         self._not_before = monotonic() + min(waited, 1.0)
-        pause = min(max(waited, _TICK / 2), 1.0)
+        pause = min(max(waited, 0.001), 1.0)
         self._schedule(monotonic() + pause, lambda: self._kill_round(escalated))
 
     def _progress_of(self, process: Process) -> str:
@@ -195,6 +201,9 @@ class Stopper:
         sent = self._tree.ledger.get(process.identity)
         if sent:
             was = "ignoring" if process.ignores(sent) else "signalled"
+            # With no grace to speak of, the stop signal has had no time to end it.
+            if was == "signalled" and not process.handles(sent) and self.rules.grace < _TICK:
+                was = "dying"
         elif process.pid in self._held:
             was = "draining" if self._held[process.pid] in (Hold.PIPE, Hold.DRAINING) else "held"
         else:

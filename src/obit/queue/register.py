@@ -190,7 +190,7 @@ class Register:
 
     @property
     def unsaved(self) -> bool:
-        return bool(self._jobs or self._meta)
+        return bool(self._jobs or self._meta or self._changes)
 
     def commit(self) -> bool:
         """False if the disk refused; the changes are then kept for the next try."""

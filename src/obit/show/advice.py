@@ -25,16 +25,16 @@ class Advisor:
     def __init__(self, forecasts: dict[int, Forecast], rules: Rules) -> None:
         self._all, self._rules = forecasts, rules
         self._name, self._grace = signal_name(rules.signal), format_duration(rules.grace)
-        self._savers = self._those(lambda e: e.can_save and not _only_launches(e))
-        self._traps = self._those(lambda e: e.response == "traps")
+        self._savers = self._those(lambda e: e.response == "handles" and _does_the_work(e.process))
+        self._traps = self._those(lambda e: e.response == "traps" and not only_seems_to_trap(e))
         self._deaf = self._those(lambda e: e.response == "ignores" and e.at is not None)
 
     def _those(self, test: Callable[[Forecast], object]) -> list[Forecast]:
         return list(filter(test, self._all.values()))
 
-    def _ancestors(self, entry: Forecast) -> Iterator[Forecast]:
+    def _ancestors(self, entry: Forecast) -> Iterator[int]:
         while parent := self._all.get(entry.process.ppid):
-            yield (entry := parent)
+            yield (entry := parent).process.pid
 
     def verdict(self) -> str:
         if not self._all:
@@ -43,7 +43,8 @@ class Advisor:
             return "everything would be killed at once, with no chance to save"
         reached = [e for e in self._savers if e.at is not None or e.hold is not Hold.LEADER]
         if reached:
-            return f"{_who(reached)} can save, with up to {self._grace} before SIGKILL"
+            deaf = f", but {_who(self._deaf)} would have to be killed" if self._deaf else ""
+            return f"{_who(reached)} can save, with up to {self._grace} before SIGKILL{deaf}"
         if self._traps:
             return f"only the trap of {_who(self._traps)} can save anything"
         if self._deaf:
@@ -64,7 +65,8 @@ class Advisor:
                 f" {self._grace}; add a handler, or try another --signal"
             )
         workers = self._those(lambda e: e.response == "dies" and _does_the_work(e.process))
-        workers = [e for e in workers if not any(a in self._savers for a in self._ancestors(e))]
+        savers = {entry.process.pid for entry in self._savers}
+        workers = [entry for entry in workers if savers.isdisjoint(self._ancestors(entry))]
         for number in _OTHER_SIGNALS:
             if able := [entry for entry in workers if _listens_for(entry.process, number)]:
                 name = signal_name(number)
@@ -86,6 +88,15 @@ class Advisor:
             yield (
                 f"unless {holder} passes {self._name} on or ends, {_who(kept)} will have only"
                 f" {left} to save; if it does neither, try --hold-back 0"
+            )
+        needed = self._those(
+            lambda e: e.response == "dies" and e.hold is Hold.ANCESTOR and e.holder and e.at
+        )
+        savers = [entry.process for entry in self._savers]
+        if needed := [entry for entry in needed if entry.holder in savers]:
+            yield (
+                f"{_who(needed)} would die at {format_duration(needed[0].at or 0)}; if"
+                f" {needed[0].holder} needs longer than that to save, raise --hold-back"
             )
 
     def _about_scope(self) -> Iterator[str]:
@@ -126,8 +137,10 @@ class Advisor:
         return [*found, "what the job will start, and which handlers it will set, before a stop"]
 
 
-def _only_launches(entry: Forecast) -> bool:
-    return programs.launcher_way(entry.process, entry.signal, 0) is not None
+def only_seems_to_trap(entry: Forecast) -> bool:
+    """A shell catches SIGINT whether or not its script has a trap."""
+    interrupted = entry.response == "traps" and entry.signal == signal.SIGINT
+    return interrupted and "trap" not in " ".join((entry.process.script, *entry.process.argv))
 
 
 def _does_the_work(process: Process) -> bool:

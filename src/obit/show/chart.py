@@ -52,7 +52,9 @@ class Bar:
         if self.signalled and not self.ending.startswith("killed"):
             took = format_duration(max(self.end - self.signalled[0], 0))
             return (
-                f"{self.ending + ',' if self.ending else 'ended'} {took} after {self.signalled[1]}"
+                f"{self.ending}, {took} after {self.signalled[1]}"
+                if self.ending
+                else f"ended within {took} of {self.signalled[1]}"
             )
         return self.ending or "ended"
 
@@ -90,13 +92,15 @@ class Chart:
         stop = next(self.all("stop"), None)
         self.stop: float | None = stop["at"] if stop else None
         self.grace: float = stop["grace"] if stop and stop["signal"] != "SIGKILL" else 0.0
+        self._use = use = grace_use(self.events)
+        self.grace_end = (self.stop or 0) + (use.needed if use else self.grace)
         self.kills = sorted({float(event["at"]) for event in self.all("kill")})
         self.bars = _Lives(report, self.events).bars
         self.axis = Axis(self.now, self.stop)
 
     @property
     def grace_note(self) -> str:
-        use, given = grace_use(self.events), format_duration(self.grace)
+        use, given = self._use, format_duration(self.grace)
         if use is None:
             return given
         return f"{given}: ran out" if use.ran_out else f"{format_duration(use.needed)} of {given}"
@@ -147,8 +151,12 @@ class Chart:
                 stack += ((child, depth + 1) for child in reversed(children.get(bar, ())))
 
 
+def _stem(row: Row) -> str:
+    return re.sub(r"\d+", "*", row.label)
+
+
 def _by_name(row: Row) -> Hashable:
-    return row.last.kind, row.last.outcome, row.depth, re.sub(r"\d+", "", row.label)
+    return row.last.kind, row.last.outcome, row.depth, _stem(row)
 
 
 def _by_outcome(row: Row) -> Hashable:
@@ -169,6 +177,8 @@ def _merged(rows: list[Row]) -> Row:
     label = f"{len(rows)} {'processes' if kind == 'process' else kind + 's'}"
     if len({row.label for row in rows}) == 1:
         label = f"{len(rows)} x {rows[0].label}"
+    elif len(stems := {_stem(row) for row in rows}) == 1 and kind == "step":
+        label = f"{len(rows)} x {stems.pop()}"
     bars = [bar for row in rows for bar in row.bars]
     return Row(label, min(row.depth for row in rows), bars, grouped=True)
 

@@ -78,7 +78,10 @@ def _about_the_status(report: Report) -> Iterator[str]:
     if 128 < code <= 128 + signal.SIGSYS and by_itself:
         name = signal_name(code - 128)
         yield f"a shell exits with {code} when a command that it ran is killed by {name}"
-    if report.exit.signal == "SIGKILL" and by_itself:
+    passed_on = {event["signal"] for event in report.timeline if event["event"] == "message"}
+    if report.exit.signal in passed_on and by_itself:
+        yield f"obit sent that {report.exit.signal} as it was asked to, by --warn or a signal"
+    elif report.exit.signal == "SIGKILL" and by_itself:
         yield "obit did not send that SIGKILL, and saw no evidence of an out-of-memory kill"
     if report.reason is Kind.EXITED and code == 127:
         yield "a shell exits with 127 when it cannot find a command"

@@ -21,7 +21,11 @@ def page(report: Report, live: bool = True) -> str:
     body = [
         f"<section><h2>Timeline</h2>\n{timeline_fragment(report, live)}</section>",
         advice and f"<section><h2>What to do</h2><ul>{advice}</ul></section>",
-        *(_section(_HEADINGS.get(heading, heading), rows) for heading, rows in told.items() if rows),
+        *(
+            _section(_HEADINGS.get(heading, heading), rows)
+            for heading, rows in told.items()
+            if rows
+        ),
         _every_bar(Chart(report, live).bars),
     ]
     style = files("obit.show").joinpath("page.css").read_text() + TIMELINE_CSS

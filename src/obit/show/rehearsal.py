@@ -15,12 +15,13 @@ from obit.decide.stop import Hold
 from obit.model.signals import signal_name
 from obit.model.text import printable, storable
 from obit.model.units import format_duration
-from obit.show.advice import Advisor
+from obit.show.advice import Advisor, only_seems_to_trap
+from obit.show.screen import wrapped
 from obit.show.timeline import fit
 
-_WIDEST_NAME = 44
+_WIDEST_NAME = 34
 _SMALLEST_GROUP = 4
-_DEEPEST = 10
+_DEEPEST = 8
 _RESPONSES = {
     "handles": "handles it",
     "traps": "runs its trap",
@@ -79,9 +80,9 @@ class Rehearsal:
     def sections(self) -> dict[str, list[str]]:
         return {
             "": self.tree() if self._all else [],
-            "Outlook": [self._advisor.verdict()],
-            "What to change": self._advisor.advice(),
-            "What a rehearsal cannot know": self._advisor.unknowns(),
+            "Outlook": wrapped([self._advisor.verdict()]),
+            "What to change": wrapped(self._advisor.advice()),
+            "What a rehearsal cannot know": wrapped(self._advisor.unknowns()),
         }
 
 
@@ -128,12 +129,22 @@ def _rows(part: dict[int, Forecast]) -> Iterator[tuple[str, str, str, str]]:
     while stack:
         (entry, *others), branch, stem = stack.pop()
         process = entry.process
-        name = " ".join([os.path.basename(process.argv[0]), *process.argv[1:]]).strip()
+        name = " ".join(map(_short, process.argv)).strip()
+        if not name.startswith(process.command):  # as the timeline and the advice call it
+            name = f"{process.command}: {name}" if name else process.command
         if others:
             name = f"{len(others) + 1} x {process.command}"
         pid = f"{process.pid}{'...' * bool(others)}"
-        yield branch + (name or process.command), pid, _gets(entry), _RESPONSES[entry.response]
+        yield branch + name, pid, _gets(entry), _then(entry)
         stack += beneath(process.pid, stem)[::-1]
+
+
+def _short(word: str) -> str:
+    return os.path.basename(word) or word if word.startswith("/") and " " not in word else word
+
+
+def _then(entry: Forecast) -> str:
+    return "catches it" if only_seems_to_trap(entry) else _RESPONSES[entry.response]
 
 
 def _gets(entry: Forecast) -> str:

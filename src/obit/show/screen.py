@@ -5,15 +5,16 @@ from __future__ import annotations
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from textwrap import TextWrapper
 
 from obit.model.text import printable
 
 _IN_ASCII = str.maketrans("━┅═●◆✕─├┤└│▁▂▃▄▅▆▇█", "-.=o*X-+|`|_.,:;+*#")
-_WIDEST = 140
+_NARROWEST, _WIDEST = 30, 140
 
 
 def width() -> int:
-    return min(shutil.get_terminal_size((100, 24)).columns, _WIDEST)
+    return min(max(shutil.get_terminal_size((100, 24)).columns, _NARROWEST), _WIDEST)
 
 
 def laid_out(headline: str, sections: Mapping[str, Sequence[str]]) -> list[str]:
@@ -23,6 +24,14 @@ def laid_out(headline: str, sections: Mapping[str, Sequence[str]]) -> list[str]:
         if rows:
             lines += ["", *([heading] if heading else []), *(f"  {row}" for row in rows)]
     return [printable(line).rstrip() for line in lines]
+
+
+def wrapped(sentences: Iterable[str]) -> list[str]:
+    """For a section of `laid_out`. Off a terminal, each sentence keeps to one line for grep."""
+    if not sys.stdout.isatty():
+        return list(sentences)
+    wrapper = TextWrapper(width() - 2, subsequent_indent="  ", break_on_hyphens=False)
+    return [line for words in sentences for line in wrapper.wrap(printable(words))]
 
 
 def show(lines: Iterable[str]) -> None:

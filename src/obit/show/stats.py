@@ -37,17 +37,19 @@ class _Tally:
     def __init__(self) -> None:
         self.endings: Counter[tuple[str, str | None]] = Counter()
         self.pairs: dict[str, list[Pair]] = {name: [] for name in _MEASURES}
-        self.ran_out = 0
+        self.ran_out = self.unsampled = 0
 
     def add(self, report: Data, pairs: dict[str, Pair], ran_out: bool) -> None:
         self.endings[report["state"], report.get("reason")] += 1
         self.ran_out += ran_out
+        self.unsampled += "memory" in pairs and not _was_sampled(report)
         for name, pair in pairs.items():
             self.pairs[name].append(pair)
 
     def to_data(self) -> Data:
         data: Data = {name: _compared(pairs) for name, pairs in self.pairs.items()}
         data["grace"]["ran_out"] = self.ran_out
+        data["memory"]["unsampled"] = self.unsampled
         endings = [
             {"state": state, "reason": reason, "count": count}
             for (state, reason), count in self.endings.most_common()
@@ -69,6 +71,11 @@ def statistics(attempts: Iterable[Attempt]) -> Data:
     names = [{"name": name, **tally.to_data()} for name, tally in by_name.items()]
     names.sort(key=lambda entry: (-entry["attempts"], entry["name"]))
     return {"format": 1, **everything.to_data(), "names": names}
+
+
+def _was_sampled(report: Data) -> bool:
+    """If not, its peak is that of its largest process, which may be far less than the whole."""
+    return any(event["event"] == "sample" and event["memory"] for event in report["timeline"])
 
 
 def _pairs(attempt: Attempt) -> dict[str, Pair]:
@@ -142,7 +149,11 @@ def _usage(data: Data) -> list[str]:
             share = f"{measure['share']['median']:.0%}" if measure["share"] else "-"
             used = map(words, measure["used"].values())
             rows.append([name, str(measure["count"]), asked, *used, share])
-    return _table(rows) if rows[1:] else []
+    notes = []
+    if unsampled := data["memory"]["unsampled"]:
+        some = counted(unsampled, "attempt")
+        notes.append(f"memory is only the largest process's in {some}; --sample measures all")
+    return _table(rows) + notes if rows[1:] else []
 
 
 def _by_name(names: list[Data]) -> list[str]:
@@ -172,6 +183,7 @@ def _advice(entry: Data) -> Iterable[str]:
         yield f"{name}: a stop needed {grace['share']['max']:.0%} of its grace; raise --grace"
     for measure in ("time", "memory"):
         share = entry[measure]["share"]
-        if share and entry[measure]["count"] >= _ENOUGH and share["max"] < _WASTEFUL:
+        known = entry[measure]["count"] >= _ENOUGH and not entry[measure].get("unsampled")
+        if share and known and share["max"] < _WASTEFUL:
             most = _most(measure, entry[measure])
             yield f"{name}: its {measure} was at most {most}; asking for less may start it sooner"

@@ -98,6 +98,6 @@ def _curve(chart: Chart, plot: Plot, room: int) -> str:
 
 
 def _grace(chart: Chart, stop: float, room: int) -> str:
-    first, last = _column(chart, stop, room), _column(chart, stop + chart.grace, room)
+    first, last = _column(chart, stop, room), _column(chart, chart.grace_end, room)
     line = " " * first + "├" + "─" * (last - first)
-    return (line[:-1] + "┤" if chart.report.escalated else line).ljust(room)
+    return (line[:-1] + "┤" if last > first and chart.grace_end <= chart.now else line).ljust(room)

@@ -88,7 +88,7 @@ class _Drawing:
         chart = self._chart
         lines = [("grid", round(place * 100, 2)) for place, _ in self._ticks]
         if chart.stop is not None:
-            x, end = self._x(chart.stop), self._x(chart.stop + chart.grace)
+            x, end = self._x(chart.stop), self._x(chart.grace_end)
             yield f'<rect class="tl-grace" x="{x}%" width="{end - x:.2f}%" height="100%"/>'
             lines.append(("stop-line", x))
         lines += (("kill-line", x) for x in sorted(set(map(self._x, chart.kills))))
