@@ -33,7 +33,11 @@ def jobs_from(arguments: Arguments) -> list[JobSpec]:
     from obit.formats import read_job_file
 
     job_file = read_job_file(options["file"], enforce="enforce" in options, run_commands=True)
-    say(*(f"warning: {warning}" for warning in job_file.warnings))
+    warnings = job_file.warnings
+    if given.engine == job_file.dialect == "slurm":  # those options go to the real sbatch
+        passed_on = ("means nothing here", "names a site's queue", "none is reserved here")
+        warnings = [w for w in warnings if "singleton" in w or not any(p in w for p in passed_on)]
+    say(*(f"warning: {warning}" for warning in warnings))
     if given.given("signal"):
         given = given.replace(signal_before={})
     return [given.over(spec) for spec in job_file.jobs]

@@ -18,7 +18,7 @@ MARKER = "OBIT_SOCKET"
 # These describe one job, and must not pass to another that is started from within it.
 _OF_ONE_JOB = (
     *("OBIT_ARRAY_INDEX", "OBIT_DEADLINE", "OBIT_STEP", "OBIT_RUN"),
-    *("OBIT_STATE", "OBIT_REASON", "OBIT_EXIT_STATUS"),
+    *("OBIT_STATE", "OBIT_REASON", "OBIT_EXIT_STATUS", "OBIT_SPREAD"),
 )
 
 

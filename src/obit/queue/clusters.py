@@ -41,6 +41,9 @@ class Clusters:
 def check_engine(asked: JobSpec, settled: JobSpec) -> None:
     """A job that was meant for a cluster must not start on its login node."""
     if settled.engine == "local":
-        names = [name for name in ("partition", "account", "sbatch") if asked.given(name)]
+        # A foreign file runs here whatever cluster it was written for.
+        in_file = {**asked.foreign.get("options", {}), "account": asked.foreign.get("account")}
+        said = {name: getattr(asked, name) for name in ("partition", "account", "sbatch")}
+        names = [name for name, value in said.items() if value not in (None, in_file.get(name))]
         if names or (asked.nodes > 1 and asked.dialect in ("command", "toml")):
             raise BadInput(f"--{[*names, 'nodes'][0]} is for a cluster; give --engine slurm too")

@@ -14,6 +14,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Sequence
+from math import ceil
 from pathlib import Path
 
 from obit.engines.slurm import spool
@@ -44,7 +45,7 @@ class Slot:
         self.begun = False
         self.awaited: dict[str, Answer] = {}  # by the request's `seq`
         self.unsent: list[Data] = []
-        self.standing: Standing | None = None
+        self.said: tuple[str, Standing] | None = None  # by Slurm, and of which id
         # On the monotonic clock: when its journal was seen to end, when Slurm was seen to be done
         # with it, and when to cancel it if its keeper has not obeyed a stop.
         self.ended_at: float | None = None
@@ -52,8 +53,23 @@ class Slot:
         self.cancel_at: float | None = None
 
     @property
+    def claimed_by(self) -> tuple[str, int] | None:
+        """Slurm's job, and how often Slurm had started it again by then."""
+        job, *rest = (self.claimant or "").split(":")
+        return (job, int(rest[0])) if rest else None
+
+    @property
+    def standing(self) -> Standing | None:
+        if self.said is None or self.said[0] != self.slurm_id:
+            return None
+        standing = self.said[1]
+        since = standing.restarts - self.claimed_by[1] if self.claimed_by else 0
+        return standing._replace(restarts=since)
+
+    @property
     def slurm_id(self) -> str | None:
-        job = self.batch.job
+        """If a submission did reach Slurm twice, the job that counts is the one with the claim."""
+        job = self.claimed_by[0] if self.claimed_by else self.batch.job
         return job and (f"{job}_{self.place}" if self.batch.is_array else job)
 
     def journals_of_parts(self) -> Parts:
@@ -83,6 +99,7 @@ class Batch:
         self.slots = {place: Slot(self, place, *attempt) for place, *attempt in record["slots"]}
         self.recalled: list[Slot] = []  # Slurm has yet to be told
         self.job: str | None = None
+        self.shortened = False  # to `bare_time`
         self.sent = False  # it may have reached Slurm
         self.read_receipt()
 
@@ -103,6 +120,8 @@ class Batch:
             "at_once": first.at_once,
             "time_to_stop": max(time_to_stop(assignment.spec) for assignment in group),
             "arguments": arguments(first.spec),
+            "bare_time": first.spec.time and ceil(first.spec.time / 60),
+            "may_requeue": first.spec.dialect == "slurm",
             "slots": [(place, assignment.id, assignment.attempt) for place, assignment in placed],
         }
         common = vars(first)
@@ -133,7 +152,7 @@ class Batch:
             limit = f"%{self.record['at_once']}" if self.turn else ""
             ours.append(f"--array={_ranges(sorted(self.slots))}{limit}")
         words = [*self.record["arguments"], *ours, f"{self.folder}/job.sh"]
-        return Submission(self.token, words, self._trace + ".id")
+        return Submission(self.token, words, self._trace + ".id", self.record["bare_time"])
 
     def read_receipt(self) -> None:
         try:

@@ -6,7 +6,8 @@ import fcntl
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from obit.engines.slurm.commands import NoAnswer, Refused, call
 from obit.engines.slurm.verdict import Standing
@@ -21,6 +22,7 @@ class Submission:
     token: str
     arguments: Sequence[str]
     receipt: str  # sbatch writes the id there itself, so that it outlives the daemon
+    bare_time: int | None  # the minutes to ask for, if Slurm will not add the grace to them
 
 
 @dataclass
@@ -28,6 +30,7 @@ class Round:
     lock: str
     submissions: Sequence[Submission] = ()
     cancellations: Sequence[str] = ()
+    shortenings: Sequence[tuple[str, int]] = ()  # a job, and its `bare_time`
     asking: bool = False
     followed: Collection[str] = ()  # ids for which to ask the accounts, if squeue has forgotten
     # What came of it.
@@ -43,6 +46,9 @@ class Round:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
                 self._cancel()
+                for job, minutes in self.shortenings:
+                    with suppress(Refused):  # it then waits, and Slurm's reason is shown
+                        call("scontrol", "update", f"JobId={job}", f"TimeLimit={minutes}")
                 for submission in self.submissions:
                     self._submit(submission, lock.fileno())
                 if self.asking:
@@ -71,7 +77,12 @@ class Round:
             except NoAnswer:
                 raise
             except Refused as error:
-                self.refusals[submission.token] = str(error)
+                if submission.bare_time and re.search("(?i)time.?limit|maxwall", str(error)):
+                    *options, script = submission.arguments
+                    words = [*options, f"--time={submission.bare_time}", script]
+                    self._submit(replace(submission, arguments=words, bare_time=None), lock)
+                else:
+                    self.refusals[submission.token] = str(error)
 
     def _ask(self) -> None:
         form = ",".join(f"{name}:|" for name in _FIELDS)

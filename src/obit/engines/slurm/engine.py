@@ -29,6 +29,7 @@ from obit.queue.site import Site
 
 _LOOK, _LOOK_WHEN_QUIET = 0.1, 0.5  # between two looks at the shared folder
 _VERDICT_PATIENCE = 10.0  # after which a whole journal stands without Slurm's word
+_CAUSE_PATIENCE = 600.0  # the same, if Slurm stopped it; it says why only after its epilog
 _LAST_LINES = 3.0  # how long a journal that is there may take to show its end
 _ANSWER_PATIENCE = 20.0
 _STOP_PATIENCE = 60.0  # beyond the grace, after which Slurm is asked to end the job
@@ -136,7 +137,10 @@ class SlurmEngine:
 
     def _drop(self, slot: Slot, cancel: bool) -> None:
         del self._slots[slot.id], slot.batch.slots[slot.place]
-        slot.batch.recalled += [slot] if cancel else []
+        if cancel and slot.batch.sent:
+            slot.batch.recalled.append(slot)
+            if len(slot.batch.recalled) == 1:
+                self._loop.call_later(0, self._liaison.turn)
         while slot.awaited:
             slot.awaited.popitem()[1]({"error": "the job has ended"})
         self._listener.tidy()
@@ -199,10 +203,10 @@ class SlurmEngine:
 
     def _conclude_if_over(self, slot: Slot, looked_at: float) -> None:
         standing = slot.standing
+        if standing is None:  # what Slurm said may have been of a copy that lost the claim
+            slot.over_at = None
         if slot.ended_at:
-            whole = all(part.ended for part in slot.parts.values())
-            told = slot.over_at is not None or verdict.stopped_by_obit(slot.journal.lines)
-            if not (whole and told) and looked_at < slot.ended_at + _VERDICT_PATIENCE:
+            if self._awaits_more(slot, looked_at - slot.ended_at):
                 return
         elif slot.over_at is None or standing is None:
             return
@@ -216,6 +220,16 @@ class SlurmEngine:
         # The next attempt is the queue's to submit, so Slurm's own is not needed.
         self._drop(slot, cancel=bool(standing and standing.requeued))
         self._listener.ended(slot.id, report)
+
+    def _awaits_more(self, slot: Slot, waited: float) -> bool:
+        """After the end of its journal: for those of its other nodes, and for Slurm's verdict."""
+        events = slot.journal.lines
+        if not slot.over_at and any(map(verdict.is_from_slurm, events)):
+            return waited < _CAUSE_PATIENCE
+        # A #SBATCH script may answer its stop with `scontrol requeue`.
+        certain = verdict.stopped_by_obit(events) and not slot.batch.record["may_requeue"]
+        whole = all(part.ended for part in slot.parts.values())
+        return not (whole and (slot.over_at or certain)) and waited < _VERDICT_PATIENCE
 
     def _final_report(self, slot: Slot) -> Report:
         id, standing = slot.slurm_id or "?", slot.standing if slot.over_at else None

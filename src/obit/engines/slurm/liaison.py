@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from math import inf
 from time import monotonic
 
 from obit.engines.slurm.batch import Batch, Slot
@@ -18,6 +19,7 @@ from obit.keeper.loop import Loop
 from obit.queue.site import Site
 
 _HURRIED = 1.0  # between queries, while a job that has ended awaits Slurm's verdict
+_HURRY = 10.0  # and for how long
 _FIRST_REST, _LONGEST_REST = 1.0, 60.0
 _MOST_SUBMISSIONS = 20  # in a round, so that queries and cancellations get their turn
 
@@ -42,22 +44,27 @@ class Liaison:
         slots = [slot for batch in sent for slot in batch.slots.values()]
         unsure = [batch for batch in sent if not batch.job]
         interval = self._site.config.slurm.poll
-        if unsure or any(slot.ended_at and not slot.over_at for slot in slots):
+        if unsure or any(not s.over_at and now < (s.ended_at or -inf) + _HURRY for s in slots):
             interval = min(interval, _HURRIED)
         followed = {slot.slurm_id: slot for slot in slots if slot.slurm_id and not slot.over_at}
         ready = self._ready()
+        too_long = {s.batch for s in slots if s.standing and s.standing.too_long}
+        too_long = {b for b in too_long if b.record["bare_time"] and not b.shortened}
         round = Round(
             lock=self._site.home.run + "/sbatch.lock",
             submissions=[batch.submission() for batch in ready],
             cancellations=[id for batch in sent for s in batch.recalled if (id := s.slurm_id)],
+            shortenings=[(str(batch.job), batch.record["bare_time"]) for batch in too_long],
             asking=bool(followed or unsure) and now >= self._asked_at + interval,
             followed=list(followed),
         )
-        if round.submissions or round.cancellations or round.asking:
+        if round.submissions or round.cancellations or round.shortenings or round.asking:
             self.busy = True
             self._asked_at = now if round.asking else self._asked_at
             for batch in ready:
                 batch.sent = True
+            for batch in too_long:
+                batch.shortened = True
             self._loop.in_thread(
                 round.make, lambda error: self._hear(round, error, ready, unsure, followed)
             )
@@ -96,12 +103,11 @@ class Liaison:
             return
         for batch in unsure:
             batch.read_receipt()
-            claims = (slot.claimant or "" for slot in batch.slots.values())
-            ran_as = next((who.partition(":")[0] for who in claims if ":" in who), None)
+            ran_as = next((s.claimed_by[0] for s in batch.slots.values() if s.claimed_by), None)
             batch.note_job(batch.job or round.found.get(batch.token) or ran_as)
         for id, slot in followed.items():
-            slot.standing = standing = round.standings.get(id, FORGOTTEN)
-            if standing.over or standing is FORGOTTEN or (standing.requeued and slot.begun):
+            slot.said = id, round.standings.get(id, FORGOTTEN)
+            if (word := slot.standing) and (word.over or word.forgotten or word.requeued):
                 slot.over_at = monotonic()
 
     def _rest_after(self, trouble: str | None, answered: bool) -> None:

@@ -30,7 +30,8 @@ def _run() -> int:
     place = os.environ.get("SLURM_ARRAY_TASK_ID", "0")
     job = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ["SLURM_JOB_ID"]
     stem = f"{folder}/{place}"
-    if not spool.claim(stem, f"{job}:{os.urandom(4).hex()}"):
+    restarts = os.environ.get("SLURM_RESTART_COUNT", "0")
+    if not spool.claim(stem, f"{job}:{restarts}:{os.urandom(4).hex()}"):
         return 0  # it was recalled, or has run already
     os.chdir("/")  # the folder is deleted as soon as the journal has ended
     assignment = _here(assignment_from_data(batch["common"] | batch["own"][place]), stem)
@@ -42,9 +43,10 @@ def _run() -> int:
 def _here(assignment: Assignment, stem: str) -> Assignment:
     """With the real Slurm's variables and commands in place of obit's look-alikes."""
     spec = assignment.spec
-    stale = (SPREAD, "CUDA_VISIBLE_DEVICES")
+    stale = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
     environ = {k: v for k, v in assignment.environ.items() if not is_of_a_job(k) and k not in stale}
     given = slurms_variables() | {"SLURM_SUBMIT_DIR": assignment.folder or "/"}
+    given.pop("SLURM_RESTART_COUNT", None)  # the spec's counts obit's attempts
     if "TMPDIR" in environ and given.get("TMPDIR") == "/tmp":  # that is only Slurm's default
         del given["TMPDIR"]
     if int(given.get("SLURM_JOB_NUM_NODES", 1)) > 1:

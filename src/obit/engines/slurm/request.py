@@ -32,7 +32,11 @@ def arguments(spec: JobSpec) -> tuple[str, ...]:
     for name in ("partition", "account"):
         if value := getattr(spec, name):
             options[name] = value
-    words = [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
+    # An option that obit does not know, such as a site's own, has its dashes already.
+    words = [
+        (name if name[0] == "-" else f"--{name}") + (value and f"={value}")
+        for name, value in options.items()
+    ]
     return (*words, *shlex.split(spec.sbatch or ""))
 
 

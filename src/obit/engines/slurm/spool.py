@@ -2,7 +2,8 @@
 
     job.sh          what Slurm runs
     batch.json      the assignments, by their place in Slurm's array
-    N.claim         a symbolic link, made by whoever comes first: the node, or the daemon's recall
+    N.claim         a symbolic link, made by whoever comes first: the daemon, to "recalled",
+                    or the node, to JOB:RESTARTS:RANDOM with Slurm's id and count
     N.journal       the keeper's
     N.requests      from the daemon to the keeper, and N.replies back
     N.L.plan        a launch over several nodes, with N.L.requests, and N.L.K.part from node K

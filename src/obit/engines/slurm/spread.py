@@ -101,7 +101,7 @@ class _Spread:
         job = self._keeper.request("describe")["assignment"]
         rules = {name: value for name, value in job["spec"].items() if name in _PASSED_ON}
         rules |= {k: v for k in ("grace", "signal") if (v := getattr(plan, k)) is not None}
-        environ = {k: v for k, v in plan.environ.items() if k != SPREAD}
+        environ = dict(plan.environ)
         environ.setdefault("MASTER_ADDR", _first_host(environ))
         # Ports that the kernel hands out by itself begin at 32768.
         environ.setdefault("MASTER_PORT", str(20000 + hash(self._stem) % 10000))

@@ -41,6 +41,15 @@ class Standing(NamedTuple):
         return killed or self.state in (*_VERDICTS, "COMPLETED", "FAILED")
 
     @property
+    def forgotten(self) -> bool:
+        return self.state == "FORGOTTEN"
+
+    @property
+    def too_long(self) -> bool:
+        """It waits only because it asks for more time than is allowed."""
+        return self.reason == "PartitionTimeLimit" or "MaxWall" in self.reason
+
+    @property
     def requeued(self) -> bool:
         return self.restarts > 0 and self.state != "COMPLETING"
 
@@ -69,7 +78,7 @@ def without_a_journal(id: str, standing: Standing, ran: bool, output: str) -> tu
     if standing.state == "FAILED" and not ran:
         cause = output or f"{standing.reason}; can the node read obit, its Python and its folder?"
         return Kind.LAUNCH_FAILED, f"Slurm's job {id} failed before obit began it: {cause}"
-    if standing is FORGOTTEN:
+    if standing.forgotten:
         return Kind.SUPERVISOR_LOST, f"Slurm has forgotten its job {id}, which left no journal"
     return Kind.SUPERVISOR_LOST, f"Slurm's job {id} is {standing.state}, and left no journal"
 
@@ -110,7 +119,7 @@ def merged(
         later = (n for n, e in enumerate(events) if e["event"] == "reason" and (e["at"] or 0) > at)
         events.insert(next(later, len(events)) if at else len(events), verdict | {"at": at})
     elif not ended:
-        state = "has forgotten its" if standing is FORGOTTEN else "ended its"
+        state = "has forgotten its" if standing and standing.forgotten else "ended its"
         words = f"its keeper ended without a word, and Slurm {state} job {id}"
         events.append(_reason(Kind.SUPERVISOR_LOST, words) | {"at": last})
     if not ended and verdict and Kind(verdict["kind"]).state == "stopped":

@@ -110,6 +110,7 @@ class _Request(Options):
             **said(
                 name=self.get("N", parse_text),
                 preferred_queue=self.text("q").partition("@")[0] or "batch",
+                account=self.text("A") or None,
                 grace=self.get("K", parse_duration),
                 priority=self.get("p", parse_integer),
                 hold="h" in self or None,

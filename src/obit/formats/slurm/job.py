@@ -96,6 +96,8 @@ def _job(program: JobSpec, request: Options, environ: Mapping[str, str]) -> JobS
         **resources(request),
         **said(
             preferred_queue=request.text("partition").partition(",")[0] or None,
+            partition=request.text("partition") or None,
+            account=request.text("account") or None,
             name=request.get("job-name", parse_text),
             folder=request.get("chdir", parse_text),
             array=request.get("array", array),

@@ -1,0 +1,120 @@
+"""What needs no cluster: options, `--continues` on this machine, and the merging of verdicts."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from obit.engines.slurm import verdict
+from obit.engines.slurm.request import arguments
+from obit.engines.slurm.spool import Tail
+from obit.engines.slurm.verdict import FORGOTTEN, Standing
+from obit.formats import read_job_file
+from obit.model.spec import command_job
+
+from harness import OBIT, obit, read_json, until
+
+
+@pytest.fixture
+def daemon():
+    yield
+    obit("stop", "--all", "--grace", 0)
+    obit("wait", "--all")
+    obit("daemon", "stop")
+
+
+def ending(id):
+    obit("wait", id)
+    return json.loads(obit("why", id, "--json").stdout)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--partition", "gpu"], "--engine slurm"),
+        (["--nodes", "2"], "--engine slurm"),
+        (["--engine", "slurm", "--sbatch", "--qos long"], "join each to its value"),
+        (["--engine", "slurm", "--sbatch", "--wrap=ls"], "could not follow"),
+    ],
+)
+def test_options_that_would_mislead_are_refused(daemon, options, words):
+    done = obit("submit", *options, "--", "true")
+    assert done.returncode == 125 and words in done.stderr
+
+
+def test_a_local_job_continues_and_a_rerun_counts_afresh(daemon):
+    id = obit("submit", "--time", "0.2", "--continues", 2, "--", "sleep", 50).stdout.strip()
+    report = ending(id)
+    assert (report["reason"], report["attempt"]) == ("wall-time-limit", 3)
+    obit("rerun", id)
+    assert ending(id)["attempt"] == 6
+    assert ending(obit("submit", "--continues", 2, "--", "false").stdout.strip())["attempt"] == 1
+
+
+def test_the_count_bounds_local_preemption_too(daemon):
+    Path(os.environ["OBIT_HOME"]).mkdir()
+    Path(os.environ["OBIT_HOME"], "config.toml").write_text("cpus = 1\n")
+    job = ("--", "sh", "-c", "touch began; sleep 50")
+    id = obit("submit", "--preemptible", "--continues", 0, *job).stdout.strip()
+    until(Path("began").exists)
+    obit("submit", "--", "true")
+    report = ending(id)
+    assert (report["reason"], report["attempt"]) == ("preempted", 1)
+
+
+def test_a_look_alikes_job_id_is_not_taken_for_an_allocation():
+    Path("a.sbatch").write_text("#!/bin/sh\n#SBATCH -t 1\n$O run --report r.json -- true\n")
+    env = {**os.environ, "O": OBIT, "SLURM_JOB_END_TIME": "1"}
+    assert obit("run", "--file", "a.sbatch", env=env).returncode == 0
+    assert read_json("r.json")["limits"] == {}
+
+
+def test_slurms_limits_lie_beyond_the_keepers():
+    spec = command_job(["x"]).replace(time=3600.0, grace=300.0, memory=1 << 30, gpus=0.5)
+    assert {"--time=66", "--mem=1088", "--gres=gpu:1"} <= {*arguments(spec)}
+
+
+def test_the_command_line_overrides_only_what_it_names_in_an_sbatch_file():
+    Path("a.sbatch").write_text("#!/bin/sh\n#SBATCH -c 4 --gres=gpu:a100:2 --mem=1G -o x\n")
+    (spec,) = read_job_file("a.sbatch").jobs
+    words = {*arguments(spec.replace(cpus=2.0))}
+    assert {"--cpus-per-task=2", "--gres=gpu:a100:2", "--mem=1G"} <= words
+    assert not [word for word in words if word.startswith("--output")]
+
+
+JOB = {"event": "job", "at": None, "id": "1", "name": "x", "attempt": 1, "host": "n1"}
+JOB |= {"submitted_at": 0, "command": ["x"], "grace": 30, "limits": {}, "steps": [], "final": []}
+WHOLE = [
+    JOB,
+    {"event": "start", "at": 0, "time": 0},
+    {"event": "reason", "at": 1, "kind": "exited", "message": "exited with code 0"},
+    {"event": "verdict", "at": 1, "exit": {"code": 0}},
+    {"event": "end", "at": 1, "time": 1, "usage": {}},
+]
+STATES = ("COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "PREEMPTED", "NODE_FAIL", "CANCELLED")
+standings = st.just(FORGOTTEN) | st.builds(Standing, st.sampled_from(STATES), restarts=st.just(0))
+
+
+@given(standings, st.integers(1, len(WHOLE)))
+def test_only_a_whole_journal_that_slurm_does_not_contradict_succeeds(standing, length):
+    report = verdict.merged("7", WHOLE[:length], {}, standing, 2.0)
+    quiet = standing.state in ("COMPLETED", "FAILED", "FORGOTTEN")
+    assert report.state.ended and report.reasons
+    assert report.succeeded == (quiet and length == len(WHOLE))
+
+
+def test_out_of_memory_comes_first_even_if_the_script_went_on():
+    report = verdict.merged("7", WHOLE, {}, Standing("OUT_OF_MEMORY"), 2.0)
+    assert [reason.kind for reason in report.reasons] == ["memory-limit", "exited"]
+
+
+def test_a_file_may_arrive_late_in_pieces_and_with_holes():
+    tail = Tail("journal")
+    assert tail.read() == []
+    Path("journal").write_bytes(b'{"n":1}\n{"n"\0\0\0\0{"n":3}\n')
+    assert tail.read() == [{"n": 1}]
+    Path("journal").write_bytes(b'{"n":1}\n{"n":2}\n{"n":3}\n{"n"')
+    assert tail.read() == [{"n": 2}, {"n": 3}]
