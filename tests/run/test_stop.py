@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -297,3 +298,25 @@ def test_the_child_of_one_in_a_crowd_is_found():
     script = "for i in $(seq 700); do sleep 50 & done; sh -c '$A saver --saves; true' & wait"
     assert not Running(script).stop_when_ready()["escalated"]
     assert (signals("saver"), saved("saver")) == (["SIGTERM"], 1)
+
+
+def test_a_swarm_that_keeps_changing_its_pids_cannot_put_off_the_kill():
+    Path("swarm.py").write_text("""
+import os, signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+end = time.monotonic() + 20
+for _ in range(3):
+    os.fork()
+while time.monotonic() < end:
+    if os.fork():
+        os._exit(0)
+    time.sleep(0.005)
+open("outlived", "w").close()
+""")
+    job = Running(f"{sys.executable} -S swarm.py; sleep 50", "--time", 0.5, "--grace", 0.2)
+    assert job.finish()["escalated"]
+    assert not Path("outlived").exists()
+
+
+def test_no_grace_is_no_escalation_for_a_process_that_the_signal_ends():
+    assert not Running("exec $A plain", "--grace", 0).stop_when_ready()["escalated"]

@@ -29,6 +29,10 @@ if TYPE_CHECKING:
         def ended(self, exit: Exit) -> None: ...
 
 
+# A job can make zombies as fast as they are reaped, and the loop has a deadline to keep.
+_REAPS_PER_TURN = 512
+
+
 class Nursery:
     """`on_reaped` is called after processes have ended, with whether the tree is now empty."""
 
@@ -91,7 +95,7 @@ class OwnNursery(Nursery):
 
     def _reap_all(self) -> bool:
         pauses = os.WSTOPPED | os.WCONTINUED if self.on_suspend else 0
-        while True:
+        for _ in range(_REAPS_PER_TURN):
             try:
                 if not self.exits and not pauses:  # only orphans are left, and one call will do
                     pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -113,6 +117,8 @@ class OwnNursery(Nursery):
                 except ChildProcessError:  # it has ended since
                     continue
                 self.on_suspend(pid, info.si_status)
+        signal.raise_signal(signal.SIGCHLD)  # which brings the loop back here
+        return False
 
     def _bury(self, pid: int, how: int, status: int) -> None:
         # The status is passed on before the reaping, so that it outlives our own death.

@@ -24,8 +24,8 @@ def report_text(report: Report) -> str:
 class ReportFile:
     def __init__(self, path: str) -> None:
         """Raises BadInput if it could not be written."""
-        self.path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path
         try:
+            self.path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
             self._replaceable = check_writable(self.path)
         except OSError as error:
             raise BadInput(f"--report: cannot write {path}: {error.strerror}") from None

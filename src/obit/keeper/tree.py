@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     Table = dict[int, Process]
 
 _NAMED_IN_STAT = 31
+_MOST_ZOMBIES = 256
 
 
 class Tree:
@@ -119,13 +120,16 @@ class Tree:
 
     def kill(self) -> list[Process]:
         """One round of SIGKILL. Returns all that were alive, those beyond its reach too."""
-        victims = []
-        for process in procfs.walk(self.roots):
-            # A zombie is signalled too: it may have threads that have yet to be counted.
+        victims, zombies = [], 0
+        # Newest first: a process that keeps changing its pid is always among the last to come.
+        for process in procfs.walk(lambda: self.roots()[::-1]):
+            if not process.alive:
+                if (zombies := zombies + 1) > _MOST_ZOMBIES:
+                    break  # the rest are older still, and the next round will find them reaped
+                continue
             if process.command != "srun" or not self._reprieves.spares(process):
                 pidfd.send(process.pid, process.start, signal.SIGKILL)
-            if process.alive:
-                victims.append(process)
+            victims.append(process)
         return victims
 
     def _record(self, event: str, sent: list[tuple[Process, int]]) -> None:

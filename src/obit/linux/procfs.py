@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import time
+from itertools import chain
 
 from obit.model.process import Process
 
@@ -182,14 +183,16 @@ def walk(roots: Callable[[], list[int]]) -> Iterator[Process]:
     seen: set[int] = set()
     childless: set[int] = set()
     for _ in range(3):
-        queue = [found for pid in roots() if pid not in seen and (found := read(pid))]
-        if not queue:
+        fresh = [pid for pid in roots() if pid not in seen]
+        if not fresh:
             return
-        for process in queue:
+        queue: list[Process] = []
+        # Each root is read only when its turn comes, so that what the caller acts on is recent.
+        for process in chain(filter(None, map(read, fresh)), queue):
             if process.pid not in seen:
                 seen.add(process.pid)
                 yield process
-                if process.pid in childless:
+                if process.pid in childless or not process.alive:
                     continue
                 if listed := list_children(process.pid, process.threads):
                     queue.extend(_proven_children(process, listed, list_children))
