@@ -1,6 +1,7 @@
 """`obit web` in Chromium."""
 
 import os
+import re
 import shutil
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -83,6 +84,7 @@ def test_the_keyboard_alone_filters_holds_releases_and_stops(queue, page):
     expect(page.locator("#job h2")).to_have_text("sweep 2.1")
     press("/")
     page.keyboard.type("TRA")
+    expect(page).to_have_url(re.compile("filter=TRA&job=1"))
     expect(rows).to_have_count(1)
     press("Enter")
     expect(page.locator("#job h2")).to_have_text("train 1")
@@ -182,6 +184,7 @@ def test_the_file_that_a_browser_is_given_leads_to_the_queue(tab, serve):
 
 def test_a_page_on_another_port_learns_nothing_and_can_neither_frame_nor_post(queue, tab, server):
     queue.gated("train")
+    queue.started("train")
     tab.goto(server.link)
     expect(tab.locator("#stop")).to_be_visible()
     Path("index.html").write_text(f'<iframe src="{server.origin}/"></iframe>')

@@ -94,8 +94,7 @@ def _tree(keeper: int, helpers: frozenset[int], signal: int) -> Tree:
     table = {process.pid: process for process in found if process.pid not in wardens}
     drawn = zip(_depth_first(table), range(_MOST_ROWS), strict=False)
     branches = tuple(_branch(process, lines, signal) for (process, lines), _ in drawn)
-    resident = format_size(sum(process.rss for process in table.values()))
-    summary = f"{counted(len(table), 'process', 'processes')}, {resident} resident"
+    summary = counted(len(table), "process", "processes")
     if len(table) > len(branches):
         summary += f"; the first {len(branches)} are shown"
     return Tree(summary, signal_name(signal), branches)

@@ -229,7 +229,7 @@ class Main(Screen[None]):
 
     def on_input_submitted(self) -> None:
         self._filter.display = bool(self._filter.value)
-        self._jobs.focus()
+        self.set_focus(self._jobs)
 
     def action_tab(self, tab: str) -> None:
         self.query_one(Tabs).active = f"tab-{tab}"
@@ -255,7 +255,7 @@ class Main(Screen[None]):
     def action_filter(self) -> None:
         self.remove_class("zoomed")
         self._filter.display = True
-        self._filter.focus()
+        self.set_focus(self._filter)  # at once, or the next letter would act on a job
 
     def action_tasks(self) -> None:
         if job := self._jobs.job:

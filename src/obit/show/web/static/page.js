@@ -8,7 +8,7 @@ const narrow = matchMedia("(max-width: 860px)");
 
 let view = new URLSearchParams();
 let round = 0; // a reply to an earlier round is dropped
-let timer, toastTimer;
+let timer, toastTimer, typing;
 let logPlace = "bottom"; // where to scroll to when the next log comes
 
 class Refusal extends Error {
@@ -163,12 +163,13 @@ function set(changes, replace) {
 function go(changes, replace = false, place = "bottom") {
   set(changes, replace);
   logPlace = place;
+  if ("filter" in changes || "limit" in changes) return refresh();
   markChosen();
-  if ("filter" in changes || "limit" in changes) refresh();
-  else loadJob().catch(tell);
+  loadJob().catch(tell);
 }
 
 function filter(text, replace) {
+  clearTimeout(typing);
   $("#filter").value = text;
   go({ filter: text.trim(), limit: null, job: null }, replace);
 }
@@ -275,7 +276,6 @@ document.addEventListener("change", ({ target }) => {
   if (target.id === "file") go({ file: target.value, end: null }, true);
 });
 
-let typing;
 $("#filter").addEventListener("input", () => {
   clearTimeout(typing);
   typing = setTimeout(() => filter($("#filter").value, true), 120);
