@@ -43,10 +43,10 @@ def of_job(id: str, changes: Changes) -> Subject:
         advice = "obit why tells of it" if row["started_at"] else "ask again once it runs"
         raise BadInput(f"job {id} is {row['state']}, so there is no stop to rehearse; {advice}")
     for _ in range(_LOOKS):  # the queue calls a job running just before its keeper begins
-        for address in _addresses(client.home.journals, row["id"]):
+        for address in _addresses(client.home.journals, row["id"], row["attempt"]):
             try:
                 return _settled(_ask, address, changes, row["id"])
-            except KeeperGone:  # it kept an earlier attempt
+            except KeeperGone:  # it has died, or the job has just ended
                 continue
         time.sleep(0.05)
     raise ObitError(
@@ -81,14 +81,14 @@ def _leads(pid: int, address: str) -> bool:
         return pid in keeper.request("status")["leaders"].values()
 
 
-def _addresses(journals: str, id: str) -> Iterator[str]:
+def _addresses(journals: str, id: str, attempt: int) -> Iterator[str]:
     for name in os.listdir(journals):
         try:
             with open(f"{journals}/{name}", "rb") as file:
                 jobs = [event for event in read_events(file.fileno()) if event["event"] == "job"]
         except (FileNotFoundError, IsADirectoryError):  # its job has ended, or it is no journal
             continue
-        if jobs and jobs[-1]["id"] == id:
+        if jobs and (jobs[-1]["id"], jobs[-1]["attempt"]) == (id, attempt):
             yield jobs[-1]["keeper"]["address"]
 
 

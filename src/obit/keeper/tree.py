@@ -136,9 +136,10 @@ class Tree:
         if sent:
             common = {"at": self.log.at(), "event": event, "step": self.step}
             named = described((process for process, _ in sent), self.log)
+            names = {number: signal_name(number) for number in {number for _, number in sent}}
             self.log.journal.append(
                 *(
-                    {**common, **facts, "start": p.start, "signal": signal_name(number)}
+                    {**common, **facts, "start": p.start, "signal": names[number]}
                     for facts, (p, number) in zip(named, sent, strict=True)
                 )
             )

@@ -238,11 +238,10 @@ class _Lives:
 
     def _exited(self, bar: Bar, event: Event) -> None:
         exit = Exit(**event["exit"])
-        bar.end = event["at"]
         bar.ending = str(event.get("error") or exit.describe().replace(" with code", ""))
         if bar.outcome != "killed":
             by_itself: Outcome = "succeeded" if exit.code == 0 else "failed"
-            bar.outcome = "stopped" if event.get("stopped") else by_itself
+            bar.end, bar.outcome = event["at"], "stopped" if event.get("stopped") else by_itself
 
     def _process(self, facts: Event, event: Event) -> Bar:
         born = facts.get("born")
