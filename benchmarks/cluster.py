@@ -22,22 +22,20 @@ from harness import until
 from pool import Pool, lacking
 
 POLL, INTERVALS = 1.0, 6
+REAL = {name: shutil.which(name) for name in ("sbatch", "squeue", "sacct", "scancel", "scontrol")}
 
 
 def count_calls() -> None:
     os.mkdir("bin")
-    for name in ("sbatch", "squeue", "sacct", "scancel", "scontrol"):
+    for name, real in REAL.items():
         script = Path("bin", name)
-        script.write_text(
-            f'#!/bin/sh\n[ "$SLURM_JOB_ID" ] || [ ! "$OBIT_QUEUE_PART" ] ||'
-            f' echo {name} >> "{os.getcwd()}/calls"\nexec {shutil.which(name)} "$@"\n'
-        )
+        script.write_text(f'#!/bin/sh\necho {name} >> "{os.getcwd()}/calls"\nexec {real} "$@"\n')
         script.chmod(0o755)
     os.environ["PATH"] = f"{os.getcwd()}/bin:{os.environ['PATH']}"
 
 
 def calls() -> Counter[str]:
-    """The daemon's, since the last time of asking."""
+    """obit's, here and on the nodes, since the last time of asking."""
     made = Counter(Path("calls").read_text().split()) if Path("calls").exists() else Counter()
     Path("calls").write_text("")
     return made
@@ -47,7 +45,7 @@ def polling(what: str) -> None:
     calls()
     time.sleep(POLL * INTERVALS)
     each = calls().total() / INTERVALS
-    row(f"queries an interval, {what}", f"{each:.2f}", each <= 1, "at most 1")
+    row(f"queries an interval, {what}", f"{each:.2f}", 0 < each <= 1, "at most 1")
 
 
 def measure(pool: Pool, tasks: int, run: bool) -> None:
@@ -56,7 +54,7 @@ def measure(pool: Pool, tasks: int, run: bool) -> None:
         return pool.do(OBIT, "submit", *words)
 
     def in_slurm() -> int:
-        return len(pool.do("squeue", "--noheader", "--array").splitlines())
+        return len(pool.do(REAL["squeue"], "--noheader", "--array").splitlines())
 
     submit()
     until(lambda: in_slurm() == 1)
@@ -73,12 +71,12 @@ def measure(pool: Pool, tasks: int, run: bool) -> None:
     polling(f"{21 + tasks} jobs")
     if run:
         began = time.monotonic()
-        pool.do("scontrol", "update", "PartitionName=closed", "State=UP")
+        pool.do(REAL["scontrol"], "update", "PartitionName=closed", "State=UP")
         pool.do(OBIT, "wait", array, timeout=1800)
         took, made = time.monotonic() - began, calls()
         states = Counter(task["state"] for task in json.loads(pool.do(OBIT, "ls", "--json", array)))
         row("running them", f"{took:.0f} s, {states['succeeded']} succeeded")
-        row("the daemon's calls meanwhile", ", ".join(f"{n} {name}" for name, n in made.items()))
+        row("calls meanwhile", ", ".join(f"{n} {name}" for name, n in made.items()))
 
 
 def main() -> None:

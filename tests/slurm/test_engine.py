@@ -29,7 +29,7 @@ def test_jobs_larger_than_this_machine_end_with_their_own_statuses(cluster):
 
 def test_a_stop_and_a_time_limit_give_more_grace_than_kill_wait(cluster):
     stopped = cluster.shell("$A stopped --saves --takes=8; $A next", "--grace", 40)
-    limited = cluster.shell("$A limited --saves --takes=8 | cat", "--grace", 40, "--time", 4)
+    limited = cluster.shell("$A limited --saves --takes=8 | cat", "--grace", 40, "--time", 6)
     stubborn = cluster.shell("$A stubborn --stubborn --daemon; $A plain", "--grace", KILL_WAIT + 2)
     ready(4)
     cluster.obit("stop", stopped, stubborn)

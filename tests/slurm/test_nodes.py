@@ -32,9 +32,12 @@ def test_one_report_has_every_rank_of_every_node(cluster):
 def test_a_stop_gives_each_node_one_signal_and_the_whole_grace(cluster):
     slow = f"exec $A slow$RANK --saves --hears=USR1 --takes={KILL_WAIT + 2}"
     saves = cluster.shell(slow, "--nodes", 2)
-    stubborn = cluster.shell("exec $A stubborn$RANK --stubborn", "--nodes", 2, "--grace", 2)
+    stubborn = cluster.shell("exec $A stubborn$RANK --stubborn", "--nodes", 2, "--grace", 5)
     cancelled = cluster.shell("exec $A quick$RANK --saves", "--nodes", 2, "--name", "quick")
-    ready(6)
+    killed = cluster.shell("exec $A killed$RANK --stubborn", "--nodes", 2)
+    ready(8)
+    cluster.obit("stop", killed, "--grace", 0)
+    assert exits(cluster.ending(killed)) == [("n1", "SIGKILL"), ("n2", "SIGKILL")]
     until(lambda: cluster.row(saves)["state"] == "running")
     cluster.obit("signal", saves, "USR1")
     until(lambda: signals("slow") == ["SIGUSR1"] * 2)
@@ -44,7 +47,7 @@ def test_a_stop_gives_each_node_one_signal_and_the_whole_grace(cluster):
         exits(cluster.ending(saves)) == exits(cluster.ending(cancelled)) == [("n1", 0), ("n2", 0)]
     )
     assert exits(cluster.ending(stubborn)) == [("n1", "SIGKILL"), ("n2", "SIGKILL")]
-    assert {cluster.why(id)["state"] for id in (saves, stubborn, cancelled)} == {"stopped"}
+    assert {cluster.why(id)["state"] for id in (saves, stubborn, cancelled, killed)} == {"stopped"}
     assert signals("slow")[2:] == signals("stubborn") == signals("quick") == ["SIGTERM"] * 2
 
 
@@ -53,7 +56,7 @@ def test_srun_kills_its_tasks_at_sigterm_so_obit_signals_its_step(cluster):
     plain = cluster.shell(bare)
     slow = f"srun $A slow --saves --takes={KILL_WAIT + 2}; true"
     saves = cluster.shell(slow, "--sbatch=-N2")
-    stubborn = cluster.shell("srun $A stubborn --stubborn", "--grace", 3)
+    stubborn = cluster.shell("srun $A stubborn --stubborn", "--grace", 5)
     ready(4)
     cluster.obit("stop", saves, stubborn)
     assert cluster.ending(plain)["exit"]["code"] == 137 and not signals("bare")

@@ -41,8 +41,11 @@ def test_slurms_preemption_and_time_limit_are_reasons_and_can_be_continued(own_c
     requeued = cluster.shell(script, "--name", "requeued", *crowded, "requeues")
     late = cluster.shell(script, "--name", "late", "--time", "1h", "--sbatch=-wn2")
     ready(4)
+    until(lambda: len(list(filter(Path.read_text, cluster.home.glob("slurm/*/0.requests")))) == 4)
+    cluster.obit("daemon", "stop")  # or it would tell the keeper of the new end
     cluster.pool.do("scontrol", "update", "job", cluster.slurm_id("late"), "EndTime=now+1")
     cluster.pool.do("sbatch", "-wn1", "-c32", "--wrap=true")
+    until(lambda: saved("late"), "Slurm, which looks at time limits every 30 s", 60)
     assert kinds(cluster.ending(ended)) == ["preempted", "exited"]
     for report in map(cluster.ending, (continued, requeued)):
         assert (report["state"], report["attempt"]) == ("succeeded", 2)
@@ -166,5 +169,7 @@ def test_a_script_can_requeue_itself_in_the_real_slurm(cluster):
 
 def test_a_time_that_is_all_that_slurm_allows_is_not_refused_for_its_grace(own_cluster):
     cluster = own_cluster(EnforcePartLimits="ALL")
-    report = cluster.ending(cluster.shell("true", "--partition", "short", "--time", "1m"))
-    assert report["state"] == "succeeded" and report["limits"]["time"] < 30
+    report = cluster.ending(
+        cluster.shell("sleep 50", "--partition", "short", "--time", "1m", "--grace", 54)
+    )
+    assert report["reason"] == "wall-time-limit" and report["limits"]["time"] < 6

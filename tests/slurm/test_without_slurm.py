@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from obit.formats import read_job_file
 from obit.model.spec import command_job
 
 from harness import OBIT, obit, read_json, until
+from stage import Running, children, pid_of, ready, saved, signals
 
 
 @pytest.fixture
@@ -70,6 +73,30 @@ def test_a_look_alikes_job_id_is_not_taken_for_an_allocation():
     env = {**os.environ, "O": OBIT, "SLURM_JOB_END_TIME": "1"}
     assert obit("run", "--file", "a.sbatch", env=env).returncode == 0
     assert read_json("r.json")["limits"] == {}
+
+
+@pytest.mark.parametrize("obit_first", [True, False])
+def test_a_gap_in_slurms_round_of_signals_earns_no_second_one(monkeypatch, obit_first):
+    """The real slurmstepd cannot be made to pause, so a process of that name stands in."""
+    monkeypatch.setenv("SLURMD_NODENAME", "n1")
+    job = Running("$A a --saves --takes=1.5 & wait")
+    ready()
+    groups = [[job.process.pid, job.keeper], [*children(job.keeper), pid_of("a")]]
+    first, second = groups if obit_first else groups[::-1]
+    script = f"""
+import os, signal, time
+open("/proc/self/comm", "w").write("slurmstepd")
+for group in [[os.pidfd_open(pid) for pid in pids] for pids in {[first, second]}]:
+    for fd in group:
+        signal.pidfd_send_signal(fd, signal.SIGTERM)
+    time.sleep(0.15)
+input()
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as stepd:
+        report = job.finish()
+        stepd.communicate(b"\n")
+    assert signals("a") == ["SIGTERM"] and saved("a")
+    assert report["reason"] == "stop-requested"
 
 
 def test_slurms_limits_lie_beyond_the_keepers():

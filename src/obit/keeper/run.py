@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from time import monotonic
 
 from obit.model.report import Exit
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 # Helpers such as multiprocessing's resource tracker end by themselves just after their parent.
 _LINGER = 0.05
+# slurmstepd signals a job's processes one by one, and the leader's turn can come before obit's.
+_LINGER_IN_SLURM = 1.0
 _MOST_NAMED = 3
 
 
@@ -85,7 +88,9 @@ class Run:
             if self._job.spec.leftovers == "wait":
                 self._list_leftovers(self.tree.processes())
             else:
-                self._linger = self._job.loop.call_later(_LINGER, self._stop_leftovers)
+                termed = self.exit.status == 128 + signal.SIGTERM
+                linger = _LINGER_IN_SLURM if termed and "SLURMD_NODENAME" in os.environ else _LINGER
+                self._linger = self._job.loop.call_later(linger, self._stop_leftovers)
 
     def stop(self, rules: Rules, began: float) -> Stopper:
         """A run has one stop. If its leftovers are being stopped already, that stop stands."""

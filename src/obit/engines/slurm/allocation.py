@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _FOR_THE_REPORT = 1.0
 _ASK_EVERY = 60.0  # an administrator can move the end
+_FIRST_ASK = 15.0  # while it is unknown
 _LAST_CHECK = 5.0  # before the stop
 _NO_END = 300 * 86400  # Slurm ends a job that has no limit after a year
 
@@ -45,16 +46,29 @@ def _end_of(job: str, patience: float) -> float | None:
 
 
 class Allocation:
-    def __init__(self) -> None:
+    def __init__(self, told: bool = False) -> None:
+        """With `told`, the daemon's one query serves every job. This asks only without it."""
         self._job = os.environ["SLURM_JOB_ID"]
         given = os.environ.get("SLURM_JOB_END_TIME", "")  # from Slurm 23.02
-        self._end = float(given) if given.isdigit() else _end_of(self._job, patience=3)
+        self._told, self._end = told, float(given) if given.isdigit() else None
+        if not told:
+            self.find_out()
         self._assignment: Assignment
         self._started = 0.0
         self._limit: float | None = None  # the one that the keeper has
         self.own_limit: float | None = None
         self._binds = False  # it has been the tighter limit
         self._timer: Timer | None = None
+
+    def find_out(self) -> None:
+        self._end = self._end or _end_of(self._job, patience=3)
+
+    def ends(self, end: float) -> None:
+        """The daemon's word, in which 0 is never."""
+        self._end = end or float("inf")
+        if self._timer:
+            self._timer.cancel()
+            self._adjust()
 
     def room(self, started: float | None = None) -> float | None:
         """The longest time limit that leaves the whole grace; else half of what there is."""
@@ -103,12 +117,15 @@ class Allocation:
         if abs(limit - (self._limit or _NO_END)) > 0.5:
             self._link.request({"op": "update", "time": limit})
         due = self._started + limit - _LAST_CHECK - time.time()
+        due = due if self._end else min(due, _FIRST_ASK)
         self._timer = self._loop.call_later(
             min(due, _ASK_EVERY) if due > 1 else _ASK_EVERY, self._ask
         )
 
     def _ask(self) -> None:
         timer = self._timer
+        if self._told and self._end:
+            return
 
         def learn(end: float | OSError | None) -> None:
             self._end = end if isinstance(end, float) else self._end

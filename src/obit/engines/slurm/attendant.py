@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -70,7 +71,9 @@ class _Attendant(Mourner):
 
         def look() -> None:
             for request in self._requests.read():
-                if refusal := self._refusal(request):
+                if request["op"] == "allocation" and self._allocation:
+                    self._allocation.ends(request["end"])
+                elif refusal := self._refusal(request):
                     self._reply({"seq": request["seq"], "error": refusal})
                 else:
                     link.request(request)
@@ -81,13 +84,22 @@ class _Attendant(Mourner):
                 with suppress(OSError):  # the file server is full or away, and the job goes on
                     os.fdatasync(journal.fd)
 
-        journal.listeners.append(flush)
+        def kill_elsewhere(event: Data) -> None:
+            """A launcher that is killed cannot tell the other nodes' keepers."""
+            if event["event"] == "kill" and any(e["event"] == "stop" for e in journal.events):
+                request = {"op": "stop", "grace": 0, "message": "its job was killed", "seq": 0}
+                for path in glob.glob(glob.escape(self._stem) + ".*.requests"):
+                    with suppress(OSError):  # srun will have them killed
+                        spool.append(path, request)
+
+        journal.listeners += [flush, kill_elsewhere]
         loop.call_later(0, look)
         if self._allocation:
             self._allocation.attend(journal, loop)
 
     def _refusal(self, request: Data) -> str | None:
         if request["op"] == "update" and self._allocation:
+            self._allocation.find_out()
             if (room := self._allocation.room()) is not None and request["time"] > room:
                 return (
                     f"its Slurm allocation leaves room for {format_duration(room)}; only an"

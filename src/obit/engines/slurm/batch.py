@@ -24,10 +24,12 @@ from obit.engines.slurm.request import arguments
 from obit.engines.slurm.spool import Data, Tail
 from obit.engines.slurm.verdict import Parts, Standing
 from obit.keeper.assignment import Assignment
+from obit.keeper.context import Context
 from obit.linux.files import write_atomically
 from obit.linux.spawn import python_command
 from obit.model.codec import dumps
 from obit.queue.engine import Answer
+from obit.queue.logs import SHARED_LOGS
 
 LARGEST = 1000  # Slurm's default MaxArraySize allows indices up to this
 
@@ -43,6 +45,7 @@ class Slot:
         self.parts: dict[tuple[int, int], Tail] = {}
         self.heard = 0  # how many of the journal's events the listener knows of
         self.begun = False
+        self.told_end: float | None = None  # that of its allocation, as its keeper knows it
         self.awaited: dict[str, Answer] = {}  # by the request's `seq`
         self.unsent: list[Data] = []
         self.said: tuple[str, Standing] | None = None  # by Slurm, and of which id
@@ -80,9 +83,8 @@ class Slot:
 
     def last_words(self) -> str:
         """Of the script itself, such as that its Python is missing."""
-        name = f"{self.place}.out" if self.batch.is_array else "0.out"
         try:
-            return Path(self.batch.folder, name).read_text(errors="replace").strip()[-500:]
+            return Path(self.stem + ".out").read_text(errors="replace").strip()[-500:]
         except OSError:  # Slurm could not make it either
             return ""
 
@@ -145,9 +147,10 @@ class Batch:
         return cls(traces, record)
 
     def submission(self) -> Submission:
-        # The output's name is relative, since Slurm would read patterns in the folder's.
-        ours = ["--parsable", "--export=ALL", f"--chdir={self.folder}", "--open-mode=append"]
-        ours.append("--output=%a.out" if self.is_array else "--output=0.out")
+        output = self.folder.replace("%", "%%") + ("/%a.out" if self.is_array else "/0.out")
+        output = os.devnull if "\\" in output else output  # Slurm would drop each backslash
+        ours = ["--parsable", "--export=ALL", "--chdir=/", "--open-mode=append"]
+        ours.append(f"--output={output}")
         if self.is_array:
             limit = f"%{self.record['at_once']}" if self.turn else ""
             ours.append(f"--array={_ranges(sorted(self.slots))}{limit}")
@@ -198,6 +201,22 @@ class Batch:
         for suffix in (".json", ".id"):
             Path(self._trace + suffix).unlink(missing_ok=True)
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def with_shared_log(assignment: Assignment, logs: str, shared: str) -> Assignment:
+    """The nodes cannot see the queue's own folder of logs, so that gets a link."""
+    for name in ("stdout", "stderr"):
+        own = getattr(assignment.spec, name)
+        if own.startswith(logs + "/"):
+            link = Path(Context(assignment).fill(own))
+            Path(shared, SHARED_LOGS).mkdir(0o700, parents=True, exist_ok=True)
+            if not link.is_symlink():
+                link.unlink(missing_ok=True)
+                unique = f"{assignment.id}-{os.urandom(4).hex()}.log"
+                link.symlink_to(Path(shared, SHARED_LOGS, unique))
+            spec = assignment.spec.replace(**{name: str(link.readlink())})
+            assignment = assignment.replace(spec=spec)
+    return assignment
 
 
 def _ranges(places: Sequence[int]) -> str:

@@ -12,7 +12,10 @@ from dataclasses import dataclass, field, replace
 from obit.engines.slurm.commands import NoAnswer, Refused, call
 from obit.engines.slurm.verdict import Standing
 
-_FIELDS = ("JobArrayID", "State", "exit_code", "RestartCnt", "BatchHost", "Reason", "Command")
+_FIELDS = (
+    *("JobArrayID", "State", "exit_code", "RestartCnt", "BatchHost", "EndTime", "Reason"),
+    "Command",
+)
 _TOKEN = re.compile(r"/(batch-[0-9a-f]+)/job\.sh")
 _MOST_IDS = 1000  # in one command
 
@@ -94,9 +97,11 @@ class Round:
         for line in listing.splitlines():
             if len(parts := line.split("|", len(_FIELDS) - 1)) < len(_FIELDS):
                 continue
-            id, state, status, restarts, host, reason, script = map(str.strip, parts)
+            id, state, status, restarts, host, end, reason, script = map(str.strip, parts)
             ran_on = None if host in ("n/a", "(null)", "") else host
-            standings[id] = Standing(state, _number(status), _number(restarts), ran_on, reason)
+            standings[id] = Standing(
+                state, _number(status), _number(restarts), ran_on, reason, _number(end)
+            )
             if token := _TOKEN.search(script):
                 self.found.setdefault(token[1], id.partition("_")[0])
         forgotten = {id.partition("_")[0] for id in self.followed if id not in standings}

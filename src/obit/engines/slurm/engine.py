@@ -10,11 +10,10 @@ from time import monotonic
 from typing import Any
 
 from obit.engines.slurm import spool, verdict
-from obit.engines.slurm.batch import LARGEST, Batch, Slot
+from obit.engines.slurm.batch import LARGEST, Batch, Slot, with_shared_log
 from obit.engines.slurm.liaison import Liaison
 from obit.engines.slurm.request import arguments
 from obit.keeper.assignment import Assignment
-from obit.keeper.context import Context
 from obit.keeper.loop import Loop, Timer
 from obit.model.codec import loads
 from obit.model.fold import fold
@@ -22,7 +21,6 @@ from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.text import storable
 from obit.queue.engine import Answer, Cluster, Listener
-from obit.queue.logs import SHARED_LOGS
 from obit.queue.register import without_a_run
 from obit.queue.resident import stop_reason
 from obit.queue.site import Site
@@ -92,7 +90,9 @@ class SlurmEngine:
         config = self._site.config.slurm
         try:
             if config.folder:
-                group = [self._with_shared_log(each, config.folder) for each in group]
+                group = [
+                    with_shared_log(each, self._site.home.logs, config.folder) for each in group
+                ]
             shared = config.folder or self._traces
             batch = Batch.create(self._traces, shared, group, config.file_delay)
         except OSError as error:
@@ -102,21 +102,6 @@ class SlurmEngine:
         else:
             self._batches.append(batch)
             self._slots |= {slot.id: slot for slot in batch.slots.values()}
-
-    def _with_shared_log(self, assignment: Assignment, shared: str) -> Assignment:
-        """The nodes cannot see the queue's own folder of logs, so that gets a link."""
-        for name in ("stdout", "stderr"):
-            own = getattr(assignment.spec, name)
-            if own.startswith(self._site.home.logs + "/"):
-                link = Path(Context(assignment).fill(own))
-                Path(shared, SHARED_LOGS).mkdir(0o700, parents=True, exist_ok=True)
-                if not link.is_symlink():
-                    link.unlink(missing_ok=True)
-                    unique = f"{assignment.id}-{os.urandom(4).hex()}.log"
-                    link.symlink_to(Path(shared, SHARED_LOGS, unique))
-                spec = assignment.spec.replace(**{name: str(link.readlink())})
-                assignment = assignment.replace(spec=spec)
-        return assignment
 
     def recall(self, id: str) -> bool:
         if self._new:
@@ -194,6 +179,10 @@ class SlurmEngine:
             reply = slot.replies.lines.pop()
             if answer := slot.awaited.pop(reply["seq"], None):
                 answer(reply)
+        word = slot.standing
+        if slot.begun and word and word.state == "RUNNING" and word.end != slot.told_end:
+            slot.told_end = word.end
+            slot.unsent.append({"op": "allocation", "end": word.end, "seq": ""})
         self._send(slot)
         if slot.journal.ended:
             slot.ended_at = slot.ended_at or monotonic()

@@ -33,11 +33,10 @@ def _run() -> int:
     restarts = os.environ.get("SLURM_RESTART_COUNT", "0")
     if not spool.claim(stem, f"{job}:{restarts}:{os.urandom(4).hex()}"):
         return 0  # it was recalled, or has run already
-    os.chdir("/")  # the folder is deleted as soon as the journal has ended
     assignment = _here(assignment_from_data(batch["common"] | batch["own"][place]), stem)
     if _runs_on_each_node(assignment.spec):
         assignment = assignment.replace(leader=partial(lead, assignment))
-    return keep(assignment, stem + ".journal", stem, Allocation())
+    return keep(assignment, stem + ".journal", stem, Allocation(told=True))
 
 
 def _here(assignment: Assignment, stem: str) -> Assignment:

@@ -50,7 +50,13 @@ def spread(plan: Plan) -> Outcome:
 
 def lead(assignment: Assignment, environ: dict[str, str]) -> int:
     """A leader that runs the job's command once on each node."""
-    argv = list(map(Context(assignment).fill, assignment.spec.steps[0].argv))
+    context = Context(assignment)
+    argv = list(map(context.fill, assignment.spec.steps[0].argv))
+    try:
+        os.chdir(context.path("."))
+    except OSError as error:
+        say(f"cannot enter {error.filename}: {error.strerror}")
+        return OWN_ERROR
     outcome = spread(Plan(ranks=[RankSpec(argv=argv)] * assignment.spec.nodes, environ=environ))
     if outcome.trouble:
         say(outcome.trouble)

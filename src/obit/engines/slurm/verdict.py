@@ -33,6 +33,7 @@ class Standing(NamedTuple):
     restarts: int = 0
     host: str | None = None
     reason: str = ""
+    end: float = 0  # of its allocation, as a Unix time; 0 if there is none
 
     @property
     def over(self) -> bool:
@@ -125,7 +126,7 @@ def merged(
     if not ended and verdict and Kind(verdict["kind"]).state == "stopped":
         words = "Slurm killed the job and its keeper, so the job's own status is unknown"
         events.append({"event": "note", "at": last, "message": words})
-    if ended and not verdict:
+    if ended and not verdict and not any(event["event"] == "kill" for event in journal):
         events += (_reason(Kind.SUPERVISOR_LOST, words) | {"at": last} for words in _lost(parts))
     if not ended:
         events.append({"event": "end", "at": last, "time": now, "usage": {"wall": last or None}})
