@@ -151,6 +151,9 @@ class Pool:
             self.start("slurmd", "-D", "-N", name)
         idle = ("sinfo", "--noheader", "--partition=main", "--states=idle", "--format=%D")
         until(lambda: self.run(*idle).stdout.strip() == "2", "the nodes")
+        if accounting:
+            registered = ("sacctmgr", "--noheader", "show", "cluster", "format=ControlPort")
+            until(lambda: "6817" in self.run(*registered).stdout, "the cluster to register")
 
     def _start_accounting(self, common, host):
         folder = self.folder

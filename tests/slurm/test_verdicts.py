@@ -1,6 +1,7 @@
 """What Slurm does to a job, and what becomes of Slurm, end in the true state and reason."""
 
 import os
+import re
 from pathlib import Path
 
 from harness import until
@@ -123,7 +124,7 @@ def test_a_node_that_cannot_start_obit_says_why(cluster):
     assert "that the nodes share" in report["reasons"][0]["message"]
 
 
-def forget_a_cancelled_and_a_finished_job(cluster):
+def forget_a_cancelled_and_a_finished_job(cluster, accounting=False):
     """Both end while no daemon runs, and the finished one's journal is deleted."""
     ids = [cluster.shell("true", "--partition", "closed") for _ in range(2)]
     cancelled, finished = map(cluster.waits_in_slurm, ids)
@@ -131,6 +132,10 @@ def forget_a_cancelled_and_a_finished_job(cluster):
     cluster.pool.do("scancel", cancelled)
     cluster.pool.do("scontrol", "update", "job", finished, "partition=main")
     until(lambda: not cluster.pool.do("squeue", "-h"), "them to end")
+    if accounting:
+        states = ("sacct", "-X", "--noheader", "--format=State%30")
+        expected = ["CANCELLED", "COMPLETED"]
+        until(lambda: sorted(re.findall("[A-Z]{8,}", cluster.pool.run(*states).stdout)) == expected)
     (journal,) = cluster.home.glob("slurm/*/0.journal")
     os.unlink(journal)
     cluster.pool.stop_controller()
@@ -149,8 +154,7 @@ def test_a_job_that_slurm_has_forgotten_and_that_left_no_journal_is_lost(own_clu
 
 def test_the_accounts_tell_what_the_controller_has_forgotten(own_cluster):
     cluster = own_cluster(accounting=True)
-    ids = forget_a_cancelled_and_a_finished_job(cluster)
-    until(lambda: "COMPLETED" in cluster.pool.run("sacct", "-X").stdout, "the accounts")
+    ids = forget_a_cancelled_and_a_finished_job(cluster, accounting=True)
     cancelled, finished = map(cluster.ending, ids)
     assert kinds(cancelled) == ["stop-requested"]
     assert finished["state"] == "lost" and "COMPLETED" in finished["reasons"][0]["message"]

@@ -129,10 +129,13 @@ def merged(
     if ended and not verdict and not any(event["event"] == "kill" for event in journal):
         events += (_reason(Kind.SUPERVISOR_LOST, words) | {"at": last} for words in _lost(parts))
     if not ended:
-        events.append({"event": "end", "at": last, "time": now, "usage": {"wall": last or None}})
+        events.append({"event": "end", "at": last, "time": now, "usage": {}})
     state_name = standing and standing.state
     events.append({"event": "slurm", "at": last, "job": id, "state": state_name})
-    return fold(events)
+    report = fold(events)
+    if not ended:  # nobody saw its tree empty
+        report = report.replace(timeline=tuple(e for e in report.timeline if e["event"] != "end"))
+    return report
 
 
 def _has_end(journal: Sequence[Event]) -> bool:
