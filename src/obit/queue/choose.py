@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
@@ -50,13 +51,21 @@ def picks(
         found = iter(given)
     else:
         start = beyond if beyond is not None else LAST if newest_first else 0
-        stored = register.store.jobs_beyond(start, newest_first, chosen.states or states)
+        stored = register.store.jobs_beyond(
+            start, newest_first, chosen.states or states, _telling_word(chosen)
+        )
         found = ((register.jobs.get(job.number, job), None) for job in stored)
     for job, index in found:
         if (chosen.queue is None or job.spec.queue == chosen.queue) and (
             chosen.name is None or fnmatchcase(spelled_out(job.spec.title), chosen.name)
         ):
             yield job, index
+
+
+def _telling_word(chosen: Chosen) -> str:
+    """Letters and digits that the stored spec of any chosen job holds just as they are."""
+    text = f"{(chosen.name or '').partition('[')[0]} {chosen.queue or ''}"
+    return max(re.findall("[A-Za-z0-9]+", text), key=len, default="")
 
 
 def tasks_of(

@@ -184,11 +184,16 @@ class Store:
     def unfinished_jobs(self) -> Iterator[Job]:
         return self._jobs("ended IS NULL ORDER BY number")
 
-    def jobs_beyond(self, number: int, newest_first: bool, states: Sequence[str]) -> Iterator[Job]:
-        """Those past `number` that have a task in one of `states`, if any are given."""
+    def jobs_beyond(
+        self, number: int, newest_first: bool, states: Sequence[str], word: str = ""
+    ) -> Iterator[Job]:
+        """Those past `number` that have a task in one of `states`, if any are given.
+
+        A job whose spec does not hold `word` may be left out, which spares parsing it.
+        """
         if not states:
             order = "number < ? ORDER BY 1 DESC" if newest_first else "number > ? ORDER BY 1"
-            yield from self._jobs(order, number)
+            yield from self._jobs(f"instr(spec, ?) AND {order}", word, number)
             return
         best, beyond = (max, "<") if newest_first else (min, ">")
         query = f"SELECT {best.__name__}(job) FROM tasks WHERE state = ? AND job {beyond} ?"
