@@ -109,7 +109,8 @@ def reader(tmp_path):
         Path(name).write_text(text)
         Path(name).chmod(0o755)
     path = f"{tmp_path}/obit-bin:{os.path.dirname(OBIT)}:{os.environ['PATH']}"
-    yield {**os.environ, "HOME": str(tmp_path), "PATH": path}
+    # With no configuration, Slurm's commands would look for a cluster through DNS.
+    yield {**os.environ, "HOME": str(tmp_path), "PATH": path, "SLURM_CONF": os.devnull}
     if obit("daemon", "status").returncode == 0:
         obit("stop", "--all", "--grace", 0, "--wait")
         obit("daemon", "stop")

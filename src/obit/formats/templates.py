@@ -14,7 +14,7 @@ from obit.model.placeholders import placeholder
 
 _TEMPLATE = re.compile(r"\{\{(&?)([^{}]++)\}\}")
 _PORT = re.compile(r"thermos\.ports\[([\w./-]+)\]")
-_REFERENCE = re.compile(r"[\w-]++(\.[\w-]++|\[[\w./-]++\])*+")
+_REFERENCE = re.compile(r"[\w-]++(?>(\.[\w-]++|\[[\w./-]++\])*)")
 _SUPPLIED = {
     "thermos.task_id": placeholder("id"),
     "thermos.user": placeholder("user"),

@@ -23,7 +23,7 @@ _STEP_ENDINGS = ("exited", "signalled", "launch-failed")
 # Without a pause, a step that is run again without limit could spin.
 _PAUSE = 1.0
 
-_PLAIN_WORDS = re.compile(r"[ \t]*+[\w./+-]++([ \t]++[\w./+,:=@%-]++)*+[ \t\n]*+", re.ASCII)
+_PLAIN_WORDS = re.compile(r"[ \t]*+[\w./+-]++(?>([ \t]++[\w./+,:=@%-]++)*)[ \t\n]*+", re.ASCII)
 # The words that only a shell can carry out, or that mean something else as a program.
 _SHELL_WORDS = frozenset(
     """. alias bg break case cd command continue do done echo elif else esac eval exec exit export

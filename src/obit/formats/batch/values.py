@@ -42,7 +42,7 @@ def array(text: str) -> Array:
 
 def split_list(text: str) -> list[str]:
     """The parts between commas that are outside quotes, without the quotes."""
-    parts = re.findall(r"""(?:"[^"]*+"|'[^']*+'|[^,])++""", text)
+    parts = re.findall(r"""(?>(?:"[^"]*+"|'[^']*+'|[^,])+)""", text)
     return [re.sub(r"""(["'])(.*?)\1""", r"\2", part.strip(), flags=re.S) for part in parts]
 
 

@@ -52,7 +52,7 @@ def _spellings(command: str) -> tuple[str, ...]:
 SPELLINGS = {name: _spellings(name) for name in (*POLICIES, *POLICY_DETAILS, *TRANSFERS, *_OTHERS)}
 COMMAND_KEYS = frozenset(key for keys in SPELLINGS.values() for key in keys)
 
-_QUOTED_WORD = re.compile(r"(?:'(?:[^']|'')*+'|[^\s'])++|(')")
+_QUOTED_WORD = re.compile(r"(?>(?:'(?>(?:[^']|'')*)'|[^\s'])+)|(')")
 
 
 def attribute_name(command: str) -> str:
@@ -129,6 +129,6 @@ def _new_syntax(text: str) -> list[str]:
         if found[1]:
             raise BadInput("a single quote is not closed; within single quotes, write one twice")
         words.append(
-            re.sub(r"'((?:[^']|'')*+)'", lambda part: part[1].replace("''", "'"), found[0])
+            re.sub(r"'((?>(?:[^']|'')*))'", lambda part: part[1].replace("''", "'"), found[0])
         )
     return words

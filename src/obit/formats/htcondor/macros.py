@@ -12,7 +12,7 @@ _LONGEST_VALUE = 1 << 20
 _MOST_EXPANSIONS = 100_000  # in one value
 _DOLLAR = "\ue024"  # a private-use character, for a dollar that begins no macro
 # An innermost macro. `$$(...)` is filled later, from the machine.
-_MACRO = re.compile(r"(?<!\$)\$([A-Za-z_]*+)\(((?:[^$()]|\([^$()]*+\))*+)\)")
+_MACRO = re.compile(r"(?<!\$)\$([A-Za-z_]*+)\(((?>(?:[^$()]|\([^$()]*+\))*))\)")
 _PLAIN = re.compile(r"([\w.+]++)(?::(.*))?", re.S)
 _FUNCTION = re.compile(
     r"F[a-z]*|INT|REAL|STRING|EVAL|CHOICE|SUBSTR|BASENAME|DIRNAME|RANDOM_(CHOICE|INTEGER)"

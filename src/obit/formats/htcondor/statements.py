@@ -21,7 +21,8 @@ _ASSIGNMENT = re.compile(r"(\+?[A-Za-z_0-9][\w.]*+)\s*+(@?=)\s*+(.*)", re.S | re
 _CONDITION = re.compile(r"(?i)(if|elif|else|endif)\b(?!\s*+=)\s*+(.*)")
 _QUEUE = re.compile(r"(?i)queue(?:\s++(.*)|#.*)?")
 _KEYWORD = re.compile(r"(?i)(include|error|warning|use)\b([^:=]*+):\s*+(.*)")
-_BEFORE_COMMENT = re.compile(r"""((?:"[^"]*+"|[^"\s]|\s++(?!#))*+)\s++#""")
+# Groups are atomic, never possessive: before Python 3.11.5, `(...)*+` can match wrongly.
+_BEFORE_COMMENT = re.compile(r"""((?>(?:"[^"]*+"|[^"\s]|\s++(?!#))*))\s++#""")
 _VERSION = re.compile(r"(?i)version\s*+([<>=!]=|[<>])\s*+([0-9]{1,9}(?:\.[0-9]{1,9}){0,2})")
 _COMPARISONS = {
     "<": operator.lt,
