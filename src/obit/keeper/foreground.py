@@ -63,9 +63,8 @@ class Foreground:
         self, first: Assignment, others: Iterable[Assignment], journal_fd: int, mourner: Mourner
     ) -> None:
         modules = (*_FOR_THE_END, *mourner.modules)
-        self._keeper.loop.call_later(
-            _LOAD_AFTER, lambda: [__import__(f"obit.{m}") for m in modules]
-        )
+        pause = _LOAD_AFTER * (10 if first.leader else 1)  # a launcher has its ranks to start first
+        self._keeper.loop.call_later(pause, lambda: [__import__(f"obit.{m}") for m in modules])
         for assignment in chain([first], others):
             os.ftruncate(journal_fd, 0)
             os.lseek(journal_fd, 0, os.SEEK_SET)
