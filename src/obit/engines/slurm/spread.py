@@ -79,6 +79,11 @@ class _Spread:
         name_process("obit")  # by which the cascade knows to leave srun to it
         heard = {*self._stop_signals, *MESSAGES, signal.SIGCHLD}
         before = signal.pthread_sigmask(signal.SIG_BLOCK, heard)
+        # While it waits for them, no mask shows these as blocked, and the cascade would take it
+        # for a process that dies of its signal. A handler always shows.
+        for number in heard - {signal.SIGCHLD}:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda *_: None)
         count = self._count
         srun = subprocess.Popen(
             [
