@@ -69,6 +69,8 @@ class Simulation:
         assert self.now >= self.last_end.get(step.name, -10) + step.min_duration
         self.running.append(step.name)
         assert len(self.running + self.lingering) <= (self.concurrency or len(self.steps))
+        sidecars = [name for name in self.running + self.lingering if self.steps[name].ephemeral]
+        assert len(sidecars) < (self.concurrency or len(self.steps))
 
     def end_leader(self, name):
         self.runs += 1

@@ -11,7 +11,8 @@
             obit stopped it                                         STOPPED <----------+
 
 A failure is counted when the leader ends, but the slot is held, and no later step starts, until
-the run's tree is empty. Every operation takes time in proportion to the steps that it affects.
+the run's tree is empty. Ephemeral steps may never end, so they are not given every slot. Every
+operation takes time in proportion to the steps that it affects.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from obit.model.spec import Step
 
     StepState = Literal["waiting", "ready", "running", "succeeded", "failed", "stopped"]
+    Queue = list[tuple[float, int, "Progress"]]  # a heap, by when each is due and then by its index
 
 
 class Outcome(Record):
@@ -62,7 +64,9 @@ class Planner:
         self._slots = max_concurrency or len(steps)
         self._max_failures = max_failures
         self._failed: list[Progress] = []
-        self._ready: list[tuple[float, int, Progress]] = []
+        self._ready: Queue = []
+        self._ready_ephemerals: Queue = []
+        self._ephemeral_slots = self._slots - 1  # those that are not taken
         self._unfinished = 0  # steps that the job waits for and that are ready or running
         self.halted = False
         for progress in self.steps.values():
@@ -75,19 +79,19 @@ class Planner:
     @property
     def next_start(self) -> float | None:
         """When `due` will next have something, if nothing else happens."""
-        if self.halted or not self._ready or self.running >= self._slots:
-            return None
-        return self._ready[0][0]
+        queue = self._first_queue()
+        return queue[0][0] if queue else None
 
     def due(self, now: float) -> Step | None:
         """A step to start now, which is then taken to be running."""
-        when = self.next_start
-        if when is None or when > now:
+        queue = self._first_queue()
+        if not queue or queue[0][0] > now:
             return None
-        progress = heappop(self._ready)[2]
+        progress = heappop(queue)[2]
         progress.state = "running"
         progress.runs += 1
         self.running += 1
+        self._ephemeral_slots -= progress.step.ephemeral
         return progress.step
 
     def halt(self) -> None:
@@ -113,6 +117,7 @@ class Planner:
         progress = self.steps[name]
         step = progress.step
         self.running -= 1
+        self._ephemeral_slots += step.ephemeral
         self._unfinished -= not step.ephemeral
         progress.state = progress.verdict
         if progress.state == "ready":
@@ -127,10 +132,20 @@ class Planner:
                     self._make_ready(follower, now)
         self._conclude()
 
+    def _first_queue(self) -> Queue:
+        """The one whose step is next to start; an empty one if none may."""
+        if self.halted or self.running >= self._slots:
+            return []
+        ready, ephemerals = self._ready, self._ready_ephemerals
+        if ephemerals and self._ephemeral_slots and (not ready or ephemerals[0] < ready[0]):
+            return ephemerals
+        return ready
+
     def _make_ready(self, progress: Progress, when: float) -> None:
         progress.state = "ready"
         self._unfinished += not progress.step.ephemeral
-        heappush(self._ready, (when, progress.index, progress))
+        queue = self._ready_ephemerals if progress.step.ephemeral else self._ready
+        heappush(queue, (when, progress.index, progress))
 
     def _conclude(self) -> None:
         if self._unfinished or self.halted:
