@@ -44,6 +44,16 @@ def test_a_task_is_found_within_an_aurora_job(read):
     assert "role" in job_file.warnings[0]
 
 
+def test_one_instance_of_a_job_knows_its_number(job):
+    spec = job(json.dumps({"instance": 3, "role": "www", "task": {"processes": [process("a")]}}))
+    assert spec.array.indices == (3,)
+
+
+def test_a_template_may_be_anothers_index(job):
+    argv = job(task(process("web", cmdline="{{thermos.ports[{{name}}]}}"))).steps[0].argv
+    assert spelled_out(argv[2]) == "{port:web}"
+
+
 def test_templates_that_can_be_known_are_filled(job):
     line = "{{thermos.ports[http]}} {{thermos.task_id}} {{mesos.instance}} {{name}} {{&x}}"
     argv = job(task(process("a", cmdline=line))).steps[0].argv
@@ -75,6 +85,10 @@ def test_a_logger_rotates_files(job):
         (task(process("a", max_failure=1)), "did you mean max_failures?"),
         (task({"name": "a"}), "processes[0]: the key 'cmdline' is missing"),
         (task(process("a", cmdline="{{profile.x}}")), "cmdline: unfilled template {{profile.x}}"),
+        (task(process("a", cmdline="{{a[{{mesos.instance}}]}}")), "unfilled template {{a["),
+        ('{"instanses": 2, "task": {}}', "unknown key 'instanses'; did you mean instance"),
+        ('{"role": "www", "tsak": {}}', "unknown key 'tsak'; did you mean task?"),
+        ('{"role": "www"}', "the key 'task' is missing"),
         (task(process("a", cmdline="{{cmdline}}")), "refers to itself"),
         (task(process("a", cmdline="\ud800")), "not valid Unicode"),
         ('{"processes": [],}', "remove the comma before the closing bracket"),

@@ -10,9 +10,10 @@ from typing import Any
 from obit.formats.source import MAX_FILE, abridged
 from obit.formats.table import string
 from obit.model.errors import BadInput, nearest
-from obit.model.placeholders import placeholder
+from obit.model.placeholders import placeholder, spelled_out
 
-_TEMPLATE = re.compile(r"\{\{(&?)([^{}]++)\}\}")
+# One may be another's index, as in {{thermos.ports[{{name}}]}}.
+_TEMPLATE = re.compile(r"\{\{(&?)([^{}]++(?:(?<=\[)\{\{[^{}]++\}\}\][^{}]*+)?)\}\}")
 _PORT = re.compile(r"thermos\.ports\[([\w./-]+)\]")
 _REFERENCE = re.compile(r"[\w-]++(?>(\.[\w-]++|\[[\w./-]++\])*)")
 _SUPPLIED = {
@@ -35,7 +36,7 @@ class Templates:
         def replace(found: re.Match[str]) -> str:
             if found[1]:
                 return "{{" + found[2] + "}}"
-            filled = self._value(found[2].strip(), scopes, depth)
+            filled = self._value(self.fill(found[2].strip(), scopes, depth), scopes, depth)
             self._budget -= len(filled) + 64
             if self._budget < 0:
                 raise BadInput("its templates grow past the limit on a file's size")
@@ -49,7 +50,7 @@ class Templates:
             return _SUPPLIED[reference]
         if port := _PORT.fullmatch(reference):
             return placeholder(f"port:{port[1]}")
-        shown = "{{" + abridged(reference, 80) + "}}"
+        shown = "{{" + abridged(spelled_out(reference), 80) + "}}"
         if depth > _DEEPEST:
             raise BadInput(f"the template {shown} refers to itself")
         if _REFERENCE.fullmatch(reference):

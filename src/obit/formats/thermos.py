@@ -24,7 +24,14 @@ if TYPE_CHECKING:
 _MIN_DURATION = 5.0
 _LOG_SIZE = 100 << 20
 _LOG_FOLDER = ".logs"
-_AURORA_KEYS = ("task", "name", "instances", "max_task_failures", "priority")
+_AURORA_KEYS = ("task", "name", "instances", "instance", "max_task_failures", "priority")
+# The rest of Aurora's schema, which is for its scheduler.
+_SCHEDULER_KEYS = (
+    *("role", "cluster", "environment", "contact", "tier", "production", "service", "announce"),
+    *("cron_schedule", "cron_collision_policy", "update_config", "health_check_config"),
+    *("lifecycle", "container", "metadata", "task_links", "executor_config", "enable_hooks"),
+    *("partition_policy", "sla_policy"),
+)
 
 
 def _whole(parse: Parser) -> Parser:
@@ -122,18 +129,22 @@ class _Reader:
 
     def job(self, value: object) -> JobSpec:
         table = expect(value, dict)
-        if "task" not in table:
+        if "task" not in table and ("processes" in table or not table.keys() & _SCHEDULER_KEYS):
             return self._task(table, ())
+        _check_spelling(table)
         job: JobSpec = within("task", lambda task: self._task(task, (table,)), table["task"])
         parsers = {
             "name": lambda name: self._name(name, (table,)),
             "instances": _whole(_instances),
+            "instance": _count,
             "max_task_failures": _whole(parse_integer),
             "priority": _whole(parse_integer),
         }
         fields = read_table({key: table.get(key) for key in parsers}, parsers)
         if array := fields.pop("instances", None):
             fields["array"] = array
+        if index := fields.pop("instance", 0):  # what Aurora hands to one instance's executor
+            fields["array"] = parse_array(index)
         failures = fields.pop("max_task_failures", 1)
         if failures > 1:
             fields["retries"] = failures - 1
@@ -163,6 +174,8 @@ class _Reader:
             for step in steps
         )
         check_steps(fields["steps"])
+        if all(step.ephemeral for step in steps):
+            self.warnings.append("all processes are ephemeral, so the task ends before any begins")
         if "name" in fields:
             fields["name"] = within("name", lambda name: self._name(name, scopes), fields["name"])
         if "finalization_wait" in fields:
@@ -212,6 +225,17 @@ class _Reader:
             ):
                 after[second][first] = None
         return after
+
+
+def _check_spelling(job: dict[str, Any]) -> None:
+    """Any key may hold a template's value, so only one that is nearly a known key is refused."""
+    missing = [key for key in _AURORA_KEYS if key not in job]
+    for key in job:
+        known = key in _AURORA_KEYS or key in _SCHEDULER_KEYS
+        if not known and (hint := nearest(key[:80], missing, cutoff=0.75)):
+            raise BadInput(f"unknown key {abridged(key, 80)!r}{hint}")
+    if "task" not in job:
+        raise BadInput("the key 'task' is missing")
 
 
 def _instances(value: int) -> object:
