@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import tomllib
 from importlib.resources import files
@@ -11,6 +12,7 @@ from obit.formats.toml import JOB_KEYS, STEP_KEYS
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.settings import BY_NAME
+from obit.model.spec import MAX_STEPS
 
 from harness import ROOT
 
@@ -28,8 +30,8 @@ def test_a_job_holds_only_what_its_file_said(job):
     [
         ('"python train.py --lr=0.1"', ("python", "train.py", "--lr=0.1")),
         ('["echo", "$A", ""]', ("echo", "$A", "")),
-        ('"ls *.py"', ("/bin/sh", "-c", "ls *.py")),
-        ('"A=1 env"', ("/bin/sh", "-c", "A=1 env")),
+        ('"ls *.py"', ("/bin/sh", "-c", "exec ls *.py")),
+        ('"A=1 env"', ("/bin/sh", "-c", "A=1 exec env")),
         ('"exit 3"', ("/bin/sh", "-c", "exit 3")),
         ('"true\\nfalse"', ("/bin/sh", "-c", "true\nfalse")),
         ('"true"\nshell = "bash -eu"', ("bash", "-eu", "-c", "true")),
@@ -37,6 +39,57 @@ def test_a_job_holds_only_what_its_file_said(job):
 )
 def test_a_shell_is_started_only_where_it_has_work(job, command, argv):
     assert job(f"command = {command}").steps[0].argv == argv
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "a 'x'; b",
+        'a "$X" && b',
+        "a | b",
+        "a &",
+        "a &> b",
+        "a # it's\nb # it's",
+        "a \\'; b \\'",
+        """a "$(b '"')"; c "'\"""",
+        "a <<END\nb\nEND",
+        "a $'\\''; b \\'",
+        "a () { b; }",
+        "A=1 B=2",
+        "A=1 cd 'b'",
+    ],
+)
+def test_a_shell_that_has_more_to_do_gets_its_text_unchanged(job, command):
+    assert job(f"command = {json.dumps(command)}").steps[0].argv == ("/bin/sh", "-c", command)
+
+
+def test_a_lone_program_that_crashes_is_not_hidden_by_its_shell(run):
+    command = """\nA=b sh -c 'echo $A "$0"; kill -SEGV $$' \\\n  "$A;" > out 2>&1\n"""
+    result = run(f"command = {json.dumps(command)}", env={**os.environ, "A": "a"})
+    assert "killed by SIGSEGV" in result.stderr and "139" not in result.stderr
+    assert Path("out").read_text() == "b a;\n"
+
+
+def test_a_version_in_the_environment_keeps_its_zero(job):
+    spec = job('command = "x"\ntime = 1.50\nenv = {PYTHON = 3.10, RATE = 0.5}')
+    assert (spec.env, spec.time) == ({"PYTHON": "3.10", "RATE": "0.5"}, 1.5)
+
+
+def test_a_path_may_start_at_home(job, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/{x}")
+    assert job('command = "x"\nlog_dir = "~/logs"').log_dir == "/home/{x}/logs"
+
+
+@pytest.mark.parametrize("table", ['command = "x"\n[env]', '[steps]\na = "x"'])
+def test_a_limit_that_has_slipped_into_a_table_earns_a_warning(read, table):
+    (warning,) = read(f'{table}\ntime = "1h"\nNAME = "x"').warnings
+    assert "goes above the first [table]" in warning
+
+
+def test_too_many_steps_are_refused_before_the_file_is_parsed(read):
+    lines = "".join(f"s{n} = unparsed\n" for n in range(MAX_STEPS + 1))
+    with pytest.raises(BadInput, match="more than the limit of 100000"):
+        read(f"[steps]\n{lines}")
 
 
 def test_steps_read_the_same_in_each_form(job):
@@ -79,6 +132,16 @@ def test_a_long_chain_needs_no_recursion(job):
         ('command = "x"\ncpu_time = 1\ncpu-time = 2', "cpu_time is given twice"),
         ('command = "a\\u0000"', "command: a NUL"),
         ('command = "x"\nstdout = "{idx}"', "stdout: the template {idx} cannot be filled"),
+        ('command = "x"\nlog_dir = "$HOME/logs"', "log_dir: $HOME is not expanded"),
+        ('command = "x"\ntimeout = 1', "did you mean time?"),
+        ('command = "x"\nreport = "r"', "give --report on the command line"),
+        ('command = "x"\ndaemon = true', "it is a key of a step"),
+        ('command = "x"\nsample = True', "line 2: not valid TOML: write true or false"),
+        ('command = "grep \\d"', "a backslash needs 'single quotes'"),
+        ('[steps.a]\ncommand = "x"\nneeds = "b"', "did you mean after?"),
+        ('[steps.a]\ncommand = "x"\ntime = 1', "goes above the first [table]"),
+        ('[steps]\na = "x"\nretries = 1', "goes above the first [table]"),
+        ('[steps.a]\ncommand = "x"\nephemeral = true', "all are ephemeral"),
         ('name = "x"', "there is nothing to run"),
         ('command = "x"\n[steps]\na = "y"', "both a command and steps"),
         ('[steps.a]\ncommand = "x"\n[steps.a]\n', "line 3: not valid TOML: duplicate key or step"),

@@ -85,14 +85,20 @@ def list_of(parse: Parser) -> Parser:
 
 
 def read_table(
-    value: object, keys: Mapping[str, Parser], required: tuple[str, ...] = ()
+    value: object,
+    keys: Mapping[str, Parser],
+    required: tuple[str, ...] = (),
+    advice: Callable[[str, Mapping[str, Parser]], str] = lambda key, keys: nearest(key, [*keys]),
 ) -> dict[str, Any]:
-    """The parsed values of the keys that are there. `cpu-time` is `cpu_time`; null is absent."""
+    """The parsed values of the keys that are there. `cpu-time` is `cpu_time`; null is absent.
+
+    `advice` ends the message about an unknown key.
+    """
     fields = {}
     for key, entry in expect(value, dict).items():
         name = key if key in keys else key.replace("-", "_")
         if name not in keys:
-            raise BadInput(f"unknown key {abridged(key, 80)!r}{nearest(name[:80], list(keys))}")
+            raise BadInput(f"unknown key {abridged(key, 80)!r}{advice(name[:80], keys)}")
         if name in fields:
             raise BadInput(f"{name} is given twice, in two spellings")
         if entry is not None:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tomllib
 from typing import TYPE_CHECKING, Any
 
+from obit.formats.shell import argv_of, name_of
 from obit.formats.source import MAX_NESTING, TOO_DEEP, JobFile, Source, at
 from obit.formats.table import boolean, expect, list_of, read_table, string, typed, within, words
 from obit.model.errors import BadInput, nearest
 from obit.model.graph import check_step_count, check_step_name, check_steps
 from obit.model.placeholders import placeholder
 from obit.model.settings import BY_NAME, Setting, choice, parse_factor, parse_retry_on
-from obit.model.spec import JobSpec, Step, command_job
+from obit.model.spec import JobSpec, Step
 from obit.model.units import parse_count, parse_duration, parse_size
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
     from obit.formats.table import Parser
 
 _PLACEHOLDERS = ("id", "array_id", "index", "attempt", "name", "host", "user")
@@ -23,32 +27,38 @@ _STEP_ENDINGS = ("exited", "signalled", "launch-failed")
 # Without a pause, a step that is run again without limit could spin.
 _PAUSE = 1.0
 
-_PLAIN_WORDS = re.compile(r"[ \t]*+[\w./+-]++(?>([ \t]++[\w./+,:=@%-]++)*)[ \t\n]*+", re.ASCII)
-# The words that only a shell can carry out, or that mean something else as a program.
-_SHELL_WORDS = frozenset(
-    """. alias bg break case cd command continue do done echo elif else esac eval exec exit export
-    fc fg fi for getopts hash if jobs kill local pwd read readonly return set shift source then
-    times trap type ulimit umask unalias unset until wait while""".split()  # noqa: SIM905
-)
+# What other tools call a key, where its spelling would suggest none or the wrong one.
+_ELSEWHERE_CALLED = {
+    "command": ("run", "script", "cmdline", "exec"),
+    "after": ("needs", "depends", "depends_on", "deps", "requires"),
+    "folder": ("cwd", "dir", "workdir", "working_dir", "working_directory"),
+    "time": ("timeout", "walltime", "time_limit"),
+    "memory": ("ram",),
+    "env": ("environment",),
+}
+_OPTIONS_ONLY = ("report", "preserve_status", "enforce", "each_line", "at_once")
+_MOVE_UP = "a key of the whole job goes above the first [table]"
+
 _STEP_TABLE = r"(?m)^\[(?:\[steps\]|steps\.[\w-]++)\]"
 # tomllib takes quadratic time over the parts of one dotted key.
-_DEEP_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
+_DEEP_KEY = rf"""(?>\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
 
 
 def read(source: Source) -> JobFile:
     document = _parse(source)
     with at(source.name):
-        return JobFile(dialect="toml", jobs=[_job(document)], warnings=[])
+        job = _job(document)
+    warnings = [f"{source.name}: {warning}" for warning in _strays(document)]
+    return JobFile(dialect="toml", jobs=[job], warnings=warnings)
 
 
 def _parse(source: Source) -> dict[str, Any]:
     if deep := re.search(_DEEP_KEY, source.text):
         raise BadInput(f"{source.line_at(deep.start())}: {TOO_DEEP}")
-    if tables := len(re.findall(_STEP_TABLE, source.text)):
-        with at(source.name):  # to parse too many first would take seconds
-            check_step_count(tables)
+    with at(source.name):  # to parse too many first would take seconds
+        check_step_count(_steps_in_sight(source.text) or 1)
     try:
-        return tomllib.loads(source.text)
+        return tomllib.loads(source.text, parse_float=_decimal)
     except RecursionError:  # tomllib descends into each bracket
         raise BadInput(f"{source.name}: {TOO_DEEP}") from None
     except ValueError as error:  # bad syntax, or an integer of thousands of digits
@@ -57,49 +67,83 @@ def _parse(source: Source) -> dict[str, Any]:
         lines = source.text.rstrip("\n").split("\n")
         number = min(int(found[1]), len(lines)) if found else len(lines)
         line = lines[number - 1].strip()[:80]
-        if cause.startswith(("Cannot declare", "Cannot overwrite")):
-            cause = "duplicate key or step"
-        elif re.fullmatch(r"""[\w-]+\s*=\s*[^"'\[{\s].*""", line):
-            cause = "text needs straight quotes, as do durations and sizes with units"
         with at(source.line(number) if place else source.name):
-            raise BadInput(f"not valid TOML: {cause}" + (f": {line}" if place else "")) from None
+            words = _cause(cause, line) + (f": {line}" if place else "")
+            raise BadInput(f"not valid TOML: {words}") from None
+
+
+def _steps_in_sight(text: str) -> int:
+    """Those that can be counted without parsing: tables, and the lines of [steps]."""
+    lines = text.partition("[steps]\n")[2].partition("\n[")[0]
+    names = set(re.findall(r"(?m)^([\w-]++)[ \t]*+[=.]", lines))
+    return len(re.findall(_STEP_TABLE, text)) + len(names)
+
+
+def _decimal(text: str) -> float | str:
+    """As a number, the version 3.10 would reach the job's environment as 3.1."""
+    return text if re.fullmatch(r"\d+\.\d+0", text) else float(text)
+
+
+def _cause(complaint: str, line: str) -> str:
+    if complaint.startswith(("Cannot declare", "Cannot overwrite")):
+        return "duplicate key or step"
+    if complaint.startswith("Unescaped"):
+        return "a backslash needs 'single quotes' around its text"
+    if re.fullmatch(r"(?i)[\w-]+\s*=\s*(true|false|yes|no)", line):
+        return "write true or false, in lower case"
+    if re.fullmatch(r"""[\w-]+\s*=\s*[^"'\[{\s].*""", line):
+        return "text needs straight quotes, as do durations and sizes with units"
+    return complaint
+
+
+def _strays(document: dict[str, Any]) -> Iterator[str]:
+    """TOML gives a key to the table above it, where a limit would silently be none."""
+    for table, noun in (("env", "variable"), ("steps", "step")):
+        entries = document.get(table)
+        for key, value in entries.items() if isinstance(entries, dict) else ():
+            if key.replace("-", "_") in JOB_KEYS and not isinstance(value, dict):
+                yield f"{table}.{key} is read as a {noun} named {key}; {_MOVE_UP}"
+
+
+def _advice(key: str, keys: Mapping[str, Parser]) -> str:
+    if key in _OPTIONS_ONLY:
+        return f"; give --{key.replace('_', '-')} on the command line"
+    if key in JOB_KEYS:
+        return f"; a step cannot have its own, and {_MOVE_UP}"
+    if key in STEP_KEYS:
+        return "; it is a key of a step, under [steps.NAME]"
+    meant = next((name for name in keys if key in _ELSEWHERE_CALLED.get(name, ())), key)
+    return nearest(meant, list(keys))
 
 
 def _job(document: dict[str, Any]) -> JobSpec:
-    fields = read_table(document, JOB_KEYS)
+    fields = read_table(document, JOB_KEYS, advice=_advice)
     shell = fields.pop("shell", None)
-    if ("command" in fields) == ("steps" in fields):
-        both = "command" in fields
-        raise BadInput(
-            "there are both a command and steps; make the command one of the steps"
-            if both
-            else 'there is nothing to run; write command = "..." or a [steps.NAME] table'
-        )
+    if "command" in fields and "steps" in fields:
+        raise BadInput("there are both a command and steps; make the command one of the steps")
     if "command" in fields:
         command = fields.pop("command")
-        steps: tuple[Step, ...] = (Step(name=_name_of(command), argv=_argv(command, shell)),)
-    else:
+        name = name_of(command if isinstance(command, str) else command[0])
+        steps: tuple[Step, ...] = (Step(name=name, argv=_argv(command, shell)),)
+    elif "steps" in fields:
         steps = tuple(
             Step(argv=_argv(step.pop("command"), shell), **step) for step in fields.pop("steps")
         )
         within("steps", check_steps, steps)
+        if all(step.ephemeral for step in steps):
+            raise BadInput("steps: all are ephemeral, so the job would end before any began")
+    else:
+        raise BadInput(
+            'there is nothing to run; write command = "..." above the first [table],'
+            " or a [steps.NAME] table"
+        )
     return JobSpec(dialect="toml", steps=steps, **fields)
 
 
-def _name_of(command: str | tuple[str, ...]) -> str:
-    program = command.split()[0] if isinstance(command, str) else command[0]
-    return command_job([program]).title[:60] if _PLAIN_WORDS.fullmatch(program) else "job"
-
-
 def _argv(command: str | tuple[str, ...], shell: tuple[str, ...] | None) -> tuple[str, ...]:
-    """Like make, start no shell for a command that has nothing for a shell to do."""
     if not isinstance(command, str):
         return command
-    if shell is None and _PLAIN_WORDS.fullmatch(command):
-        argv = tuple(command.split())
-        if argv[0] not in _SHELL_WORDS:
-            return argv
-    return (*(shell or ("/bin/sh",)), "-c", command)
+    return (*shell, "-c", command) if shell else argv_of(command)
 
 
 def _command(value: object) -> str | tuple[str, ...]:
@@ -130,7 +174,10 @@ def _path(value: object) -> str:
             raise BadInput(f"the template {found[0]} cannot be filled{hint}")
         return placeholder(found[1], int(found[2] or 0))
 
-    return re.sub(r"\{\{|\}\}|\{(\w+)(?::(\d\d?))?\}", fill, words(value))
+    path = words(value)
+    if variable := re.search(r"\$\{?[A-Z_]{2,}\}?", path):
+        raise BadInput(f"{variable[0]} is not expanded in a path; there are ~, {{user}} and {{id}}")
+    return os.path.expanduser(re.sub(r"\{\{|\}\}|\{(\w+)(?::(\d\d?))?\}", fill, path))
 
 
 def _env(value: object) -> dict[str, str]:
@@ -157,7 +204,7 @@ def _step(value: object) -> dict[str, Any]:
     """The fields of a Step, with its command still as written."""
     if not isinstance(value, dict):
         return {"command": _command(value)}
-    fields = read_table(value, STEP_KEYS, required=("command",))
+    fields = read_table(value, STEP_KEYS, required=("command",), advice=_advice)
     for one, other in (("retries", "max_failures"), ("retry_delay", "min_duration")):
         if one in fields and other in fields:
             raise BadInput(f"{one} and {other} say the same thing; keep one")
@@ -187,6 +234,8 @@ def _steps(value: Any) -> list[dict[str, Any]]:
         return list(list_of(_listed_step)(value))
     steps = []
     for name, entry in value.items():
+        if name.replace("-", "_") in JOB_KEYS and isinstance(entry, int | float):
+            raise BadInput(f"{name} is no step; {_MOVE_UP}")
         steps.append(within(name, _step, entry))
         if steps[-1].setdefault("name", name) != name:
             raise BadInput(f"step {name!r} has a second name; remove its name key")
