@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from obit.decide.audience import audience
+from obit.decide.forwarding import worth_suspending
 from obit.decide.stop import Cascade, Hold, Rules
 from obit.model.process import Process
 
@@ -91,6 +92,24 @@ def test_before_the_hold_back_nobody_beneath_a_handler_is_signalled(table, rando
 def test_holds_never_deadlock(table, random):
     *_, (_, _, ledger) = play(table, Rules(grace=GRACE), random, ends=False)
     assert ledger
+
+
+@given(trees(), st.randoms(use_true_random=True))
+def test_only_a_held_handler_is_suspended_and_only_before_its_holder_is_told(table, random):
+    for _, plan, ledger in play(table, Rules(grace=GRACE), random, ends=True):
+        for process, holder in worth_suspending(table, plan, ledger, signal.SIGTERM, session=0):
+            assert process.caught and plan.held[process.pid][1] == holder
+            assert table[holder].identity not in ledger
+
+
+def test_a_process_group_that_could_be_hung_up_on_is_not_suspended():
+    for pgid, session, expected in ((100, 1, 1), (100, 100, 1), (101, 100, 0)):
+        table = {
+            100: Process(100, 1, "python", pgid=100, session=session, caught=TERM),
+            101: Process(101, 100, "python", pgid=pgid, session=session, caught=TERM),
+        }
+        plan = Cascade(Rules(grace=GRACE), {}).plan(table, 0)
+        assert len(worth_suspending(table, plan, {}, signal.SIGTERM, session=1)) == expected
 
 
 def test_torchrun_is_left_to_forward_only_if_it_would_wait_out_the_grace():

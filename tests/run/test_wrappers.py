@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import needs_root, until
-from stage import Running, events, needs, ready, saved, signals, timeline
+from stage import Running, events, needs, pid_of, ready, saved, signals, timeline
 
 SAVER = "$A saver --saves"
 FORWARDING = "trap 'sleep 0.05; kill $p; wait $p; exit' TERM;"
@@ -66,6 +66,65 @@ def test_under_a_script_that_is_itself_in_the_background(shell, inner):
     saves_once(f"{shell} inner.sh & wait")
 
 
+@pytest.mark.parametrize("shell", SHELLS[:3])
+@pytest.mark.parametrize(
+    "trap", ["'kill $p; exit' TERM", "'kill $p' TERM", "'kill $p; kill $p; exit' TERM"]
+)
+def test_under_a_shell_that_forwards_and_does_not_wait(shell, trap):
+    report = saves_once(f"trap {trap}; {SAVER} & p=$!; wait $p", shell=shell)
+    (shell_told,), (seen,) = timeline(report, "signal"), timeline(report, "outside-signal")
+    assert (seen["pid"], seen["by"]) == (pid_of("saver"), shell_told["pid"])
+
+
+def test_under_an_exit_trap_that_kills_the_scripts_jobs():
+    saves_once(f"trap 'kill $(jobs -p)' EXIT; {SAVER} & {SAVER} & wait", count=2, savers=2)
+
+
+def test_a_trap_that_tells_only_one_child_leaves_the_other_to_obit():
+    saves_once(f"trap 'kill $p; exit' TERM; {SAVER} & {SAVER} & p=$!; wait", count=2, savers=2)
+
+
+def test_a_forwarded_signal_is_not_repeated_after_the_hold_back():
+    script = f"trap 'kill $p; wait $p' TERM; {SAVER} --takes=1.5 & p=$!; wait"
+    saves_once(script, "--hold-back", 1)
+
+
+def test_a_child_is_left_running_if_its_parent_would_notice_a_suspension():
+    job = Running("exec $A parent --saves --hears=CHLD -- $A child --saves", "--grace", "10m")
+    job.stop_when_ready(2)
+    assert signals("parent") == signals("child") == ["SIGTERM"]
+
+
+@pytest.mark.parametrize(
+    ("script", "reader"),
+    [
+        (f"out=$({SAVER}); $A next", "bash"),
+        (f"{SAVER} | xargs -I@ $A next", "xargs"),
+        (f"perl -e '$out = `@ARGV`' {SAVER}; $A next", "perl"),
+    ],
+)
+def test_a_saver_can_write_though_the_stop_has_ended_its_reader(script, reader):
+    (note,) = timeline(saves_once(script), "note")
+    assert f"(pid {pid_of('saver')}) went unread, since {reader} " in note["message"]
+
+
+def test_more_than_a_pipeful_can_be_written_to_a_reader_that_has_ended():
+    saves_once(f"out=$({SAVER} '--then=head -c 1000000 /dev/zero'); $A next")
+
+
+def test_a_parent_can_still_end_its_child_by_closing_their_pipe():
+    Path("parent.py").write_text("""
+import os, signal, subprocess
+source = subprocess.Popen("trap : TERM; echo; while echo more; do :; done", shell=True, stdout=-1)
+source.stdout.readline()
+signal.signal(signal.SIGTERM, lambda *_: source.stdout.close())
+os.system("$A plain --ignore=PIPE &")
+source.wait()
+""")
+    report = Running(f"exec {sys.executable} parent.py", "--grace", "10m").stop_when_ready()
+    assert report["exit"]["code"] == 0
+
+
 def test_under_job_control():
     saves_once(f"set -m; {FORWARDING} {SAVER} --takes=0.6 & p=$!; wait")
 
@@ -113,6 +172,9 @@ def test_under_java_which_catches_the_signal_and_forwards_nothing():
         f"yes | {SAVER}",
         "printf 'saver\\nnext\\n' | xargs -I@ $A @ --saves",
         "printf 'saver\\nnext\\n' | while read name; do $A $name --saves; done",
+        pytest.param(f"unshare --fork {SAVER}; $A next", marks=needs("unshare")),
+        pytest.param(f"cmake -E env {SAVER}; $A next", marks=needs("cmake")),
+        pytest.param(f"unbuffer {SAVER} | tee log; $A next", marks=needs("unbuffer")),
         pytest.param(f"exec tini -s -- {SAVER}", marks=needs("tini")),
         pytest.param(f"exec tini -s -- bash -c 'trap exit TERM; {SAVER}'", marks=needs("tini")),
     ],
@@ -220,6 +282,7 @@ with multiprocessing.get_context("fork").Pool(3) as pool:
         f"{SAVER} > >(gzip > out.gz); true",
         f"exec > >(gzip > out.gz); trap exit TERM; {SAVER}",
         f"exec gzip > out.gz < <({SAVER})",
+        f'{SAVER} | while read line; do echo "$line"; done | gzip > out.gz',
         f"mkfifo fifo; gzip < fifo > out.gz & {SAVER} > fifo; true",
         f"{SAVER} | python3 -c 'import gzip, sys, time; text = sys.stdin.buffer.read();"
         """ time.sleep(1.2); open("out.gz", "wb").write(gzip.compress(text))'""",

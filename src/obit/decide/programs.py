@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
     from obit.model.process import Process
 
-_SHELLS = {"sh", "bash", "dash", "ash", "ksh", "ksh93", "mksh", "zsh", "csh", "tcsh", "bsd-csh"}
+_PLAIN_SHELLS = {"sh", "bash", "dash", "ash"}
+_SHELLS = {*_PLAIN_SHELLS, "ksh", "ksh93", "mksh", "zsh", "csh", "tcsh", "bsd-csh"}
 _WORK_STARTERS = {"xargs", "parallel"}
 # These end by themselves when their input does, and a signal would only cut their output short.
 _FILTERS = {
@@ -41,14 +42,16 @@ class Launcher(Record):
 
 _FORWARDS, _RELAYS = Launcher(way="forwards"), Launcher(way="relays")
 _SPOILS = Launcher(way="spoils")
+_TORCHRUN = Launcher(way="forwards", patience=30)
+_TORCH_MODULES = ("torch.distributed.run", "torch.distributed.launch")
 _LAUNCHERS = {
     "obit": _FORWARDS,
     # MPICH's. Another signal kills it, and its proxy then kills the ranks.
     "mpiexec.hydra": Launcher(way="forwards", signals=(_TERM, _INT, _USR1), otherwise="spoils"),
     "hydra_pmi_proxy": Launcher(way="spoils", otherwise="spoils"),
     "srun": Launcher(way="forwards", otherwise="forwards"),  # see keeper/srun.py
-    "torchrun": Launcher(way="forwards", patience=30),
-    "make": Launcher(way="relays", signals=(_TERM,)),
+    **dict.fromkeys(("torchrun", "pt_elastic", *_TORCH_MODULES), _TORCHRUN),
+    **dict.fromkeys(("make", "gmake"), Launcher(way="relays", signals=(_TERM,))),
     "tini": _RELAYS,
     "sudo": _RELAYS,
     "uv": _RELAYS,
@@ -56,19 +59,32 @@ _LAUNCHERS = {
     "dumb-init": _SPOILS,  # signals its child's whole process group
     **dict.fromkeys(("su", "runuser", "script"), _SPOILS),  # these kill two seconds later
     "timeout": _SPOILS,  # signals its child, and then its whole process group
-    # Open MPI 4's mpirun, which answers SIGTERM with SIGTERM and soon SIGKILL.
-    "orterun": Launcher(way="forwards", signals=(_USR1, signal.SIGUSR2), otherwise="spoils"),
+    "unbuffer": _SPOILS,  # its end hangs up its child's terminal
+    **dict.fromkeys(("unshare", "cmake"), Launcher(way="waits")),
+    # Open MPI's mpirun, which answers SIGTERM with SIGTERM and soon SIGKILL.
+    **dict.fromkeys(
+        ("orterun", "prterun"),
+        Launcher(way="forwards", signals=(_USR1, signal.SIGUSR2), otherwise="spoils"),
+    ),
 }
-_ALSO_CALLED = {"pt_elastic": "torchrun", "gmake": "make", "prterun": "orterun"}
-_TORCH_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
+# These go by the name of their interpreter, and are found among its arguments.
+_SCRIPTS, _INTERPRETERS = {"unbuffer", *_TORCH_MODULES}, ("python", "tclsh")
 
 
 def is_shell(process: Process) -> bool:
-    # A multi-call binary goes by the name that it was called with.
+    return _applet(process) in _SHELLS
+
+
+def is_plain_shell(process: Process) -> bool:
+    return _applet(process) in _PLAIN_SHELLS
+
+
+def _applet(process: Process) -> str:
+    """A multi-call binary goes by the name that it was called with."""
     if process.program in ("", "busybox"):
         called = [word.rpartition("/")[2] for word in process.argv[:2]] or [process.command]
-        return called[-1 if called[0] == "busybox" else 0] in _SHELLS
-    return process.program in _SHELLS
+        return called[-1 if called[0] == "busybox" else 0]
+    return process.program
 
 
 def is_forking(process: Process) -> bool:
@@ -95,11 +111,21 @@ def resets_signals(process: Process) -> bool:
     return process.program in ("node", "nodejs") or process.handles(signal.SIGQUIT)
 
 
+def _launcher(process: Process) -> Launcher | None:
+    if is_shell(process):
+        return None
+    names = [process.program, process.command]
+    if process.program.startswith(_INTERPRETERS):
+        names += _SCRIPTS.intersection(word.rpartition("/")[2] for word in process.argv[1:4])
+    return next((_LAUNCHERS[name] for name in names if name in _LAUNCHERS), None)
+
+
+def is_launcher(process: Process) -> bool:
+    return _launcher(process) is not None
+
+
 def launcher_way(process: Process, number: int, time_left: float) -> str | None:
-    name = process.program if process.program in _LAUNCHERS else process.command
-    name = _ALSO_CALLED.get(process.program) or _ALSO_CALLED.get(name, name)
-    launcher = _LAUNCHERS.get("torchrun" if _TORCH_MODULES & {*process.argv[:4]} else name)
-    if launcher is None or is_shell(process):
+    if (launcher := _launcher(process)) is None:
         return None
     if number not in launcher.signals:
         return launcher.otherwise
@@ -108,7 +134,7 @@ def launcher_way(process: Process, number: int, time_left: float) -> str | None:
 
 def _patience(launcher: Launcher, process: Process) -> float:
     """Recent versions of torchrun take `--shutdown-timeout SECONDS`."""
-    if launcher is _LAUNCHERS["torchrun"]:
+    if launcher is _TORCHRUN:
         words = " ".join(process.argv).replace("_", "-").replace("=", " ")
         given = words.partition(" --shutdown-timeout ")[2].partition(" ")[0]
         if given.isascii() and given.isdigit():

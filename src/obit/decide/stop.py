@@ -237,8 +237,11 @@ class _Turn:
     def worth_draining(self, reader: Process) -> bool:
         if self.rules.leftovers or programs.is_filter(reader):
             return True
-        if programs.starts_work(reader) or not reader.writers:
+        if not reader.writers:
             return False
+        if programs.starts_work(reader):  # an idle `while read` loop may well be writing a log
+            idle = programs.is_shell(reader) and reader.pid not in self.parents
+            return idle and self.has_last_words(reader)
         # A reader that can save should begin at once, unless last words are on their way to it.
         return not reader.handles(self.rules.signal) or self.has_last_words(reader)
 

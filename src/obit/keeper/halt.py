@@ -44,17 +44,8 @@ class Halt:
         """Someone else has signalled a process group, or everything. They are not told again."""
         self.outside_signal = number
         for run in self._stage.runs.values():
-            for process in run.tree.processes().values():
-                reached = group in (None, process.pgid) and not process.ignores(number)
-                if reached and process.identity not in self._job.ledger:
-                    self._job.ledger[process.identity] = number
-                    fields = {"pid": process.pid, "start": process.start, "step": run.step.name}
-                    self._job.log.write(
-                        "outside-signal",
-                        command=process.command,
-                        signal=signal_name(number),
-                        **fields,
-                    )
+            reached = (p for p in run.tree.processes().values() if group in (None, p.pgid))
+            run.tree.enter((process for process in reached if not process.ignores(number)), number)
         self.start(hook=False)
 
     def shorten(self, grace: float) -> None:

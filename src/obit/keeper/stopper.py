@@ -7,6 +7,8 @@ from time import monotonic, thread_time
 from obit.decide import programs
 from obit.decide.stop import Cascade, Hold, Rules, unsettled
 from obit.keeper.census import Vigil, described
+from obit.keeper.lookout import Lookout
+from obit.keeper.spillway import Spillway, spillways
 from obit.linux import procfs
 from obit.model.signals import signal
 
@@ -14,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from obit.decide.stop import Plan
     from obit.keeper.loop import Loop, Timer
     from obit.keeper.tree import Table, Tree
     from obit.model.process import Process
@@ -37,6 +40,8 @@ class Stopper:
         self._loop, self._tree, self.rules, self._began = loop, tree, rules, began
         self._cascade = Cascade(rules, tree.ledger)
         self._vigil = Vigil(loop, tree)
+        self._lookout = Lookout(tree, rules)
+        self._spillways: list[Spillway] = []
         self._members: Table = {}
         self._held: dict[int, Hold] = {}
         self._next: Timer | None = None
@@ -86,6 +91,9 @@ class Stopper:
     def finish(self) -> None:
         self._cancel_timers()
         self._vigil.close()
+        self._lookout.close()
+        for spillway in self._spillways:
+            spillway.close()
 
     def _cancel_timers(self) -> None:
         self._vigil.pause()
@@ -113,12 +121,13 @@ class Stopper:
             return
         if self.on_snapshot:
             self.on_snapshot(self._members)
+        self._spillways = spillways(self._loop, self._tree, self._members, self.rules.signal)
         self._doomed_pass()
 
     def _doomed_pass(self) -> None:
         """What forks between the snapshot and its own death leaves a child that is no clean-up."""
         self._next = None
-        sent = self._send(doomed_only=True)
+        sent = self._send(self._plan(doomed_only=True))
         # A shell puts its signal off while it forks. Any other process cannot fork once it is sent.
         self._dying += [p for p in sent if p.state != "S" and programs.is_shell(p)]
         dying = [shell for shell in self._dying if procfs.is_running(*shell.identity)]
@@ -145,20 +154,30 @@ class Stopper:
         self._pass()
 
     def _pass(self) -> None:
-        ledger = self._tree.ledger
-        if any(process.identity not in ledger for process in self._members.values()):
-            self._send()
+        self._vigil.signalled(self._lookout.look())
+        if self._any_untold():
+            plan = self._plan()
+            if not self._lookout.is_ready_for(plan, self._members):
+                self._schedule(monotonic() + 0.0005, self._pass)
+                return
+            self._send(plan)
         # With nobody left to signal, there is nothing to look at until the deadline.
-        if self._held or any(p.identity not in ledger for p in self._members.values()):
+        if self._held or self._lookout.watching or self._any_untold():
             now = monotonic()
             when = now + min(max(_TICK, (now - self._began) / 20), _LONGEST_TICK)
             if now < (release := self._began + self._cascade.hold_back):
                 when = min(when, release)
             self._schedule(max(when, self._not_before), self._later_pass)
 
-    def _send(self, doomed_only: bool = False) -> list[Process]:
+    def _any_untold(self) -> bool:
+        return any(p.identity not in self._tree.ledger for p in self._members.values())
+
+    def _plan(self, doomed_only: bool = False) -> Plan:
         plan = self._cascade.plan(self._members, monotonic() - self._began, doomed_only)
         self._held = {pid: hold for pid, (hold, _) in plan.held.items()}
+        return plan
+
+    def _send(self, plan: Plan) -> list[Process]:
         sent = self._tree.send_stop_signals(plan.sends)
         self._vigil.signalled(sent)
         if sent and self.on_signalled:

@@ -106,6 +106,13 @@ class Tree:
         self._record("signal", sent)
         return [process for process, _ in sent]
 
+    def enter(self, processes: Iterable[Process], number: int, **facts: object) -> list[Process]:
+        """Someone else has sent them a stop signal. Returns those that had had none before."""
+        new = [process for process in processes if process.identity not in self.ledger]
+        self.ledger.update((process.identity, number) for process in new)
+        self._record("outside-signal", [(process, number) for process in new], **facts)
+        return new
+
     def send_message(self, number: int, to: Audience) -> list[Process]:
         """Send a signal that is not the stop's. Returns those that got it."""
         table = self.snapshot(number, detailed=False)
@@ -132,9 +139,9 @@ class Tree:
             victims.append(process)
         return victims
 
-    def _record(self, event: str, sent: list[tuple[Process, int]]) -> None:
+    def _record(self, event: str, sent: list[tuple[Process, int]], **more: object) -> None:
         if sent:
-            common = {"at": self.log.at(), "event": event, "step": self.step}
+            common = {"at": self.log.at(), "event": event, "step": self.step, **more}
             named = described((process for process, _ in sent), self.log)
             names = {number: signal_name(number) for number in {number for _, number in sent}}
             self.log.journal.append(

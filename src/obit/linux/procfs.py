@@ -39,6 +39,14 @@ def contents(path: str, dir_fd: int | None = None, limit: int = 1 << 24) -> byte
     return data
 
 
+def link(path: str) -> str:
+    """Empty if the process has gone, the descriptor is closed, or it is not ours to read."""
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
 def field(text: bytes, name: bytes) -> list[bytes]:
     """The words after "Name:" in a file such as `status`."""
     return text.partition(b"\n" + name + b":")[2].partition(b"\n")[0].split()
@@ -90,9 +98,10 @@ def read(pid: int) -> Process | None:
     if len(f) < 33:
         return None
     listed, _, command = head.partition(b" (")
-    ppid, pgid = int(f[1]), int(f[2])
+    ppid, pgid, session = int(f[1]), int(f[2]), int(f[3])
     if _DEPTH:
         ppid, pgid = _ours(ppid), _ours(int(listed), b"NSpgid")
+        session = _ours(int(listed), b"NSsid")
     return Process(
         pid,
         ppid,
@@ -106,6 +115,7 @@ def read(pid: int) -> Process | None:
         int(f[17]),
         (int(f[11]) + int(f[12]) + int(f[13]) + int(f[14])) * TICK,
         int(f[21]) * _PAGE,
+        session,
     )
 
 

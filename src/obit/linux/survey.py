@@ -3,32 +3,23 @@
 from __future__ import annotations
 
 import os
-import stat
 import sys
 
-from obit.linux import procfs
+from obit.linux import pipes, procfs
 from obit.linux.libc import mask_of, share_stdin
 from obit.model.signals import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Container, Iterable
+    from collections.abc import Callable, Container
 
     from obit.model.process import Process, Stdin
 
-_DESCRIPTORS_SEARCHED = 20_000
 _SCRIPT_READ = 1 << 18
 
 
-def _link(path: str) -> str:
-    try:
-        return os.readlink(path)
-    except OSError:  # it has gone, the descriptor is closed, or it is not ours to read
-        return ""
-
-
 def stdin_of(pid: int) -> str:
-    return _link(procfs.folder(pid) + "/fd/0")
+    return procfs.link(procfs.folder(pid) + "/fd/0")
 
 
 def survey(
@@ -42,7 +33,7 @@ def survey(
     `outside` has the pipes that the job was given, as opposed to those that it made.
     """
     inputs = {pid: stdin_of(pid) for pid in table}
-    fifos = {link for link in set(inputs.values()) if link not in outside and _is_pipe(link)}
+    fifos = {link for link in set(inputs.values()) if link not in outside and pipes.is_pipe(link)}
     readers = [process for process in table.values() if inputs[process.pid] in fifos]
     parents = {table[p.ppid] for p in table.values() if p.ppid in table}
     for process in parents.union(readers):
@@ -57,7 +48,7 @@ def survey(
             identify(process)
             process.stdin = _compare_stdin(process, inputs[process.pid], inputs[parent.pid])
     if readers:
-        writers = _writers(table, fifos, readers)
+        writers = pipes.writers(table, fifos, readers)
         for reader in readers:
             reader.reads_pipe = True
             reader.writers = tuple(writers.get(inputs[reader.pid], set()) - {reader.pid})
@@ -66,19 +57,10 @@ def survey(
 def identify(process: Process) -> None:
     if not process.program:
         base = procfs.folder(process.pid)
-        process.program = _link(base + "/exe").removesuffix(" (deleted)").rpartition("/")[2]
+        process.program = procfs.link(base + "/exe").removesuffix(" (deleted)").rpartition("/")[2]
         words = procfs.contents(base + "/cmdline", limit=_SCRIPT_READ)
         process.argv = tuple(os.fsdecode(words).removesuffix("\0").split("\0"))
         process.blocked |= awaited(process.pid)
-
-
-def _is_pipe(link: str) -> bool:
-    if not link.startswith("/") or link == os.devnull:
-        return link.startswith("pipe:")
-    try:
-        return stat.S_ISFIFO(os.stat(link).st_mode)
-    except OSError:  # it has been deleted
-        return False
 
 
 def _compare_stdin(child: Process, link: str, parents: str) -> Stdin:
@@ -89,41 +71,6 @@ def _compare_stdin(child: Process, link: str, parents: str) -> Stdin:
         if first == second:
             return "other" if link == os.devnull else "shared"
     return "shared" if shared else "null" if link == os.devnull else "other"
-
-
-def _writers(
-    table: dict[int, Process], pipes: set[str], readers: list[Process]
-) -> dict[str, set[int]]:
-    """Everyone's output is looked at, and other descriptors among the readers' close kin."""
-    found: dict[str, set[int]] = {}
-
-    def look(pid: int, descriptors: Iterable[str]) -> None:
-        base = procfs.folder(pid) + "/fd/"
-        for fd in descriptors:
-            if (link := _link(base + fd)) in pipes and _is_written(base + fd):
-                found.setdefault(link, set()).add(pid)
-
-    for pid in table:
-        look(pid, "12")
-    parents = {reader.ppid for reader in readers}
-    budget = _DESCRIPTORS_SEARCHED
-    for process in table.values():
-        if budget > 0 and (process.pid in parents or process.ppid in parents):
-            try:
-                descriptors = os.listdir(procfs.folder(process.pid) + "/fd")
-            except OSError:  # it has gone, or it is not ours to read
-                continue
-            look(process.pid, descriptors[3:budget])
-            budget -= len(descriptors)
-    return found
-
-
-def _is_written(path: str) -> bool:
-    """The permissions of a link in /proc/PID/fd are the mode in which the file was opened."""
-    try:
-        return bool(os.lstat(path).st_mode & stat.S_IWUSR)
-    except OSError:  # it has been closed
-        return False
 
 
 def waiting_at(pid: int) -> str:
@@ -153,6 +100,13 @@ def widen_masks(process: Process) -> None:
         process.blocked, process.ignored, process.caught = (int(mask[0], 16) for mask in masks)
 
 
+def pending(pid: int) -> int:
+    """The mask of the signals that have been sent to a process, and that it has yet to take."""
+    text = procfs.contents(procfs.folder(pid) + "/status")
+    shared, own = (int(b"".join(procfs.field(text, n)) or b"0", 16) for n in (b"ShdPnd", b"SigPnd"))
+    return shared | own
+
+
 def read_script(shell: Process) -> None:
     """bash keeps its script open as descriptor 255; with -c, it is among the arguments."""
     path = procfs.folder(shell.pid) + "/fd/255"
@@ -164,7 +118,7 @@ def listening_at(pid: int) -> list[str]:
     """The names of the Unix sockets on which a process listens. An abstract one begins with @."""
     base = procfs.folder(pid)
     try:
-        held = {_link(f"{base}/fd/{fd}") for fd in os.listdir(base + "/fd")}
+        held = {procfs.link(f"{base}/fd/{fd}") for fd in os.listdir(base + "/fd")}
     except OSError:  # it has gone, or it is not ours to read
         return []
     rows = (line.split() for line in os.fsdecode(procfs.contents(base + "/net/unix")).splitlines())

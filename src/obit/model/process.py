@@ -37,11 +37,12 @@ class Process:
         threads: int = 1,
         cpu: float = 0.0,
         rss: int = 0,
+        session: int = 0,
     ) -> None:
         self.pid, self.ppid, self.command, self.start = pid, ppid, command, start
         self.pgid, self.state, self.threads = pgid, state, threads
         self.blocked, self.ignored, self.caught = blocked, ignored, caught
-        self.cpu, self.rss = cpu, rss
+        self.cpu, self.rss, self.session = cpu, rss, session
 
     def __repr__(self) -> str:
         return f"{self.command} (pid {self.pid})"
