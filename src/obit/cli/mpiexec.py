@@ -136,7 +136,7 @@ def _tell(outcome: Outcome, count: int) -> None:
 
 
 def _in_its_own_job(plan: Plan, options: dict[str, Any]) -> int:
-    """The launcher is its leader, and leaves it to the obituary to tell how the ranks ended."""
+    """The launcher is its leader."""
     from obit.cli.run import Obituaries
     from obit.keeper.assignment import Assignment
     from obit.keeper.front import supervise
@@ -146,17 +146,11 @@ def _in_its_own_job(plan: Plan, options: dict[str, Any]) -> int:
     spec = given.replace(steps=(step,))
     settings.check_together(spec)
 
-    def lead(environ: dict[str, str]) -> int:
-        outcome = _launch(plan.replace(environ=environ))
-        if outcome.trouble:
-            say(outcome.trouble)
-        return outcome.status
-
     assignment = Assignment(
         spec=spec,
         id=str(os.getpid()),
         environ=dict(plan.environ),
         submitted_at=time.time(),
-        leader=lead,
+        leader=lambda environ: _launch(plan.replace(environ=environ)).as_leader(),
     )
     return supervise([assignment], Obituaries(options.get("report"), several=False))

@@ -7,6 +7,7 @@ import os
 
 from obit.linux import procfs
 from obit.linux.spawn import LaunchError, find_program
+from obit.linux.streams import say
 from obit.model.errors import ObitError
 from obit.model.reasons import Kind
 from obit.model.record import Record
@@ -68,6 +69,12 @@ class Outcome(Record):
     trouble: str | None = None  # what went wrong in the launcher itself
     stopped: bool = False  # by the job's stop or a signal, rather than for a failure
     interrupted: bool = False  # by SIGINT
+
+    def as_leader(self) -> int:
+        """The status to exit with, where the job's obituary will tell how the ranks ended."""
+        if self.trouble:
+            say(self.trouble)
+        return self.status
 
 
 class Programs:

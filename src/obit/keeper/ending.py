@@ -44,9 +44,7 @@ class Ending:
         job = self._job
         helpers = [helper for helper in (job.output.relay, job.companion) if helper]
         if not empty:  # only --before-stop can have left a process that belongs to no run
-            from obit.keeper.tree import Tree
-
-            Tree(job.nursery.roots, job.log, job.ledger, "").kill()
+            job.tree_of(job.nursery.roots).kill()
         elif len(job.nursery.spared) <= sum(helper.running for helper in helpers):
             job.nursery.listeners.clear()
             if job.companion and job.companion.running:

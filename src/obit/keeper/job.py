@@ -28,6 +28,7 @@ from obit.model.units import format_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, Literal
 
     from obit.decide.stop import Rules
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from obit.keeper.relay import RelayLink
     from obit.keeper.run import Run
     from obit.keeper.tasks import Tasks
+    from obit.keeper.tree import Tree
     from obit.keeper.warden import Wardens
     from obit.model.process import Identity, Process
     from obit.model.spec import Audience
@@ -102,6 +104,11 @@ class Job:
         from obit.decide.stop import Rules
 
         return Rules(**rule_fields(self.spec) | {k: v for k, v in changes.items() if v is not None})
+
+    def tree_of(self, roots: Callable[[], list[int]], step: str = "") -> Tree:
+        from obit.keeper.tree import Tree
+
+        return Tree(roots, self.log, self.ledger, step, self.output.inputs)
 
     def stop(
         self, kind: Kind, message: str, asked_by: int | None = None, **changes: Any

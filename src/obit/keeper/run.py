@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from obit.keeper.stopper import Stopper
     from obit.keeper.tree import Table, Tree
     from obit.linux.spawn import LaunchError
-    from obit.model.process import Process
+    from obit.model.process import Identity, Process
     from obit.model.spec import Step
 
 # Helpers such as multiprocessing's resource tracker end by themselves just after their parent.
@@ -30,6 +30,8 @@ _MOST_NAMED = 3
 class Run:
     def __init__(self, stage: Stage, step: Step, nursery: Nursery) -> None:
         self._stage, self._job, self.step, self.nursery = stage, stage.job, step, nursery
+        self.log = stage.job.log
+        self.sponsors: dict[int, Identity] = {}  # a task's pid, and the client that asked for it
         self._tree: Tree | None = None
         self.pid: int | None = None
         self.exit: Exit | None = None
@@ -44,29 +46,26 @@ class Run:
     def tree(self) -> Tree:
         """Most runs end with nobody having to look at their processes."""
         if self._tree is None:
-            from obit.keeper.tree import Tree
-
-            job, name = self._job, self.step.name
-            self._tree = Tree(self.nursery.roots, job.log, job.ledger, name, job.output.inputs)
-            self._tree.leader = self.pid
+            self._tree = self._job.tree_of(self.nursery.roots, self.step.name)
+            self._tree.leader, self._tree.sponsors = self.pid, self.sponsors
         return self._tree
 
     # The nursery calls these four.
 
     def started(self, pid: int) -> None:
         self.pid = pid
-        self._job.log.write("run", step=self.step.name, pid=pid)
+        self.log.write("run", step=self.step.name, pid=pid)
         if self.stopper:  # the stop came while a warden was starting it
             self._begin(self.stopper)
 
     def not_started(self, error: LaunchError) -> None:
-        self._job.log.write("run", step=self.step.name, pid=None)
+        self.log.write("run", step=self.step.name, pid=None)
         self.error = str(error)
         self.ended(Exit(code=error.status))
         self.reaped(empty=True)
 
     def ended(self, exit: Exit) -> None:
-        self.exit, self.ended_at = exit, self._job.log.at()
+        self.exit, self.ended_at = exit, self.log.at()
         self._job.oom.look(exit)
         halt = self._stage.halt
         self.stopped |= self._job.oom.found or bool(halt and halt.outside_signal)
@@ -125,7 +124,7 @@ class Run:
     def _list_leftovers(self, table: Table) -> None:
         for process in table.values():
             fields = {"pid": process.pid, "command": process.command}
-            self._job.log.write("leftover", step=self.step.name, **fields)
+            self.log.write("leftover", step=self.step.name, **fields)
 
     def _tell_of_leftovers(self, processes: list[Process], number: int) -> None:
         names = ", ".join(map(str, processes[:_MOST_NAMED]))
@@ -133,5 +132,5 @@ class Run:
             names += f" and {len(processes) - _MOST_NAMED} more"
         advice = "" if self._job.spec.given("leftovers") else " (--leftovers wait would wait)"
         message = f"{self.step.name} left {names} running; sent {signal_name(number)}{advice}"
-        self._job.log.note(message)
+        self.log.note(message)
         self._stage.left_processes(self)

@@ -22,6 +22,9 @@ _PATIENCE = 5.0
 
 
 def _is_real(process: Process) -> bool:
+    """Not obit's look-alike."""
+    if process.command != "srun":
+        return False
     survey.identify(process)
     return process.program == "srun"
 

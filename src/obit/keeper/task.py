@@ -37,7 +37,7 @@ class Task:
     def started(self, pid: int) -> None:
         self.pid = pid
         if self.sponsor:
-            self.run.tree.sponsors[pid] = self.sponsor
+            self.run.sponsors[pid] = self.sponsor
         self._changed()
 
     def not_started(self, error: LaunchError) -> None:
@@ -46,7 +46,7 @@ class Task:
 
     def ended(self, exit: Exit) -> None:
         self.exit = exit
-        self.run.tree.sponsors.pop(self.pid or 0, None)
+        self.run.sponsors.pop(self.pid or 0, None)
         if self.launch:
             self.stopped = self.launch.is_ending
         self._changed()
@@ -67,5 +67,5 @@ class Task:
 
     def _changed(self) -> None:
         fields = self._fields()
-        self.run.tree.log.write("rank" if self.launch else "task", **fields)
+        self.run.log.write("rank" if self.launch else "task", **fields)
         self._on_change(self, {"notice": "started" if self.exit is None else "ended", **fields})

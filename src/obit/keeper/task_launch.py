@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from time import monotonic
 
-from obit.keeper.tree import Tree
 from obit.linux import procfs
 
 TYPE_CHECKING = False
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
     from obit.keeper.run import Run
     from obit.keeper.stopper import Stopper
     from obit.keeper.task import Task
-    from obit.keeper.tree import Table
+    from obit.keeper.tree import Table, Tree
     from obit.linux.spawn import Launch
     from obit.model.process import Identity
     from obit.model.reasons import Kind
@@ -48,12 +47,18 @@ class TaskLaunch:
         self.live: set[Task] = set()
         self.failure: tuple[Kind, str, int] | None = None  # with the status that stands for it
         self.ending = self.over = False
-        self.tree = Tree(self._roots, job.log, job.ledger, run.step.name, job.output.inputs)
         self._is_clean_up = bool(job.stage and job.stage.halt)
+        self._tree: Tree | None = None
         self._stopper: Stopper | None = None
         self._known: set[Identity] = set()
         self._timer: Timer | None = None
         self._kill_wanted = False
+
+    @property
+    def tree(self) -> Tree:
+        """Most launches end with nobody having to look at their processes."""
+        self._tree = self._tree or self._job.tree_of(self._roots, self.run.step.name)
+        return self._tree
 
     @property
     def is_ending(self) -> bool:
@@ -157,7 +162,7 @@ class TaskLaunch:
 
     def _is_orphan(self, pid: int) -> bool:
         process = procfs.read(pid)
-        if process is None or pid in self.run.tree.sponsors:
+        if process is None or pid in self.run.sponsors:
             return False
         if process.identity in self._known:
             return True

@@ -13,7 +13,7 @@ from obit.keeper.context import MARKER as SOCKET
 from obit.keeper.control import setting
 from obit.keeper.task import Task
 from obit.keeper.task_launch import MARKER, TaskLaunch
-from obit.linux import likeness, pidfd, procfs
+from obit.linux import likeness, procfs
 from obit.linux.spawn import Launch
 from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import Kind
@@ -128,6 +128,8 @@ class Tasks:
         return {"tasks": len(self._tasks)}
 
     def _op_signal_task(self, _: Client, request: Message) -> Message:
+        from obit.linux import pidfd
+
         number, which = parse_signal(str(request.get("signal"))), read.integer(request, "task")
         if not 0 < which <= len(self._tasks):
             raise BadInput(f"there is no task {which}")

@@ -98,8 +98,7 @@ class Tree:
             dies_of_it = process.state in "RS" and not process.handles(number)
             numbers = (number,) if dies_of_it else (number, signal.SIGCONT)
             if process.identity not in self.ledger and (
-                (process.command == "srun" and srun.signal_step(process, number))
-                or pidfd.send(*process.identity, *numbers)
+                srun.signal_step(process, number) or pidfd.send(*process.identity, *numbers)
             ):
                 self.ledger[process.identity] = number
                 sent.append((process, number))
@@ -134,7 +133,7 @@ class Tree:
                 if (zombies := zombies + 1) > _MOST_ZOMBIES:
                     break  # the rest are older still, and the next round will find them reaped
                 continue
-            if process.command != "srun" or not self._reprieves.spares(process):
+            if not self._reprieves.spares(process):
                 pidfd.send(process.pid, process.start, signal.SIGKILL)
             victims.append(process)
         return victims

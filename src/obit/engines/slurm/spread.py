@@ -57,10 +57,8 @@ def lead(assignment: Assignment, environ: dict[str, str]) -> int:
     except OSError as error:
         say(f"cannot enter {error.filename}: {error.strerror}")
         return OWN_ERROR
-    outcome = spread(Plan(ranks=[RankSpec(argv=argv)] * assignment.spec.nodes, environ=environ))
-    if outcome.trouble:
-        say(outcome.trouble)
-    return outcome.status
+    plan = Plan(ranks=[RankSpec(argv=argv)] * assignment.spec.nodes, environ=environ)
+    return spread(plan).as_leader()
 
 
 class _Spread:
@@ -190,17 +188,10 @@ def _keep_part(stem: str, node: int) -> int:
     if nodes > 1:
         ranks = [rank.replace(env={**rank.env, **_NO_PMI}) for rank in ranks]
     plan = whole.replace(ranks=ranks, first_rank=first, size=size, grace=None, signal=None)
-
-    def lead_part(environ: dict[str, str]) -> int:
-        outcome = launch(plan.replace(environ=environ))
-        if outcome.trouble:
-            say(outcome.trouble)
-        return outcome.status
-
     assignment = Assignment(
         spec=spec_from_data(document["rules"]).over(command_job(["obit", "mpiexec"])),
         environ={**whole.environ, **slurms_variables()},
-        leader=lead_part,
+        leader=lambda environ: launch(plan.replace(environ=environ)).as_leader(),
         **document["job"],
     )
     return keep(assignment, f"{stem}.{node}.part", stem)
