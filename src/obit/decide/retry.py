@@ -55,13 +55,5 @@ def next_attempt(spec: JobSpec, report: Report, retries_used: int) -> tuple[JobS
     return spec.replace(**raised), backed_off(spec.retry_delay, spec.retry_backoff, retries_used)
 
 
-def was_interrupted(report: Report) -> bool:
-    """Whether it was stopped only for want of time or room, and could go on from a checkpoint."""
-    kinds = {reason.kind for reason in report.reasons} - {Kind.EXITED, Kind.SIGNALLED}
-    ran_out = (Kind.WALL_TIME_LIMIT, Kind.PREEMPTED)
-    stopped = report.state is State.STOPPED and report.reason in ran_out
-    return stopped and Kind.STOP_REQUESTED not in kinds
-
-
 def _raised(limit: float, factor: float) -> float:
     return -int(-limit * factor // 1) if isinstance(limit, int) else limit * factor

@@ -114,7 +114,7 @@ def update(dispatcher: Dispatcher, request: Update, done: Answer) -> None:
         def apply(reply: Data) -> None:
             if "error" not in reply and register.task(task.id):
                 register.respecify(task, specs[task])
-                dispatcher.reshape(task)
+                dispatcher.attempts.reshape(task)
             answer(reply)
 
         time = specs[task].time

@@ -41,7 +41,7 @@ class Notices:
         self._running: dict[str, Channel] = {}
         self._causes: dict[Task, Data] = {}
         self._last = 0
-        register.on_move = self.moved
+        register.watchers.append(self._moved)
         for job in register.jobs.values():
             for task in job.tasks.values():
                 if task.spec.companion and task.state in WAITING:
@@ -60,7 +60,7 @@ class Notices:
             self.because(task, report.reason, message)
             self._causes[task]["sequel"] = sequel_of(report.timeline)
 
-    def moved(self, task: Task, old: State | None) -> None:
+    def _moved(self, task: Task, old: State | None) -> None:
         module, job = task.spec.companion, task.job
         if module is None or task.state is State.STOPPING:
             return

@@ -32,12 +32,10 @@ class EndHooks:
         self._awake = False
         left = sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else []
         self._due = dict.fromkeys(left)
-        self._others = dispatcher.register.on_move
-        dispatcher.register.on_move = self._moved
+        dispatcher.register.watchers.append(self._moved)
         self._wake()
 
     def _moved(self, task: Task, old: State | None) -> None:
-        self._others(task, old)
         if task.spec.on_end and task.state in ENDED:
             name = f"{task.id}@{task.attempt}"
             self._due[name] = None

@@ -43,7 +43,8 @@ class Register:
         self.jobs: dict[int, Job] = {}  # those whose ending is not yet stored
         self.line = Line()
         self.observers: list[Callable[[list[Change]], None]] = []
-        self.on_move: Callable[[Task, State | None], None] = lambda *_: None  # with its old state
+        # Each is told of a change at once, with the old state, and observers only at the commit.
+        self.watchers: list[Callable[[Task, State | None], None]] = []
         self.trouble: str | None = None  # why the last commit failed
         self.pressing = False  # a job has ended since the last commit
         self._dependents: dict[tuple[int, int], set[Job]] = {}
@@ -74,8 +75,9 @@ class Register:
                     Change(task, None, task.state, None, 1, job.submitted)
                     for task in job.tasks.values()
                 )
-            for task in job.tasks.values():
-                self.on_move(task, None)
+            for watcher in self.watchers:
+                for task in job.tasks.values():
+                    watcher(task, None)
             self._enter(job)
             self.review([job])
 
@@ -111,9 +113,10 @@ class Register:
         job.counts[state] += 1
         self.touch(task)
         if state is not old:
-            self.on_move(task, old)
-        if self.observers and state is not old:
-            self._changes.append(Change(task, old, state, reason, task.attempt, time.time()))
+            for watcher in self.watchers:
+                watcher(task, old)
+            if self.observers:
+                self._changes.append(Change(task, old, state, reason, task.attempt, time.time()))
         if state is State.QUEUED:
             self.line_up([task])
         elif old is State.QUEUED:

@@ -1,0 +1,147 @@
+"""The attempts that have been handed to an engine: what it tells of them, and what follows each."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+
+from obit.decide.retry import next_attempt
+from obit.decide.schedule import Holder
+from obit.decide.sequel import sequel_in_queue
+from obit.model import codec
+from obit.model.reasons import Kind, State
+from obit.model.report import Report
+from obit.queue.jobs import LIVE, Task, shape_of
+from obit.queue.notices import Notices
+from obit.queue.offers import Offers
+from obit.queue.register import Register, without_a_run
+from obit.queue.site import Site
+
+_START_TRIES = 5
+_REST = 1.0
+_NEXT = {"requeue": State.QUEUED, "hold": State.HELD}
+
+log = logging.getLogger(__name__)
+
+
+class Attempts:
+    """Every engine's Listener."""
+
+    def __init__(
+        self,
+        register: Register,
+        site: Site,
+        notices: Notices,
+        wake: Callable[[], None],
+        tidy: Callable[[], None],
+    ) -> None:
+        """`wake` asks for a new plan, and `tidy` for a commit."""
+        self._register, self._site, self._notices = register, site, notices
+        self._wake, self._tidy = wake, tidy
+        self.holders: dict[Task, Holder] = {}
+        self.offers = Offers(register)
+        self.rest_until = 0.0  # nothing starts before this, after an engine could not start a task
+        self._false_starts: Counter[Task] = Counter()
+
+    def found(self, id: str, attempt: int, started: float, gpus: tuple[int, ...]) -> bool:
+        task = self._register.task(id)
+        if task is None or task.attempt != attempt:
+            return False
+        task.started, task.gpus = started, gpus
+        if task.state not in LIVE:
+            self._register.move(task, State.RUNNING)
+        devices = self._site.positions(gpus)
+        since = time.monotonic() - (time.time() - started)
+        shape, leaving = shape_of(task.job, task.spec), task.state is State.STOPPING
+        self.holders[task] = Holder(task.rank, shape, devices, since, leaving)
+        return True
+
+    def found_waiting(self, id: str, attempt: int) -> bool:
+        task = self._register.task(id)
+        if not task or task.attempt != attempt or task.state is State.HELD:
+            return False
+        if task in self.holders or task.spec.engine == "local":
+            return False
+        self._register.line.discard(task.rank)
+        self.holders[task] = Holder(task.rank, shape_of(task.job, task.spec), (), time.monotonic())
+        return True
+
+    def began(self, id: str, started: float) -> None:
+        if (task := self._register.task(id)) and task.state is State.QUEUED:
+            task.started = started
+            self._register.move(task, State.RUNNING)
+            self.tidy()
+
+    def followed(self, offered: str, started: float) -> None:
+        task, shape = self.offers.take(offered)
+        task.started = started
+        self.holders[task] = Holder(task.rank, shape, (), time.monotonic())
+        self._register.move(task, State.RUNNING)
+
+    def declined(self, offered: Collection[str]) -> None:
+        if offered:
+            self._register.line_up(self.offers.take(id)[0] for id in offered)
+            self._wake()
+            self.tidy()
+
+    def stopping(self, id: str, reason: str | None) -> None:
+        if (task := self._register.task(id)) and task.state is State.RUNNING:
+            self._register.move(task, State.STOPPING, Kind(reason) if reason else None)
+            self.holders[task] = self.holders[task]._replace(leaving=True)
+            self.tidy()
+
+    def ended(self, id: str, report: Report) -> None:
+        if task := self._register.task(id):
+            self._false_starts.pop(task, None)
+            task.job.pace = report.usage.wall
+            self.conclude(task, report)
+            self._wake()
+
+    def never_started(self, id: str, cause: str) -> None:
+        if task := self._register.task(id):
+            log.warning("job %s did not start: %s", id, cause)
+            self._false_starts[task] += 1
+            if self._false_starts[task] == _START_TRIES:
+                self.ended(id, without_a_run(Kind.LAUNCH_FAILED, cause))
+                return
+            if self._false_starts[task] > 1:
+                self.rest_until = time.monotonic() + _REST
+            self.take_back(task)
+            self._wake()
+
+    def tidy(self) -> None:
+        self._tidy()
+
+    def reshape(self, task: Task) -> None:
+        """After a change to the spec of a running task."""
+        if holder := self.holders.get(task):
+            self.holders[task] = holder._replace(
+                rank=task.rank, shape=shape_of(task.job, task.spec)
+            )
+
+    def take_back(self, task: Task) -> None:
+        """Undo the start of an attempt of which nothing has run."""
+        self.holders.pop(task, None)
+        stop, task.stop, task.started, task.gpus = task.stop, None, None, ()
+        if stop and stop["then"] == "end":
+            self._register.finish([task], without_a_run(Kind(stop["reason"]), stop["message"]))
+        else:
+            self._register.move(task, _NEXT[stop["then"]] if stop else State.QUEUED)
+
+    def conclude(self, task: Task, report: Report) -> None:
+        self.holders.pop(task, None)
+        self._notices.attempt_over(task, report)
+        then, spec = sequel_in_queue(task.spec, report, task.stop)
+        if spec is not task.spec:
+            task.own_spec = spec
+        if then in _NEXT:
+            self._register.again(task, codec.dumps(report), _NEXT[then])
+        elif then == "retry" and (retry := next_attempt(spec, report, task.retries_used)):
+            task.retries_used += 1
+            if retry[0] != spec:
+                task.own_spec = self._site.rein_in(retry[0], spec)
+            self._register.again(task, codec.dumps(report), delay=retry[1])
+        else:
+            self._register.finish([task], report)
