@@ -214,3 +214,14 @@ def test_submit_imports_nothing_dear(queue):
     names = {line.rpartition("|")[2].strip() for line in ours.splitlines()}
     assert "obit.queue.client" in names
     assert not names & {"json", "typing", "dataclasses", "socket", "subprocess", "msgspec"}
+
+
+def test_a_change_to_some_tasks_of_an_array_is_stored_for_those_alone(queue):
+    id = queue.submit("--hold", "--array", "1-4,6,7", "true")
+    queue.do("stop", "1.2", "1.3", "1.7")
+    queue.do("update", "1.4", "1.1", "--priority", "5")
+    queue.do("daemon", "stop")
+    assert [(row["state"], row["priority"]) for row in queue.ls(id)] == [
+        *(("held", 5), ("stopped", 0), ("stopped", 0)),
+        *(("held", 5), ("held", 0), ("stopped", 0)),
+    ]

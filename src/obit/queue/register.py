@@ -9,9 +9,11 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
-from obit.decide.schedule import Line
+from obit.decide.schedule import Line, Shape
 from obit.keeper.loop import Loop
 from obit.model import codec
 from obit.model.fold import timestamp
@@ -48,11 +50,12 @@ class Register:
         self.trouble: str | None = None  # why the last commit failed
         self.pressing = False  # a job has ended since the last commit
         self._dependents: dict[tuple[int, int], set[Job]] = {}
-        self._tasks: set[Task] = set()
+        self._tasks: dict[Task, None] = {}  # in order, so that the store finds neighbours
         self._jobs: set[Job] = set()
         self._earlier: list[Earlier] = []
         self._meta: dict[str, object] = {}
         self._changes: list[Change] = []
+        self._last_shape: tuple[Job, JobSpec, Shape] | None = None
         self._ballast = store.path + "-ballast"
         for job in store.unfinished_jobs():
             job.tasks = {task.index: task for task in store.tasks(job, states=(*WAITING, *LIVE))}
@@ -91,16 +94,20 @@ class Register:
             self._dependents.setdefault(parse_id(dependency.id), set()).add(job)
 
     def line_up(self, tasks: Iterable[Task]) -> None:
-        spec = shape = None
         for task in tasks:
             if task.state is not State.QUEUED or task.job.waits_for:
                 continue
             if task.not_before and (delay := task.not_before - time.time()) > 0:
                 self._loop.call_later(delay, lambda task=task: self._fall_due(task))  # type: ignore[misc]
                 continue
-            if shape is None or task.spec is not spec:
-                spec, shape = task.spec, shape_of(task.job, task.spec)
-            self.line.add(task.rank, shape)
+            self.line.add(task.rank, self._shape_of(task))
+
+    def _shape_of(self, task: Task) -> Shape:
+        """The tasks of an array come one after another, and mostly have one shape."""
+        last = self._last_shape
+        if last is None or last[0] is not task.job or last[1] is not task.spec:
+            last = self._last_shape = task.job, task.spec, shape_of(task.job, task.spec)
+        return last[2]
 
     def _fall_due(self, task: Task) -> None:
         self.line_up([task])
@@ -123,7 +130,7 @@ class Register:
             self.line.discard(task.rank)
 
     def touch(self, task: Task) -> None:
-        self._tasks.add(task)
+        self._tasks[task] = None
         self._jobs.add(task.job)
 
     def respecify(self, task: Task, spec: JobSpec) -> None:
@@ -152,11 +159,11 @@ class Register:
         """Returns the jobs that were waiting for these."""
         text = codec.dumps(report)
         waiting: list[Job] = []
-        for task in tasks:
-            job = task.job
-            task.report, task.stop = text, None
-            self.move(task, report.state, report.reason)
-            waiting += self._dependents.pop((job.number, task.index), ())
+        for job, its_tasks in groupby(tasks, attrgetter("job")):
+            for task in its_tasks:
+                task.report, task.stop = text, None
+                self.move(task, report.state, report.reason)
+                waiting += self._dependents.pop((job.number, task.index), ())
             if not job.unfinished:
                 job.ended, job.waits_for, self.pressing = time.time(), (), True
                 waiting += self._dependents.pop((job.number, NO_INDEX), ())
@@ -224,7 +231,7 @@ class Register:
         for job in self._jobs:
             if job.ended:
                 self.jobs.pop(job.number, None)
-        self._tasks, self._jobs, self._earlier, self._meta = set(), set(), [], {}
+        self._tasks, self._jobs, self._earlier, self._meta = {}, set(), [], {}
 
     def _write(self) -> None:
         with self.store.transaction():

@@ -12,12 +12,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from obit.model import codec
 from obit.model.errors import ObitError
 from obit.model.reasons import Kind, State
-from obit.model.spec import Dependency, spec_from_data
+from obit.model.spec import Dependency, JobSpec, spec_from_data
 from obit.queue.jobs import Job, Task
 
 # The schema's version is the number of these that have been applied. Add to the end; edit none.
@@ -70,6 +72,14 @@ LAST = (1 << 63) - 1
 _JOB = "number, context, submitted, is_array, at_once, waits_for, counts, ended, spec"
 _TASK = (
     "idx, state, reason, attempt, retries_used, not_before, started, gpus, stop, item, spec, report"
+)
+_TASK_CHANGES = (
+    "state = ?, reason = ?, attempt = ?, retries_used = ?, not_before = ?, started = ?,"
+    " gpus = ?, stop = ?, spec = ?, report = ?"
+)
+_changeable_fields = attrgetter(
+    *("state", "reason", "attempt", "retries_used", "not_before", "started"),
+    *("gpus", "stop", "own_spec", "report"),
 )
 
 Earlier = tuple[int, int, int, str]  # job, index, attempt, report
@@ -148,7 +158,14 @@ class Store:
             (*fixed, *_changeable(job)),
         )
         job.number = added.lastrowid or 0
-        self.save((), job.tasks.values(), ())
+        self._db.executemany(
+            "INSERT INTO tasks (job, idx, state, attempt, retries_used, item, spec)"
+            " VALUES (?, ?, ?, 1, 0, ?, ?)",
+            (
+                (job.number, index, str(task.state), _json(task.item), _json(task.own_spec))
+                for index, task in job.tasks.items()
+            ),
+        )
 
     def numbers_for(self, token: str) -> list[int]:
         found = self._db.execute("SELECT number FROM jobs WHERE token = ? ORDER BY 1", (token,))
@@ -160,8 +177,8 @@ class Store:
             ((*_changeable(job), job.number) for job in jobs),
         )
         self._db.executemany(
-            f"REPLACE INTO tasks (job, {_TASK}) VALUES ({', '.join('?' * 13)})",
-            map(_task_row, tasks),
+            f"UPDATE tasks SET {_TASK_CHANGES} WHERE job = ? AND idx BETWEEN ? AND ?",
+            _stretches(tasks),
         )
         self._db.executemany("REPLACE INTO earlier_attempts VALUES (?, ?, ?, ?)", earlier)
 
@@ -224,23 +241,26 @@ class Store:
         query = f"SELECT {_TASK} FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?"
         if states:
             query += f" AND state IN ({', '.join('?' * len(states))})"
+        specs: dict[str, JobSpec] = {}  # tasks that shared a spec do so again
         for row in self._db.execute(query + " ORDER BY idx", (job.number, first, last, *states)):
             index, state, reason, attempt, retries, not_before, started = row[:7]
-            gpus, stop, item, spec = (text and codec.loads(text) for text in row[7:11])
+            gpus, stop, item, spec, report = row[7:]
+            if spec and spec not in specs:
+                specs[spec] = spec_from_data(codec.loads(spec))
             yield Task(
                 job,
                 index,
                 State(state),
                 reason and Kind(reason),
                 attempt,
-                spec and spec_from_data(spec),
-                item,
+                specs.get(spec),
+                item and codec.loads(item),
                 retries,
                 not_before,
                 started,
-                tuple(gpus or ()),
-                stop,
-                row[11],
+                tuple(codec.loads(gpus)) if gpus else (),
+                stop and codec.loads(stop),
+                report,
             )
 
     def earlier_attempts(self, task: Task) -> list[tuple[int, str]]:
@@ -254,19 +274,19 @@ def _changeable(job: Job) -> tuple[object, ...]:
     return codec.dumps(job.waits_for), codec.dumps(+job.counts), job.ended, codec.dumps(job.spec)
 
 
-def _task_row(task: Task) -> tuple[object, ...]:
-    return (
-        task.job.number,
-        task.index,
-        task.state.value,
-        task.reason and task.reason.value,
-        task.attempt,
-        task.retries_used,
-        task.not_before,
-        task.started,
-        codec.dumps(task.gpus) if task.gpus else None,
-        task.stop and codec.dumps(task.stop),
-        None if task.item is None else codec.dumps(task.item),
-        task.own_spec and codec.dumps(task.own_spec),
-        task.report,
-    )
+def _stretches(tasks: Iterable[Task]) -> Iterator[tuple[object, ...]]:
+    """Neighbours that were changed alike, as a whole array is, share one statement."""
+
+    def likeness(entry: tuple[int, Task]) -> tuple[int, int, tuple[Any, ...]]:
+        place, task = entry
+        return task.job.number, task.index - place, _changeable_fields(task)
+
+    for (number, _, fields), stretch in groupby(enumerate(tasks), likeness):
+        state, reason, *numbers, gpus, stop, spec, report = fields
+        indices = [task.index for _, task in stretch]
+        words, documents = (str(state), reason and str(reason)), (gpus or None, stop, spec)
+        yield *words, *numbers, *map(_json, documents), report, number, indices[0], indices[-1]
+
+
+def _json(value: object) -> str | None:
+    return None if value is None else codec.dumps(value)
