@@ -85,6 +85,18 @@ def test_a_rerun_asks_the_dependencies_again(queue):
     assert queue.runs() == ["first", "first", "second"]
 
 
+def test_a_pipeline_that_was_stopped_keeps_its_order_when_it_is_rerun(queue):
+    first = queue.gated("first")
+    second = queue.shell("echo second >> runs", "--after", first)
+    queue.started("first")
+    queue.do("stop", "--all", "--wait")
+    queue.do("rerun", "--all")
+    assert queue.row(second)["waiting"] == f"waiting for job {first}"
+    queue.open("first")
+    queue.do("wait", first, second)
+    assert queue.runs() == ["first", "first", "second"]
+
+
 def test_a_long_chain_fails_to_its_end(queue):
     last = queue.submit("--hold", "true")
     for _ in range(1100):

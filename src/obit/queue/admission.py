@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from obit.model.errors import BadInput
-from obit.model.reasons import Kind, State
+from obit.model.reasons import State
 from obit.model.spec import JobSpec
 from obit.queue import choose
 from obit.queue.clusters import check_engine
@@ -83,7 +83,7 @@ def _together(specs: list[JobSpec]) -> Job:
     if any(spec.array for spec in specs):
         raise BadInput("an array cannot be a task of another job")
     after = tuple(dict.fromkeys(entry for spec in specs for entry in spec.after))
-    job = Job(0, specs[0], 0, time.time(), True, waits_for=after)
+    job = Job(0, specs[0].replace(after=after), 0, time.time(), True, waits_for=after)
     for index, spec in enumerate(specs):
         state = State.HELD if spec.hold else State.QUEUED
         job.tasks[index] = Task(job, index, state, own_spec=spec if index else None)
@@ -106,9 +106,9 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
     tasks, notes = choose.to_act_on(register, request.chosen, states)
     specs = changed_specs(dispatcher.site, tasks, changes)
     register.keep_ballast()
-    # A job that failed by its dependencies asks them again: they may have been rerun too.
-    blocked = {task.job for task in tasks if task.reason is Kind.DEPENDENCY_FAILED}
-    for job in blocked:
+    # A job asks its dependencies again: they may have been rerun too, or never have been met.
+    following = [job for job in {task.job for task in tasks} if job.ended and job.spec.after]
+    for job in following:
         job.waits_for = job.spec.after
         register.follow_dependencies(job)
     for task, spec in zip(tasks, specs, strict=True):
@@ -116,7 +116,7 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
         if request.changes or spec.continued:
             task.own_spec = spec.replace(continued=0) if spec.continued else spec
         register.again(task, task.report or "", State.HELD if changes.hold else State.QUEUED)
-    register.review(list(blocked))
+    register.review(following)
     return outcome(tasks, notes)
 
 
