@@ -155,6 +155,7 @@ def test_what_can_never_run_or_does_not_exist_is_refused(queue):
         "submit --memory 2G true": "2 GiB of the queue's 1 GiB",
         "submit --gpus 1 true": "0 GPUs",
         "submit --queue defualt true": "did you mean default",
+        "wait --queue defualt": "did you mean default",
         "submit --after 9 true": "no job 9",
         "submit --each-line nowhere true": "nowhere",
         "submit --at-once 2 true": "--array",

@@ -133,6 +133,8 @@ def test_a_queues_slots_and_its_pause_bind_it_alone(queue):
         "its queue is running as many as it may",
         "its queue is paused",
     ]
+    queue.configure("cpus = 4\n")
+    assert [row["id"] for row in queue.ls("--queue", "idle")] == waiting[1:]
 
 
 def test_a_preemptible_job_gives_way_with_its_grace_and_runs_again(queue):

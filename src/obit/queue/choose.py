@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.reasons import State
+from obit.queue.config import Config
 from obit.queue.jobs import ENDED, Job, Task
 from obit.queue.protocol import NO_INDEX, format_id, parse_id
 from obit.queue.register import Register
@@ -105,6 +106,12 @@ def to_act_on(
 def require_choice(chosen: Chosen) -> None:
     if chosen == Chosen():
         raise BadInput("say which jobs: give their ids, --name, --state, --queue or --all")
+
+
+def check_queue(register: Register, config: Config, queue: str | None) -> None:
+    """One that has been taken out of config.toml is known for as long as it has jobs."""
+    if queue and queue not in config.queues and not any(picks(register, Chosen(queue=queue))):
+        config.rules(queue)
 
 
 def id_of(pick: Pick) -> str:

@@ -13,7 +13,7 @@ from obit.keeper.channel import Channel, peer_of
 from obit.keeper.loop import Loop
 from obit.linux import procfs
 from obit.model.errors import BadInput, ObitError
-from obit.queue import admission, control, requests
+from obit.queue import admission, choose, control, requests
 from obit.queue.dispatch import Dispatcher
 from obit.queue.protocol import MAX_REQUEST, VERSION
 from obit.queue.register import Change
@@ -77,6 +77,8 @@ class _Session:
             if self._dispatcher.site.refresh():
                 self._dispatcher.reconfigured()
             self._dispatcher.commit()
+            if chosen := getattr(request, "chosen", None):
+                choose.check_queue(self._register, self._dispatcher.site.config, chosen.queue)
             if not self._read(request):
                 self._act(request)
         except ObitError as error:
