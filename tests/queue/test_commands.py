@@ -115,6 +115,7 @@ def test_ls_shows_the_newest_and_whatever_is_running_and_json_shows_all(queue):
     assert ids == ["1", *map(str, range(1062, 1102))]
     assert [row["id"] for row in queue.ls()] == list(map(str, range(1, 1102)))
     assert [row["id"] for row in queue.ls("--limit", "2")] == ["1100", "1101"]
+    assert queue.ls(*range(1101, 1, -1), 7) == queue.ls()[1:]
 
 
 def test_a_name_cannot_drive_the_terminal(queue):

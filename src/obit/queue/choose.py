@@ -11,7 +11,7 @@ from obit.model.placeholders import spelled_out
 from obit.model.reasons import State
 from obit.queue.config import Config
 from obit.queue.jobs import ENDED, Job, Task
-from obit.queue.protocol import NO_INDEX, format_id, parse_id
+from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
 from obit.queue.register import Register
 from obit.queue.requests import Chosen
 from obit.queue.store import LAST
@@ -21,15 +21,14 @@ Pick = tuple[Job, int | None]  # a job, and the index of one of its tasks or Non
 
 def named(register: Register, ids: Sequence[str]) -> list[Pick]:
     """In the order given, each once. One unknown id refuses them all."""
-    keys = dict.fromkeys(map(parse_id, ids))
+    keys = distinct_ids(ids)
     jobs = {number: register.job(number) for number in {number for number, _ in keys}}
     picks: list[Pick] = []
     for number, index in keys:
         job = jobs[number]
         if job is None or (index != NO_INDEX and not any(tasks_of(register, (job, index)))):
             raise BadInput(f"there is no job {format_id(number, index)}; see obit ls")
-        if index == NO_INDEX or (number, NO_INDEX) not in keys:
-            picks.append((job, None if index == NO_INDEX else index))
+        picks.append((job, None if index == NO_INDEX else index))
     return picks
 
 

@@ -21,7 +21,7 @@ from obit.model.report import Report
 from obit.model.spec import spec_from_data
 from obit.model.units import format_size
 from obit.queue.home import Home
-from obit.queue.protocol import MAX_REQUEST, VERSION
+from obit.queue.protocol import MAX_REQUEST, VERSION, distinct_ids, format_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     Data = dict[str, Any]
 
 _TRIES = 20
+_PAGE = 1000
 
 
 class DaemonGone(ObitError):
@@ -140,7 +141,7 @@ class Client:
         return ids
 
     def page(
-        self, *, limit: int = 1000, cursor: Any = None, folded: bool = False, **chosen: Any
+        self, *, limit: int = _PAGE, cursor: Any = None, folded: bool = False, **chosen: Any
     ) -> Data:
         """`{"rows": [...], "cursor": for the next page or None, "notes": [...]}`.
 
@@ -150,12 +151,13 @@ class Client:
 
     def rows(self, *, folded: bool = False, **chosen: Any) -> Iterator[Data]:
         """The rows of every page."""
-        cursor = None
-        while True:
-            page = self.page(cursor=cursor, folded=folded, **chosen)
-            yield from page["rows"]
-            if (cursor := page["cursor"]) is None:
-                return
+        for ids in _portions(chosen.pop("ids", ()), newest_first=folded):
+            cursor = None
+            while True:
+                page = self.page(cursor=cursor, folded=folded, ids=ids, **chosen)
+                yield from page["rows"]
+                if (cursor := page["cursor"]) is None:
+                    break
 
     def report(self, id: str) -> Report:
         """As it stands, if the job has not ended. An array's is that of its most telling task."""
@@ -281,6 +283,13 @@ class Client:
 
 def report_of(id: str) -> Report:
     return Client().report(id)
+
+
+def _portions(ids: Sequence[str], newest_first: bool) -> list[list[str]]:
+    """In the order of their rows. The daemon looks up all of a request's ids for each page."""
+    keys = sorted(distinct_ids(ids), key=lambda key: (-key[0] if newest_first else key[0], key[1]))
+    ids = [format_id(*key) for key in keys]
+    return [ids[at : at + _PAGE] for at in range(0, len(ids), _PAGE)] or [[]]
 
 
 def _absolute(folder: str | None) -> str:

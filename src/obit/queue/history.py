@@ -17,7 +17,7 @@ from obit.model.placeholders import spelled_out
 from obit.model.spec import JobSpec, spec_from_data
 from obit.model.text import storable
 from obit.queue.home import Home
-from obit.queue.protocol import NO_INDEX, format_id, parse_id
+from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
 from obit.queue.store import LAST, MIGRATIONS
 
 _ATTEMPTS = """
@@ -60,11 +60,9 @@ class History:
         queue: str | None = None,
     ) -> Iterator[Attempt]:
         """Of some jobs and tasks, or of all. Jobs that had ended by `since` are left out."""
-        keys = dict.fromkeys(map(parse_id, ids))
         spans = [
             (number, number, index, LAST if index == NO_INDEX else index)
-            for number, index in keys
-            if index == NO_INDEX or (number, NO_INDEX) not in keys
+            for number, index in distinct_ids(ids)
         ] or [(0, LAST, NO_INDEX, LAST)]
         rows = (row for span in spans for row in self._query(_ATTEMPTS, *span, since))
         for job, idx, attempt, submitted, started, text, report in rows:
