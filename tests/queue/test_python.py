@@ -52,18 +52,18 @@ def test_a_future_can_be_awaited_and_its_job_rerun(queue):
 
     jobs = Queue()
     first = asyncio.run(main())
-    assert (first.state, jobs.rerun(first.id, time="1m").result().state) == ("failed", "succeeded")
+    assert (first.state, jobs.rerun(1, time="1m").result().state) == ("failed", "succeeded")
 
 
 def test_closing_leaves_the_jobs_and_fails_their_futures(queue):
     jobs = Queue()
-    future = jobs.submit(["true"], hold=True)
-    future.update(priority=3)
+    future = jobs.submit(["true"], hold=True, time="1h")
+    future.update(priority=3, time="+1h")
     jobs.close()
     assert isinstance(future.exception(), ObitError)
     future.release()
-    until(lambda: jobs.ls(states=["succeeded"]))
-    assert jobs.ls()[0]["priority"] == 3
+    until(lambda: jobs.ls(states="succeeded"))
+    assert [(row["priority"], row["time"]) for row in jobs.ls()] == [(3, 7200)]
 
 
 def test_bad_input_raises_at_once(queue):

@@ -62,7 +62,12 @@ class QueuedJob(Future[Report]):
         _insist(self._client.release(ids=[self.id]))
 
     def update(self, **settings: object) -> None:
-        _insist(self._client.update(spec_from_settings(settings), ids=[self.id]))
+        """As on the command line, `time="+1h"` adds to the limit."""
+        more = None
+        if isinstance(time := settings.get("time"), str) and time.startswith("+"):
+            more = parse_duration(time[1:])
+            del settings["time"]
+        _insist(self._client.update(spec_from_settings(settings), more_time=more, ids=[self.id]))
 
 
 def _insist(outcome: dict[str, Any]) -> None:
@@ -118,14 +123,17 @@ class Queue:
         self.client.describe(str(id))  # an unknown id raises here, not from the future
         return self._futures([format_id(*parse_id(str(id)))])[0]
 
-    def rerun(self, job: QueuedJob | str, *, failed: bool = False, **settings: object) -> QueuedJob:
-        id = job.id if isinstance(job, QueuedJob) else job
+    def rerun(
+        self, job: QueuedJob | str | int, *, failed: bool = False, **settings: object
+    ) -> QueuedJob:
+        id = job.id if isinstance(job, QueuedJob) else str(job)
         _insist(self.client.rerun(spec_from_settings(settings), failed=failed, ids=[id]))
         return self.job(id)
 
     def ls(self, *, name: str | None = None, states: Sequence[str] = ()) -> list[dict[str, Any]]:
         """What `obit ls --json` prints."""
-        return list(self.client.rows(name=name, states=list(states)))
+        wanted = [states] if isinstance(states, str) else list(states)
+        return list(self.client.rows(name=name, states=wanted))
 
     def close(self) -> None:
         """Stop waiting. The jobs carry on, and their futures raise ObitError."""
