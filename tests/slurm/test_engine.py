@@ -81,7 +81,8 @@ def test_an_array_is_one_sbatch_call_and_keeps_its_limit(cluster):
 
 
 def test_a_rejection_is_told_in_slurms_words(cluster):
-    id = cluster.shell("true", "--partition", "nowhere")
+    id = cluster.shell("true", "--partition", "nowhere", "--hold")
+    cluster.obit("release", id)
     waited = cluster.pool.run(OBIT, "wait", id)
     assert waited.returncode and "Invalid partition name specified" in waited.stderr
     assert kinds(cluster.why(id)) == ["launch-failed"]

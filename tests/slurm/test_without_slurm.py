@@ -48,6 +48,17 @@ def test_options_that_would_mislead_are_refused(daemon, options, words):
     assert done.returncode == 125 and words in done.stderr
 
 
+def test_submit_fails_with_the_words_of_an_sbatch_that_rejects_the_job(daemon, monkeypatch):
+    """A stand-in, since submit gives up on the real one if a loaded machine makes it slow."""
+    Path("sbatch").write_text("#!/bin/sh\necho 'sbatch: error: Invalid account' >&2; exit 1\n")
+    Path("sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{os.getcwd()}:{os.environ['PATH']}")
+    done = obit("submit", "--engine", "slurm", "--array", "1-2", "--", "true")
+    assert (done.returncode, done.stdout) == (125, "1\n")
+    assert done.stderr == "obit: job 1 was rejected: sbatch: error: Invalid account\n"
+    assert ending(1)["reason"] == "launch-failed"
+
+
 def test_a_local_job_continues_and_a_rerun_counts_afresh(daemon):
     id = obit("submit", "--time", "0.2", "--continues", 2, "--", "sleep", 50).stdout.strip()
     report = ending(id)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from obit.cli.jobs import FILE_OPTIONS, jobs_from
 from obit.cli.parser import Arguments, Command, flag
+from obit.linux.streams import say
 from obit.model import codec, settings
+from obit.model.report import OWN_ERROR
 from obit.model.settings import Setting, parse_text
 from obit.model.units import parse_count
 from obit.queue.client import Client
@@ -49,8 +51,10 @@ def main(arguments: Arguments) -> int:
             specs = [limited(spec, at_once) for spec in specs]
     # A submit file's jobs share a cluster number, which their files' names may hold.
     together = len(specs) > 1 and not any(spec.array for spec in specs)
-    ids = Client().submit(specs, items=items, together=together)
+    rejections: list[str] = []
+    ids = Client().submit(specs, items=items, together=together, on_rejection=rejections.append)
     if together:
         ids = [f"{ids[0]}.{index}" for index in range(len(specs))]
     print(codec.dumps(ids) if as_json else "\n".join(ids))
-    return 0
+    say(*rejections)
+    return OWN_ERROR if rejections else 0

@@ -27,11 +27,12 @@ Data = dict[str, Any]
 _CLEAN_AT_ONCE = 500
 
 
-def submit(dispatcher: Dispatcher, request: Submit) -> Data:
+def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
+    """Returns the ids."""
     register, site = dispatcher.register, dispatcher.site
     store, token = register.store, request.token.encode("ascii", "replace").decode()
     if numbers := store.numbers_for(token):
-        return {"ids": list(map(str, numbers))}
+        return list(map(str, numbers))
     asked = list(map(read_spec, request.specs))
     for spec in asked:
         if spec.nodes > 1 or spec.partition or spec.account or spec.sbatch:
@@ -54,7 +55,7 @@ def submit(dispatcher: Dispatcher, request: Submit) -> Data:
         raise CannotStore(f"{error}; the job was not queued") from None
     register.add(jobs)
     dispatcher.notices.write()
-    return {"ids": [str(job.number) for job in jobs]}
+    return [str(job.number) for job in jobs]
 
 
 def _check_context(request: Submit) -> None:

@@ -121,12 +121,14 @@ class Client:
         items: Sequence[str] | None = None,
         folder: str | None = None,
         environ: Mapping[str, str] | None = None,
+        on_rejection: Callable[[str], None] | None = None,
     ) -> list[str]:
         """Queue all of `specs` or none, and return an id for each once they are on disk.
 
         With `together` they become the tasks 0, 1, ... of one id. `items` has a value of the
         placeholder `item` for each index of an array. `environ` is by default the one that this
-        process was started with.
+        process was started with. With `on_rejection`, it waits a moment for a cluster to take
+        the jobs, and passes on the cluster's words about any that it will not.
         """
         context = {
             "folder": _absolute(folder),
@@ -135,9 +137,12 @@ class Client:
         }
         # By the token, the daemon knows a repeated request for one that it has already stored.
         token = os.urandom(16).hex()
-        ids: list[str] = self.request(
-            "submit", specs=specs, together=together, items=items, context=context, token=token
-        )["ids"]
+        jobs: Data = {"specs": specs, "together": together, "items": items, "context": context}
+        answer = self.request("submit", token=token, confirm=bool(on_rejection), **jobs)
+        if on_rejection:
+            for words in answer.get("rejections", ()):
+                on_rejection(words)
+        ids: list[str] = answer["ids"]
         return ids
 
     def page(

@@ -81,6 +81,9 @@ class Cluster(Engine, Protocol):
     def recall(self, id: str) -> bool:
         """True if the attempt will never run. Otherwise the listener has been told of it."""
 
+    def is_submitting(self, id: str) -> bool:
+        """Whether the cluster has yet to take or reject it, and can be expected to soon."""
+
     def obstacle(self, id: str) -> str:
         """Why it has not begun."""
 

@@ -48,6 +48,7 @@ class Submit(Request, tag="submit"):
     token: str
     together: bool = False
     items: list[str] | None = None
+    confirm: bool = False  # wait a moment for a cluster to take the jobs
 
 
 class List(Request, tag="list"):

@@ -15,6 +15,7 @@ from obit.linux import procfs
 from obit.model.errors import BadInput, ObitError
 from obit.queue import admission, choose, control, requests
 from obit.queue.dispatch import Dispatcher
+from obit.queue.handover import await_rejections
 from obit.queue.protocol import MAX_REQUEST, VERSION
 from obit.queue.register import Change
 from obit.queue.requests import Request
@@ -119,9 +120,7 @@ class _Session:
         dispatcher.withdraw_offers()
         match request:
             case requests.Submit():
-                # The job is on disk already, so the client need not wait for its start to be.
-                self._answer(admission.submit(dispatcher, request))
-                dispatcher.wake()
+                self._submit(request)
             case requests.Rerun():
                 done(admission.rerun(dispatcher, request))
             case requests.Clean():
@@ -143,6 +142,17 @@ class _Session:
             case requests.SetDefault():
                 dispatcher.site.set_default(request.queue, request.name, request.value)
                 done({})
+
+    def _submit(self, request: requests.Submit) -> None:
+        """The jobs are on disk at once, so the client need not wait for their starts to be."""
+        ids = admission.submit(self._dispatcher, request)
+        self._dispatcher.wake()
+        await_rejections(
+            self._dispatcher,
+            self._server.loop,
+            ids if request.confirm else [],
+            lambda rejections: self._answer({"ids": ids, "rejections": rejections}),
+        )
 
     def _observe(self, observer: Callable[[list[Change]], None]) -> None:
         if not self._channel.closed:

@@ -286,6 +286,10 @@ class SlurmEngine:
         slot = self._slots.get(id)
         return (slot.journal.find("job") or {}).get("host") if slot else None
 
+    def is_submitting(self, id: str) -> bool:
+        slot = self._slots.get(id)
+        return not self._liaison.trouble and (slot is None or slot.slurm_id is None)
+
     def obstacle(self, id: str) -> str:
         slot = self._slots.get(id)
         if self._liaison.trouble:
