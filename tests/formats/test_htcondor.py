@@ -35,6 +35,10 @@ def arguments(job_file):
         ("a = x\nqueue\na = $(a)y\nqueue 2", ["0 x", "1 xy", "2 xy"]),
         ("if defined z\na=1\nelif version >= 8.2\na=2\nelse\na=3\nendif\nqueue", ["0 2"]),
         ("if false\nif true\nqueue 5\nendif\nendif\nqueue", ["0"]),
+        ("a = $(process)\nb = $(ProcId)\nqueue process in (ttH, ZZ)", ["ttH ttH 0", "ZZ ZZ 1"]),
+        ("step = 100\na = $(Step) $(JobId)\nqueue", ["0 100 {array_id}.0"]),
+        ('arguments = "$$([strcat(""a"", Cpus)])"\nqueue', ["a1"]),
+        ("shell = echo $(a) | wc # it's\nqueue a in x", ["-c echo x | wc # it's"]),
         ("include : more\nqueue", ["0 included"]),
         ("a = x \\\n# no\n  y\nqueue", ["0 x y"]),
         ("a = $(Cluster).$INT(Process,%02d)\nqueue", ["0 {array_id}.00"]),
@@ -91,6 +95,8 @@ def test_both_environment_syntaxes_are_read(job, written):
         ("request_memory = 2\nrequest_disk = 2", {"request_memory": 2 << 20, "request_disk": 2048}),
         ("REQUESTMEMORY = 1.5 gb # plenty", {"request_memory": 3 << 29}),
         ("request_memory = RequestCpus * 2\n+RequestCpus = 2", {"request_memory": 4 << 20}),
+        ("request_memory = 4 * RequestCpus", {"request_memory": 4 << 20}),
+        ("priority = -2*3\nshould_transfer_files = always", {"priority": -6}),
         ("request_memory = MemoryUsage * 2", {"request_memory": None}),
         ("KillSig = sigint\nKillSigTimeout = 45", {"signal": SIGINT, "grace": 45}),
         ("kill_sig_timeout = 45\njob_max_vacate_time = 0", {"grace": 0}),
@@ -143,6 +149,15 @@ def test_check_runs_nothing_that_a_file_names(check, lines):
     Path("inner").write_text("include command : touch ran\n")
     assert "is run only when the file is" in check(ECHO + lines)["warnings"][0]
     assert not Path("ran").exists()
+
+
+def test_check_does_not_wait_for_items_on_standard_input(read):
+    assert "standard input is read only when" in read(ECHO + "queue a from -").warnings[0]
+
+
+def test_a_job_can_read_its_own_ad(run):
+    result = run('shell = grep -e Proc -e Site $_CONDOR_JOB_AD\n+Site = "here"\nqueue')
+    assert result.stdout == 'ProcId = 0\nSite = "here"\n'
 
 
 def test_items_come_from_a_command_when_the_file_is_run(run):

@@ -11,7 +11,7 @@ _COMMAND = r"(?m)^[^\S\n]*+[^#\s]"
 _DIRECTIVE = r"(?m)^[^\S\n]*+#(SBATCH|PBS)\b"
 _TOML = r"""(?m)^[ \t]*+(\[++[ \t]*+steps?\b|(command|steps)[ \t]*+=[ \t]*+["'\[{])"""
 _QUEUE = r"(?mi)^[^\S\n]*+queue(?![\w.-])(?![^\S\n]*+=)"
-_EXECUTABLE = r"(?mi)^[^\S\n]*+(executable|universe)[^\S\n]*+="
+_EXECUTABLE = r"(?mi)^[^\S\n]*+(executable|universe|shell)[^\S\n]*+="
 _SYSTEMS = {"SBATCH": "slurm", "PBS": "pbs"}
 _SUFFIXES = {
     "toml": "toml",

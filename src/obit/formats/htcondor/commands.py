@@ -20,12 +20,13 @@ TRANSFERS = (
     *("transfer_input_files", "transfer_output_files", "transfer_output_remaps"),
     *("preserve_relative_paths", "stream_output", "stream_error"),
 )
+ALWAYS_TRANSFER = ("YES", "TRUE", "ALWAYS")
 _OTHERS = (
     *("executable", "arguments", "environment", "getenv", "universe", "batch_name", "priority"),
     *("input", "output", "error", "log", "initialdir", "hold", "max_retries", "success_exit_code"),
     *("request_cpus", "request_memory", "request_disk", "request_gpus"),
     *("kill_sig", "remove_kill_sig", "hold_kill_sig", "kill_sig_timeout", "job_max_vacate_time"),
-    *("allowed_execute_duration", "allowed_job_duration"),
+    *("allowed_execute_duration", "allowed_job_duration", "shell"),
 )
 _ALSO = {
     "arguments": ("args",),
@@ -76,10 +77,11 @@ def _one_of(words: tuple[str, ...], text: str) -> str:
 
 
 def parse_remaps(text: str) -> dict[str, str]:
-    """`name = new; name = new`. A backslash keeps a `;` or `=` within a name."""
+    """`name = new; name = new`. A backslash keeps a `;` within either, or a `=` within a name."""
     remaps = {}
     for entry in filter(str.strip, re.split(r"(?<!\\);", unquoted(text))):
-        parts = [re.sub(r"\\([;=])", r"\1", p).strip() for p in re.split(r"(?<!\\)=", entry)]
+        sides = re.split(r"(?<!\\)=", entry, maxsplit=1)
+        parts = [re.sub(r"\\([;=])", r"\1", side).strip() for side in sides]
         if len(parts) != 2 or not all(parts):
             raise BadInput(f"{entry.strip()!r} is not NAME = NEW_NAME")
         remaps[parts[0]] = parts[1]
@@ -87,7 +89,7 @@ def parse_remaps(text: str) -> dict[str, str]:
 
 
 TRANSFER_SWITCHES: dict[str, Callable[[str], object]] = {
-    "should_transfer_files": partial(_one_of, ("YES", "NO", "IF_NEEDED", "TRUE", "FALSE")),
+    "should_transfer_files": partial(_one_of, (*ALWAYS_TRANSFER, "NO", "FALSE", "IF_NEEDED")),
     "when_to_transfer_output": partial(_one_of, ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")),
     "transfer_executable": parse_boolean,
     "preserve_relative_paths": parse_boolean,

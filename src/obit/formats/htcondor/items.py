@@ -20,14 +20,14 @@ class Queue(Record):
     names: tuple[str, ...] = ()
     rows: list[tuple[int, str]] = [(0, "")]  # each with its index before any slice
 
-    def variables(self) -> Iterator[dict[str, str]]:
-        """The last variable of a row takes all that is left of it."""
+    def items(self) -> Iterator[tuple[int, int, dict[str, str]]]:
+        """Each job's row, step and variables. The last variable takes all that is left of a row."""
         for index, row in self.rows:
             splits = len(self.names) - 1
             values = _SEPARATOR.split(row, maxsplit=splits) if splits > 0 else [row]
             item = dict.fromkeys(self.names, "") | dict(zip(self.names, values, strict=False))
             for step in range(self.count):
-                yield {"step": str(step), "itemindex": str(index), "row": str(index), **item}
+                yield index, step, item
 
 
 def parse_queue(text: str, text_of: Callable[[str], str]) -> Queue:

@@ -27,6 +27,7 @@ T = TypeVar("T")
 # Stands for $(Cluster) while macros are expanded, since their functions need a number.
 UNKNOWN_CLUSTER = "2147470913"
 
+_JOB_AD = "job.ad"
 _SIZE = re.compile(r"(?i)[0-9.]++\s*+[KMGTP](i?B)?")
 _FROM_MACHINE = re.compile(r"\$\$\((?:\[([^$]*?)\]|([\w.]++)(?::([^()]*+))?)\)")
 _HERE = ("vanilla", "local", "scheduler", "standard")
@@ -39,7 +40,7 @@ class Description:
 
     def __init__(self, macros: Macros, place: str, warnings: list[str]) -> None:
         self._macros, self._place, self._warnings = macros, place, warnings
-        present = macros.entries.keys() | macros.live.keys()
+        present = macros.entries.keys() | macros.item.keys()
         self._keys = {
             command: key
             for command, keys in commands.SPELLINGS.items()
@@ -67,21 +68,17 @@ class Description:
         self._ad = self._job_ad()
         self._get("universe", self._universe)
         requests = self._requests()
-        program = self._get("executable", self._path)
-        if program is None:
-            raise BadInput(f"{self._place}: there is no executable above this queue statement")
-        arguments = self._get("arguments", lambda text: commands.parse_arguments(self._text(text)))
+        program, arguments = self._command()
         launch, usable = _launch(program)
         if not usable:
             self._warn("executable", f"names {program}, which is not here")
-        step = Step(name=command_job([program]).title, argv=(*launch, *(arguments or ())))
-        foreign = self._foreign()
+        step = Step(name=command_job([program]).title, argv=(*launch, *arguments))
         job = JobSpec(
             dialect="htcondor",
             steps=(step.replace(name="job") if "\0" in program else step,),
-            files={SCRATCH: ""},
+            files={SCRATCH: "", _JOB_AD: self._ad_file()},
             env=self._environment(requests.get("cpus", 1)),
-            foreign=foreign,
+            foreign=self._foreign(program),
             **requests,
             **self._stop(),
             **look_alikes("htcondor"),
@@ -91,7 +88,7 @@ class Description:
                 stdin=self._get("input", self._path) or os.devnull,
                 stdout=self._get("output", self._path),
                 stderr=self._get("error", self._path),
-                priority=self._get("priority", parse_integer),
+                priority=self._get("priority", self._integer),
                 hold=self._get("hold", parse_boolean),
                 keep_env=self._kept(),
             ),
@@ -100,16 +97,37 @@ class Description:
             self._get(command, parse)
         return with_services(job, program)
 
+    def _command(self) -> tuple[str, list[str]]:
+        if line := self._get("shell", self._text):
+            return "/bin/sh", ["-c", line]
+        program = self._get("executable", self._path)
+        if program is None:
+            contained = self._macros.entries.keys() & {"docker_image", "container_image"}
+            raise BadInput(
+                f"{self._place}: there is no executable above this queue statement"
+                + ("; obit runs no container, so an image's own will not do" if contained else "")
+            )
+        arguments = self._get("arguments", lambda text: commands.parse_arguments(self._text(text)))
+        return program, arguments or []
+
     def _job_ad(self) -> dict[str, str]:
         """Each attribute's expression, as text."""
-        live = self._macros.live
-        ad = {"ClusterId": live["cluster"], "ProcId": live["process"], "NumJobStarts": "0"}
+        numbers = self._macros.numbers
+        ad = {"ClusterId": numbers["cluster"], "ProcId": numbers["process"]}
+        ad |= {"NumJobStarts": "0", "RequestCpus": "1"}
         for key in self._attributes:
             # Naming an attribute is not using it: one that nothing else names earns a warning.
             if text := self._macros.raw(key):
                 with at(self._label(key)):
                     ad[self._macros.entries[key].attribute] = _checked(self._macros.expand(text))
         return ad
+
+    def _ad_file(self) -> str:
+        return _with_cluster("".join(f"{name} = {text}\n" for name, text in self._ad.items()))
+
+    def _integer(self, text: str) -> int:
+        value = evaluate(text, self._ad)
+        return value if type(value) is int else parse_integer(text)
 
     def _requests(self) -> dict[str, Any]:
         units = {"request_memory": 1 << 20, "request_disk": 1 << 10}
@@ -150,14 +168,14 @@ class Description:
             time=min(filter(None, limits), default=None),
         )
 
-    def _foreign(self) -> dict[str, Any]:
+    def _foreign(self, program: str) -> dict[str, Any]:
         def each(names: tuple[str, ...], parse: Callable[[str], str]) -> dict[str, str]:
             return said(**{name: self._get(name, parse) for name in names if name in self._keys})
 
         return said(
-            proc=int(self._macros.live["process"]),
+            proc=int(self._macros.numbers["process"]),
             ad={name: _with_cluster(text) for name, text in self._ad.items()},
-            executable=self._get("executable", lambda text: from_submitter(self._path(text))),
+            executable=from_submitter(program),
             policies=each(commands.POLICIES, _checked),
             policy_details=each(commands.POLICY_DETAILS, _checked),
             transfer=each(commands.TRANSFERS, self._path),
@@ -165,7 +183,7 @@ class Description:
             remove_signal=self._get("remove_kill_sig", _signal),
             hold_signal=self._get("hold_kill_sig", _signal),
             max_retries=self._number("max_retries", parse_integer),
-            success_exit_code=self._get("success_exit_code", parse_integer),
+            success_exit_code=self._get("success_exit_code", self._integer),
         )
 
     def _environment(self, cpus: float) -> dict[str, str]:
@@ -175,6 +193,7 @@ class Description:
             "BATCH_SYSTEM": "HTCondor",
             "OMP_NUM_THREADS": str(max(1, int(cpus))),
             "_CONDOR_SLOT": "slot1",
+            "_CONDOR_JOB_AD": placeholder(f"file:{_JOB_AD}"),
             **dict.fromkeys(("_CONDOR_SCRATCH_DIR", "TMPDIR", "TMP", "TEMP"), scratch),
             **(own or {}),
         }
@@ -213,9 +232,10 @@ class Description:
                 "OpSys": '"LINUX"',
                 "Arch": f'"{os.uname().machine.upper()}"',
                 **{name: f"Request{name}" for name in ("Cpus", "Gpus", "Memory", "Disk")},
-                "RequestCpus": "1",
             }
             asked = re.sub(r"(?i)\bTARGET\.", "", found[1] or found[2] or "")
+            # Among arguments, its double quotes are written as their syntax has them.
+            asked = asked.replace('""', '"') if text[0] == '"' else asked.replace('\\"', '"')
             value = evaluate(asked, machine | self._ad)
             if value is None and found[3] is None:
                 self._warnings.append(f"{self._place}: {found[0]} has no value here")

@@ -46,7 +46,8 @@ class Macros:
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
-        self.live: dict[str, str] = {}  # the job's number and its item, which beat the entries
+        self.item: dict[str, str] = {}  # a queue statement's variables, which beat the entries
+        self.numbers: dict[str, str] = {}  # such as $(Process), which the entries beat
         self.used: set[str] = set()
         self._budget = 0
 
@@ -61,9 +62,9 @@ class Macros:
         self.entries[key] = Entry(name=name, value=value, place=place)
 
     def raw(self, key: str) -> str:
-        if key in self.live:
-            return self.live[key]
-        return self.entries[key].value if key in self.entries else ""
+        if key in self.item:
+            return self.item[key]
+        return self.entries[key].value if key in self.entries else self.numbers.get(key, "")
 
     def value(self, key: str) -> str:
         text = self.raw(key)
@@ -119,7 +120,7 @@ class Macros:
         known = {
             name: self._named(name, within).replace("$", _DOLLAR)
             for name in re.findall(r"[A-Za-z_][\w.]*+", body)
-            if _key(name) in self.live or _key(name) in self.entries
+            if any(_key(name) in table for table in (self.item, self.entries, self.numbers))
         }
         if function in ("INT", "REAL", "EVAL"):
             operand = body if function == "EVAL" else body.partition(",")[0].strip()

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from obit.formats.batch.script import said
-from obit.formats.htcondor.commands import parse_boolean
+from obit.formats.htcondor.commands import ALWAYS_TRANSFER, parse_boolean
 from obit.model.placeholders import module_command, placeholder
 from obit.model.spec import JobSpec, Step
 
@@ -44,7 +44,7 @@ def transfers_files(transfer: dict[str, str]) -> bool:
     should = transfer.get("should_transfer_files", "IF_NEEDED").upper()
     if should == "IF_NEEDED":
         return bool(_ASKS_FOR_TRANSFER & transfer.keys())
-    return should in ("YES", "TRUE")
+    return should in ALWAYS_TRANSFER
 
 
 def _in_scratch(job: JobSpec, executable: str) -> dict[str, Any]:

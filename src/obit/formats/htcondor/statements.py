@@ -33,7 +33,7 @@ _COMPARISONS = {
     ">": operator.gt,
 }
 # A `#` may be meant as text in these, unless it follows their closing quote.
-_FREE_TEXT = ("arguments", "args", "environment", "env")
+_FREE_TEXT = ("arguments", "args", "environment", "env", "shell")
 
 
 class Statements:
@@ -84,7 +84,7 @@ class Statements:
             typed = key in COMMAND_KEYS or key.startswith(("+", "my."))
             if bare.endswith('"') or (typed and key not in _FREE_TEXT):
                 value = bare
-            else:
+            elif key != "shell":  # which takes it for a comment itself
                 remark = "as in HTCondor, a comment needs a line of its own"
                 self._warnings.append(f"{place}: the # is part of the value of {name}: {remark}")
         self._macros.set(name, value, place)
@@ -142,6 +142,9 @@ class Statements:
         """The text of a file, or the output of a command that ends in `|`."""
         if name.endswith("|"):
             return self._output_of(name[:-1].strip(), place)
+        if name == "-" and not self._run_commands:
+            self._put_off("standard input is read", place)
+            return ""
         if name != "-" and os.path.exists(name):
             if not os.path.isfile(name):
                 raise BadInput(f"{name} is not a plain file")
@@ -149,10 +152,13 @@ class Statements:
                 return ""
         return read_source(name).text
 
+    def _put_off(self, what: str, place: str) -> None:
+        remark = "only when the file is run, so the jobs that come of it are not shown"
+        self._warnings.append(f"{place}: {what} {remark}")
+
     def _output_of(self, command: str, place: str) -> str:
         if not self._run_commands:
-            remark = "is run only when the file is, so the jobs that come of it are not shown"
-            self._warnings.append(f"{place}: the command {abridged(command, 120)!r} {remark}")
+            self._put_off(f"the command {abridged(command, 120)!r} is run", place)
             return ""
         argv = split_words(command, comments=False) or [""]
         try:

@@ -1,5 +1,6 @@
 """From a submit file to its jobs, one JobSpec for each."""
 
+import os
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -33,7 +34,7 @@ def read(
     warnings: list[str] = []
     macros = Macros()
     number = UNKNOWN_CLUSTER if cluster is None else str(cluster)
-    constants = {"cluster": number, "clusterid": number}
+    macros.numbers = _numbers(number, 0, 0, 0)
     for name, value in _built_in(source).items():
         macros.set(name, value, "")
     statements = Statements(macros, warnings, source.run_commands)
@@ -60,9 +61,8 @@ def read(
     jobs: list[JobSpec] = []
     for place, batch, macros.entries in batches:
         description = None
-        for variables in batch.variables():
-            process = str(len(jobs))
-            macros.live = {**constants, "process": process, "procid": process, **variables}
+        for row, step, macros.item in batch.items():
+            macros.numbers = _numbers(number, len(jobs), row, step)
             description = description or Description(macros, place, warnings)
             jobs.append(description.job())
     if not jobs and source.run_commands:
@@ -70,6 +70,16 @@ def read(
     if jobs:
         warnings += _unused(macros.used, last, batches[-1][2])
     return JobFile(dialect="htcondor", jobs=jobs, warnings=list(dict.fromkeys(warnings)))
+
+
+def _numbers(cluster: str, process: int, row: int, step: int) -> dict[str, str]:
+    return {
+        **dict.fromkeys(("cluster", "clusterid"), cluster),
+        **dict.fromkeys(("process", "procid"), str(process)),
+        **dict.fromkeys(("row", "itemindex"), str(row)),
+        "step": str(step),
+        "jobid": f"{cluster}.{process}",
+    }
 
 
 def _built_in(source: Source) -> dict[str, str]:
@@ -82,6 +92,7 @@ def _built_in(source: Source) -> dict[str, str]:
         "DAY": time.strftime("%d", now),
         "Node": "0",
         "OPSYS": "LINUX",
+        "ARCH": os.uname().machine.upper(),
         "IsLinux": "true",
         "IsWindows": "false",
     }
