@@ -6,7 +6,7 @@ import pytest
 
 from obit.formats import Source, pbs
 from obit.model.errors import BadInput
-from obit.model.placeholders import spelled_out
+from obit.model.placeholders import placeholder, spelled_out
 
 G = 1 << 30
 
@@ -26,6 +26,11 @@ def script(*directives, body="true"):
         ("-L tasks=2:lprocs=4:memory=1gb", {"cpus": 8, "request_memory": 2 * G}),
         ("-l ncpus=4,ngpus=1", {"cpus": 4, "gpus": 1}),
         ("-l procs=3 -l mem=2048", {"cpus": 3, "request_memory": 2048}),
+        ("-l nodes=2,ncpus=16", {"cpus": 16, "nodes": 2}),
+        ("-l nodes=2: ppn=4", {"cpus": 8}),
+        ("-l nodes=2:ppn=all", {"cpus": 2}),
+        ("-l walltime=1w1D,cput=2-00:00:01", {"time": 8 * 86400, "cpu_time": 172801}),
+        ("-l wd", {"folder": placeholder("folder")}),
         ("-l mem=1kw", {"request_memory": 8192}),
         ("-l walltime=10:00,cput=90", {"time": 600, "cpu_time": 90}),
         ("-l walltime=1:00:00:00 -l walltime=5", {"time": 5}),
@@ -73,10 +78,15 @@ def test_nothing_is_dropped_in_silence(read):
         assert any(warning.startswith(f"job: line {number}: {line} ") for warning in warnings)
 
 
+def test_another_systems_directives_earn_a_warning(read):
+    warnings = read(script("-N n", body="#SBATCH -c 2")).warnings
+    assert warnings == ["job: line 3: #SBATCH lines are ignored"]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("-l walltime=1h", "job: line 2: -l walltime=1h: '1h' is not a time"),
+        ("-l walltime=1hr", "job: line 2: -l walltime=1hr: '1hr' is not a time"),
         ("-l mem=lots", "'lots' is not a size"),
         ("-l walltime = 5", "no space around the ="),
         ("-l nodes=1:ppn=x", "'x' is not a whole number"),

@@ -23,6 +23,7 @@ def script(*directives, body="true"):
         ("10:30", 630),
         ("1:00:00", 3600),
         ("1-12", 129600),
+        ("1-", 86400),
         ("1-0:30", 88200),
         ("2-00:00:01", 172801),
         ("0", None),
@@ -46,6 +47,9 @@ def test_time_has_slurms_forms(job, written, seconds):
         ("-G v100:2 --cpus-per-gpu=3 --mem-per-gpu=1G", {"cpus": 6, "request_memory": 2 * G}),
         ("-n 2 --gpus-per-task=2 --mem-per-cpu=1024", {"gpus": 4, "request_memory": 2 * G}),
         ("--job=a --job-n b --cpus-per-t 2", {"name": "b", "cpus": 2}),
+        ("--gpus-per-node=a100 -mem=1G", {"gpus": 1, "request_memory": G}),
+        ("--job-name= --array= --open-mode=a -- \\", {"name": None, "array": None, "append": True}),
+        ("--mail-type=END FAIL -c 2", {"cpus": 2}),
         ("-J a#b", {"name": "a"}),
         ("\u2013mem=1G \u2013c2 \u2014time 1", {"request_memory": G, "cpus": 2, "time": 60}),
         ("--exclusive -H --nice=5 -D /x", {"hold": True, "priority": -5, "folder": "/x"}),
@@ -58,6 +62,20 @@ def test_time_has_slurms_forms(job, written, seconds):
 def test_directives_are_read_as_totals(job, line, fields):
     spec = job(script(line))
     assert {name: getattr(spec, name) for name in fields} == fields
+
+
+@pytest.mark.parametrize(("written", "cap"), [("[1-2]%1", 1), ("1-2%0", None), ("1,2,", None)])
+def test_an_array_is_read_as_loosely_as_slurm_reads_it(job, written, cap):
+    array = job(script(f"--array={written}")).array
+    assert (array.indices, array.limit) == ((1, 2), cap)
+
+
+@pytest.mark.parametrize(
+    ("line", "gpus"),
+    [("#SBATCH --gres=gpu:0", 0), ("#PBS -l select=1:ngpus=0", 0), ("#SBATCH --gres=tmp:1", None)],
+)
+def test_asking_for_no_gpus_differs_from_not_saying(check, line, gpus):
+    assert check(f"{line}\ntrue")["jobs"][0]["gpus"] == gpus
 
 
 def test_output_patterns_are_slurms(job):

@@ -90,8 +90,8 @@ def _run_step(job: Enclosing, given: dict[str, str], argv: list[str], env: dict[
     if given.keys() & {"exact", "exclusive"} and not shares:
         await_cpus(folder, min(cpus, int(spec.cpus)), int(spec.cpus))
     step = Step(given, env, tasks, nodes, next_number(folder))
-    appends = spec.append or job.assignment.attempt > 1
-    append = given["open-mode"].startswith("a") if "open-mode" in given else appends
+    by_default = spec.append or job.assignment.attempt > 1
+    append = slurm.appends(given["open-mode"]) if "open-mode" in given else by_default
     try:
         ranks = step.ranks(argv, append)
     except OSError as error:

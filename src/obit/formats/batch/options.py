@@ -78,17 +78,21 @@ class Grammar:
         strays: list[str] = []
         rest = iter(words)
         for word in rest:
-            if word.startswith(("-", *DASHES)) and word.strip("-" + DASHES):
-                options += self._options(word, rest, place)
-            elif options and (options[-1].name not in self._takes or options[-1].value[-1:] == ","):
-                # The value of a site's own option, or a list with a space after its comma.
-                last = options.pop()
-                options.append(
-                    last.replace(value=last.value + word, written=f"{last.written} {word}")
-                )
+            if word.startswith(("-", *DASHES)):
+                options += self._options(word, rest, place) if word.strip("-" + DASHES) else ()
+            elif options and (longer := self._continued(options[-1], word)):
+                options[-1] = longer
             else:
                 strays.append(word)
         return options, strays
+
+    def _continued(self, option: Option, word: str) -> Option | None:
+        """The option with a word that follows it, if that can be a part of it."""
+        written = f"{option.written} {word}"
+        # The value of a site's own option, or a list with a space after its separator.
+        if option.name not in self._takes or option.value.endswith((",", ":")):
+            return option.replace(value=option.value + word, written=written)
+        return None if option.name in self.understood else option.replace(written=written)
 
     def hint(self, option: Option) -> str:
         """For an unknown option, the known one that it is most like."""
@@ -115,11 +119,11 @@ class Grammar:
             yield Option(name=name, place=place, written=f"-{letter}")
 
     def _repaired(self, word: str) -> str:
-        """One pasted dash may stand for one hyphen or for two."""
+        """One pasted dash may stand for one hyphen or for two, and so may that of `-mem=4G`."""
         head = re.split(r"[=/]", word, maxsplit=1)[0]
         name = with_hyphens(head).lstrip("-")
         dashes = head[: len(head) - len(name)]
-        long = len(dashes) > 1 or (dashes != "-" and name in self._long)
+        long = len(dashes) > 1 or (name in self._long and (dashes != "-" or f"{head}=" in word))
         return ("--" + name if long else "-" + head[1:]) + word[len(head) :]
 
     def _long_name(self, head: str, place: str) -> str:

@@ -43,10 +43,16 @@ def directives(
             while pbs and text.endswith("\\") and len(text) <= _LONGEST_DIRECTIVE:
                 text = text[:-1] + next(lines, (0, ""))[1].strip().removeprefix(prefix)
             with at(place):
-                words = split_words(text[len(prefix) :])
+                words = split_words(text[len(prefix) :].removesuffix("\\"))
             yield place, words
             continue
         warnings.append(f"{place}: {abridged(text, 120)} is ignored: {cause}")
+
+
+def warn_of_others(source: Source, prefix: str, warnings: list[str]) -> None:
+    """A script may be written for two systems, and is read for one."""
+    if other := re.search(rf"(?m)^{prefix}\b", source.text):
+        warnings.append(f"{source.line_at(other.start())}: {prefix} lines are ignored")
 
 
 def split_words(text: str, comments: bool = True) -> list[str]:

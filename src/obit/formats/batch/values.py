@@ -37,7 +37,9 @@ def bounded(count: int) -> int:
 
 
 def array(text: str) -> Array:
-    return parse_array(with_hyphens(text).strip("[] "))
+    """As Slurm allows, ranges may be in brackets or end in a comma, and `%0` sets no cap."""
+    ranges, _, cap = with_hyphens(text).partition("%")
+    return parse_array(ranges.strip("[], ") + (f"%{cap.strip('] ')}" if cap.strip("0] ") else ""))
 
 
 def split_list(text: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.options import Grammar, Option, Options
-from obit.formats.batch.script import directives, said, script_job, split_words
+from obit.formats.batch.script import directives, said, script_job, split_words, warn_of_others
 from obit.formats.batch.values import (
     LOGIN_VARIABLES,
     SITE_QUEUE,
@@ -48,6 +48,7 @@ def read(source: Source, options: Sequence[Option] = (), arguments: Sequence[str
             warnings.append(
                 f"{place}: {' '.join(strays)[:120]!r} follows no option, and is ignored"
             )
+    warn_of_others(source, "#SBATCH", warnings)
     request.take(options)
     arguments = request.get("F", lambda text: split_words(text, comments=False)) or arguments
     shell = request.text("S").partition(",")[0].partition("@")[0]
@@ -100,10 +101,11 @@ class _Request(Options):
 
     def job_file(self, program: JobSpec) -> JobFile:
         chunks = self._resources.chunks()
+        start = placeholder("folder" if "wd" in self._resources else "env:HOME")
         job = program.replace(
             dialect="pbs",
             stdin=os.devnull,
-            folder=self.get("d", self._folder) or placeholder("env:HOME"),
+            folder=self.get("d", self._folder) or start,
             foreign=self._foreign(),
             **look_alikes("pbs"),
             **self._resources.fields(chunks),

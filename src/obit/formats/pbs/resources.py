@@ -12,6 +12,7 @@ from obit.model.record import Record
 from obit.model.units import parse_count, parse_duration, parse_size
 
 _WORD = 8
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _LAYOUTS = ("nodes", "select", "tasks")
 _PROCESSORS = ("ncpus", "procs", "mppwidth")
 _UNDERSTOOD = (
@@ -53,7 +54,11 @@ def size(text: str) -> int:
 
 
 def duration(text: str) -> float:
-    """`[[[days:]hours:]minutes:]seconds`."""
+    """`[[[days:]hours:]minutes:]seconds`. Some sites take `1d12h`, or Slurm's `1-12:00:00`."""
+    if re.fullmatch(r"([0-9]{1,12}[wdhms]){1,5}", text.lower()):
+        amounts = re.findall(r"([0-9]+)(.)", text.lower())
+        return parse_duration(sum(int(amount) * _SECONDS[unit] for amount, unit in amounts))
+    text = re.sub(r"^([0-9]+)-(?=[0-9]+:[0-9]+:[0-9]+$)", r"\1:", text)
     if not re.fullmatch(r"([0-9]{1,12}:){0,3}[0-9]{1,12}(\.[0-9]{1,6})?", text):
         raise BadInput(f"{text!r} is not a time; write hours:minutes:seconds, or seconds")
     parts = zip(reversed(text.split(":")), (1, 60, 3600, 86400), strict=False)
@@ -67,6 +72,8 @@ class Resources(Options):
             name = key.strip().lower()
             resource = option.replace(name=name, value=value, written=f"-{option.name} {entry}")
             self.add(resource, instead_of=_LAYOUTS if name in _LAYOUTS else ())
+            if name == "wd":  # a switch of NCI's, for starting in the submitter's folder
+                continue
             if name not in _UNDERSTOOD:
                 self.pass_over(resource, nearest(name[:80], _UNDERSTOOD))
             elif not value:
@@ -81,10 +88,12 @@ class Resources(Options):
             chunks = self.by_name[layout].read(lambda text: list(self._chunks(layout, text)))
         if loose and not any(chunk.given("cpus") for chunk in chunks):
             cpus = self.by_name[loose].read(positive)
-            if len(chunks) > 1 or (chunks and chunks[0].count > 1):
+            chunks = chunks or [Chunk()]
+            each, odd = divmod(cpus, sum(chunk.count for chunk in chunks))
+            if odd:
                 self.pass_over(loose, f"; say it for each node, within {layout}")
             else:
-                chunks = [(chunks[0] if chunks else Chunk()).replace(cpus=cpus, ranks=cpus)]
+                chunks = [chunk.replace(cpus=each, ranks=each) for chunk in chunks]
         elif loose:
             self.pass_over(loose, f", as {layout} gives the processors")
         return chunks
@@ -107,7 +116,7 @@ class Resources(Options):
         for entry in entries:
             key, _, value = entry.partition("=")
             field = _CHUNK_KEYS[layout].get(key.lower())
-            if field is None or (layout, value) == ("tasks", "all"):
+            if field is None or value.lower() in ("all", "half"):
                 unused.append(entry)
             elif field == "memory":
                 fields[field] = size(value)
@@ -133,12 +142,13 @@ class Resources(Options):
         loose_gpus = [
             self.get(name, lambda n: bounded(parse_count(n))) for name in ("ngpus", "gpus")
         ]
-        gpus = total("gpus") or loose_gpus[0] or loose_gpus[1]
+        in_chunks = total("gpus") if any(chunk.given("gpus") for chunk in chunks) else None
+        gpus = next((count for count in (in_chunks, *loose_gpus) if count is not None), None)
         return said(
             cpus=float(total("cpus")) if chunks else None,
             nodes=sum(chunk.count for chunk in chunks) or None,
             tasks=total("ranks") or None,
-            gpus=float(gpus) if gpus else None,
+            gpus=None if gpus is None else float(gpus),
             request_memory=total("memory") or physical or virtual or None,
             time=self.get("walltime", duration) or None,
             cpu_time=self.get("cput", duration) or None,

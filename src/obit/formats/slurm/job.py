@@ -7,7 +7,7 @@ from typing import Any
 
 from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.options import Option, Options
-from obit.formats.batch.script import directives, said, script_job
+from obit.formats.batch.script import directives, said, script_job, warn_of_others
 from obit.formats.batch.values import LOGIN_VARIABLES, SITE_QUEUE, array, split_list, variables
 from obit.formats.slurm.environment import environment, file_name
 from obit.formats.slurm.grammar import GRAMMAR, OLD_NAMES, from_environment
@@ -16,13 +16,14 @@ from obit.formats.slurm.resources import MEMORY_OPTIONS, resources
 from obit.formats.source import JobFile, Source
 from obit.model.errors import BadInput
 from obit.model.placeholders import placeholder
-from obit.model.settings import choice, parse_text
+from obit.model.settings import parse_text
 from obit.model.signals import parse_signal
 from obit.model.spec import Dependency, JobSpec
 from obit.model.units import format_duration, parse_count, parse_integer
 
 _DEFAULT_LEAD = 60
 _DEFAULT_NICE = 100
+_MAY_BE_EMPTY = ("array", "chdir", "error", "input", "job-name", "output")
 _RIVALS = (MEMORY_OPTIONS, ("requeue", "no-requeue"), ("nice", "priority"))
 # Each condition's nearest here, and how that differs.
 _CONDITIONS: dict[str, tuple[Any, str]] = {
@@ -58,8 +59,7 @@ def read(
                 "put none around =, and begin a comment with #"
             )
         _take(request, found)
-    if other := re.search(r"(?m)^#PBS\b", source.text):
-        request.warnings.append(f"{source.line_at(other.start())}: #PBS lines are ignored")
+    warn_of_others(source, "#PBS", request.warnings)
     _take(request, [*from_environment(environ), *options])
     if source.name == "standard input":
         source = source.replace(name="sbatch")
@@ -70,6 +70,9 @@ def read(
 def _take(request: Options, options: Sequence[Option]) -> None:
     for given in options:
         option = given.replace(name=OLD_NAMES.get(given.name, given.name))
+        if option.name in _MAY_BE_EMPTY and not option.value:
+            request.warn(option, "is empty, and is ignored")
+            continue
         rivals = next((group for group in _RIVALS if option.name in group), ())
         for rival in rivals:
             if option.place and rival != option.name and rival in request:
@@ -83,7 +86,6 @@ def _take(request: Options, options: Sequence[Option]) -> None:
 
 def _job(program: JobSpec, request: Options, environ: Mapping[str, str]) -> JobSpec:
     nice = request.get("nice", lambda text: parse_integer(text or _DEFAULT_NICE))
-    mode = request.get("open-mode", choice("open-mode", "append|truncate", "").parse)
     job = program.replace(
         dialect="slurm",
         foreign=said(
@@ -104,7 +106,7 @@ def _job(program: JobSpec, request: Options, environ: Mapping[str, str]) -> JobS
             after=request.get("dependency", lambda text: _dependencies(request, text)) or None,
             hold="hold" in request or None,
             priority=request.get("priority", _priority) if nice is None else -nice,
-            append=None if mode is None else mode == "append",
+            append=request.get("open-mode", appends),
         ),
     )
     exported, kept = request.get("export", _exports) or ({}, None)
@@ -130,6 +132,13 @@ def _streams(job: JobSpec, request: Options) -> dict[str, str]:
         "stdout": path("output", default),
         "stderr": path("error", request.text("output", default)),
     }
+
+
+def appends(mode: str) -> bool:
+    """Slurm reads only the first letter of `--open-mode`."""
+    if not mode.lower().startswith(("a", "t")):
+        raise BadInput(f"{mode!r} is not a mode; write append or truncate")
+    return mode.lower().startswith("a")
 
 
 def _priority(text: str) -> int:

@@ -13,6 +13,8 @@ from obit.model.units import parse_count, parse_duration, parse_size
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 _TIME = re.compile(r"(?:([0-9]{1,12})-)?([0-9]{1,12}(?::[0-9]{1,12}){0,2})")
+_TYPE = re.compile(r"(?=.*[A-Za-z])[\w.-]++")
+_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
 _COUNTS = (
     "ntasks",
     "ntasks-per-node",
@@ -27,7 +29,7 @@ def duration(text: str) -> float | None:
     """`M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`. None is no limit."""
     if text.lower() in ("infinite", "unlimited", "-1"):
         return None
-    if not (found := _TIME.fullmatch(with_hyphens(text))):
+    if not (found := _TIME.fullmatch(re.sub("-$", "-0", with_hyphens(text)))):
         raise BadInput(f"{text!r} is not a time; write minutes, H:M:S or days-H:M:S")
     parts = [int(part) for part in found[2].split(":")]
     units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
@@ -48,23 +50,23 @@ def _fewest_nodes(text: str) -> int:
 
 
 def _gpus(text: str) -> int:
-    """`2` or `a100:2`, or several with commas."""
-    return bounded(sum(parse_count(part.rpartition(":")[2]) for part in text.split(",")))
+    """`2`, `a100` or `a100:2`, or several with commas."""
+    counts = (1 if _TYPE.fullmatch(part) else part.rpartition(":")[2] for part in text.split(","))
+    return bounded(sum(map(parse_count, counts)))
 
 
-def _generic_gpus(options: Options, text: str) -> int:
+def _generic_gpus(options: Options, text: str) -> int | None:
     """`--gres=gpu`, `gpu:2`, `gpu:a100` or `gpu:a100:2`, among other resources."""
-    count = 0
+    asked = []
     for resource in text.split(","):
-        name, *rest = resource.removeprefix("gres").lstrip(":/").split(":")
+        name, _, amount = resource.removeprefix("gres").lstrip(":/").partition(":")
         if name.lower().startswith("gpu="):
             raise BadInput("write gpu:N, with a colon")
         if name.lower() == "gpu":
-            only_a_type = not rest or (len(rest) == 1 and re.search("[A-Za-z]", rest[0]))
-            count += 1 if only_a_type else parse_count(rest[-1])
+            asked.append(amount or "1")
         elif name.lower() not in ("", "none"):
             options.warn("gres", f"has {name[:80]}, which means nothing here")
-    return bounded(count)
+    return _gpus(",".join(asked)) if asked else None
 
 
 def resources(options: Options) -> dict[str, Any]:
@@ -90,6 +92,7 @@ def resources(options: Options) -> dict[str, Any]:
     if counted:
         with at(options.by_name[counted[-1]].label):
             bounded(cpus)
+    says_gpus = on_each is not None or any(name in options for name in _GPU_OPTIONS)
     memory = sum(
         (options.get(name, size) or 0) * times
         for name, times in zip(MEMORY_OPTIONS, (nodes, cpus, gpus), strict=True)
@@ -100,7 +103,7 @@ def resources(options: Options) -> dict[str, Any]:
         cpus=float(cpus) if counted or tasks > 1 else None,
         nodes=nodes if counted else None,
         tasks=tasks if counted or tasks > 1 else None,
-        gpus=float(gpus) or None,
+        gpus=float(gpus) if says_gpus else None,
         request_memory=memory or None,
         request_disk=nodes * (options.get("tmp", size) or 0) or None,
         time=options.get("time", duration),
