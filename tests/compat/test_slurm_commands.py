@@ -64,6 +64,38 @@ def test_squeue_and_sacct_follow_jobs_to_their_cancellation(site):
     assert site.do("sacct -j 1 -X -o JobID,State%9").splitlines()[2].split() == ["1", "CANCELLE+"]
 
 
+def test_sacct_has_a_row_for_each_step(site):
+    script = "#!/bin/sh\nsrun true\nsrun sh -c 'exit $SLURM_PROCID'\nsrun -n1 sleep 60\n"
+    site.do("sbatch -n2", script)
+    rows = ["1.0|2|COMPLETED|0:0", "1.1|2|FAILED|1:0", "1.2|1|RUNNING|0:0"]
+    until(lambda: site.do("sacct -nP -o jobid,ntasks,state,exit").split()[2:] == rows, "the steps")
+    site.do("scancel 1")
+    site.ending("1")
+    assert site.do("sacct -nP -j 1.2 -o jobid,state,exitcode,avecpu") == "1.2|CANCELLED|0:15|"
+    assert "|WorkDir|" in site.do("sacct -P -o all -S 01/31/20")
+
+
+def test_a_singleton_waits_for_its_namesakes(site):
+    site.do("sbatch -H -J a -A lab --wrap true && sbatch -J b -d singleton -W --wrap true")
+    assert site.attempt("sbatch -J a -d singleton --wrap true").stderr == ""
+    assert site.do("squeue -ho %i,%r").split() == ["1,JobHeldUser", "3,Dependency"]
+    assert site.do("squeue -ho %i -A lab") == "1"
+    site.do("scancel -A lab")
+    assert site.ending("3").succeeded
+
+
+def test_scontrol_shows_the_limits_that_programs_look_up(site):
+    site.configure(2, "[defaults]\ngrace = 7\n")
+    assert re.search(r"KillWait += 7 sec\nMaxArraySize += \d+\n", site.do("scontrol show config"))
+
+
+def test_a_steps_variables_agree_on_its_layout(site):
+    said = site.do(
+        "srun -N3 -n4 sh -c 'echo $SLURM_NODEID.$SLURM_LOCALID/$SLURM_STEP_TASKS_PER_NODE'"
+    )
+    assert sorted(said.split()) == [f"{place}/2,1(x2)" for place in ("0.0", "0.1", "1.0", "2.0")]
+
+
 def test_an_unknown_job_is_an_error_in_the_words_that_programs_look_for(site):
     done = site.attempt("squeue -j 9")
     assert (done.returncode, done.stderr) == (

@@ -3,6 +3,7 @@
 A job under `obit run` is in no queue, but its script may still ask about it or requeue it.
 """
 
+import grp
 import os
 import time
 from collections.abc import Iterable, Sequence
@@ -28,7 +29,7 @@ from obit.queue.client import Client
 HOST = os.uname().nodename
 WAITING = (State.QUEUED, State.HELD)
 LIVE = (State.RUNNING, State.STOPPING)
-_KEPT = 300  # seconds for which an ended job is listed: keep_completed, and MinJobAge
+KEPT = 300  # seconds for which an ended job is listed: keep_completed, and MinJobAge
 
 
 class Enclosing:
@@ -82,7 +83,7 @@ class Job:
 
     @property
     def recent(self) -> bool:
-        return not self.state.ended or time.time() - (self.ended or 0) < _KEPT
+        return not self.state.ended or time.time() - (self.ended or 0) < KEPT
 
     @property
     def folder(self) -> str:
@@ -145,9 +146,12 @@ class Jobs:
             return []
         return [Job(row, self.client) for row in self.client.rows(**chosen)]
 
+    def queued(self, states: Sequence[State] = ()) -> list[Job]:
+        return self._rows(states=list(states))
+
     def all(self, states: Sequence[State] = ()) -> list[Job]:
         own = [job for job in self._unqueued if not states or job.state in states]
-        return self._rows(states=list(states)) + own
+        return self.queued(states) + own
 
     def find(self, id: str) -> list[Job]:
         """The task, or all the tasks of an array. Nothing, for an id that is not known."""
@@ -190,6 +194,13 @@ class Jobs:
             if not (in_its_queue and warning.endswith(SITE_QUEUE)):
                 say(f"warning: {warning}")
         return self.client.submit(job_file.jobs, together=together)[0]
+
+
+def group() -> str:
+    try:
+        return grp.getgrgid(os.getegid()).gr_name
+    except KeyError:  # a container's group need have no name
+        return str(os.getegid())
 
 
 def clock(seconds: float) -> str:

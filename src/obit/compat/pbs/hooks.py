@@ -1,11 +1,10 @@
 """The step that becomes a job's prologue or epilogue, with the arguments that TORQUE gives."""
 
-import grp
 import os
 import signal
 import sys
 
-from obit.compat.jobs import Enclosing
+from obit.compat.jobs import Enclosing, group
 from obit.compat.pbs.words import exit_status, resources_used
 from obit.formats.batch.script import interpreter
 from obit.linux.login import user
@@ -16,7 +15,7 @@ def main() -> None:
     hook, path = sys.argv[1:]
     job, env = Enclosing(), os.environ
     requested = _listed(job.spec.foreign["resources"])
-    who = [env["PBS_JOBID"], user(), _group(), env["PBS_JOBNAME"]]
+    who = [env["PBS_JOBID"], user(), group(), env["PBS_JOBNAME"]]
     where = [env["PBS_QUEUE"], job.spec.foreign.get("account", "")]
     arguments = [*who, requested, *where]
     if hook == "epilogue":
@@ -41,10 +40,3 @@ def main() -> None:
 
 def _listed(values: dict[str, str]) -> str:
     return ",".join(f"{name}={value}" for name, value in sorted(values.items()))
-
-
-def _group() -> str:
-    try:
-        return grp.getgrgid(os.getegid()).gr_name
-    except KeyError:  # a container's group need have no name
-        return str(os.getegid())

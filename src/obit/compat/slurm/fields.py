@@ -4,11 +4,13 @@ import os
 import time
 from collections.abc import Callable, Iterable
 
-from obit.compat.jobs import HOST, Job, Jobs, clock
+from obit.compat.jobs import HOST, Job, Jobs, clock, group
+from obit.compat.options import Given
 from obit.formats.slurm.ids import number_of, obit_id
 from obit.linux.login import user
 from obit.model.errors import BadInput
 from obit.model.reasons import Kind, State
+from obit.model.report import Exit
 from obit.model.signals import signal_number
 from obit.model.text import printable
 
@@ -34,6 +36,11 @@ STATES = {
     "RESIZING": "RS",
 }
 
+_FILTERS = {
+    **dict.fromkeys(("name", "jobname"), "jobname"),
+    **dict.fromkeys(("account", "accounts"), "account"),
+    **{name: name for name in ("partition", "qos")},
+}
 _BY_STATE = {
     State.QUEUED: "PENDING",
     State.HELD: "PENDING",
@@ -77,9 +84,14 @@ def states_named(names: Iterable[str]) -> set[str]:
     return wanted
 
 
-def is_one_of(users: list[str]) -> bool:
-    """Every job in the queue is its one user's."""
-    return not users or bool({user(), str(os.geteuid())} & set(users))
+def matches(job: Job, given: Given) -> bool:
+    """By the options that every command has. Every job in the queue is its one user's."""
+    users = given.items_of("user")
+    return (not users or bool({user(), str(os.geteuid())} & set(users))) and all(
+        FIELDS[field](job) in wanted
+        for option, field in _FILTERS.items()
+        if (wanted := [*given.items_of(option), *given.get(option, ())])
+    )
 
 
 def job_id(job: Job) -> str:
@@ -101,6 +113,10 @@ def reason(job: Job) -> str:
             (word for start, word in words.items() if waiting.startswith(start)), "Resources"
         )
     return {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit"}.get(state(job), "None")
+
+
+def exit_code(exit: Exit) -> str:
+    return f"{exit.code or 0}:{signal_number(exit.signal or '') or 0}"
 
 
 def span(seconds: float | None, short: bool = False) -> str:
@@ -131,6 +147,11 @@ def _size(size: int) -> str:
     return f"{size >> 30}G" if size and not size % (1 << 30) else f"{-(-size >> 20)}M"
 
 
+def _resources(job: Job) -> str:
+    gpus = f",gres/gpu={job.row['gpus']:g}" if job.row["gpus"] else ""
+    return f"cpu={int(job.row['cpus'])}{gpus},mem={_size(job.row['memory'])},node={job.spec.nodes}"
+
+
 FIELDS: dict[str, Callable[[Job], object]] = {
     "jobid": job_id,
     "jobidraw": lambda job: number_of(job.number, job.index),
@@ -142,14 +163,17 @@ FIELDS: dict[str, Callable[[Job], object]] = {
     "user": lambda _: user(),
     "uid": lambda _: os.geteuid(),
     "gid": lambda _: os.getegid(),
+    "group": lambda _: group(),
     "state": state,
     "statecompact": lambda job: STATES[state(job)],
     "reason": reason,
-    "exitcode": lambda job: f"{job.exit.code or 0}:{signal_number(job.exit.signal or '') or 0}",
+    "exitcode": lambda job: exit_code(job.exit),
     "nodelist": lambda job: HOST if job.started else "",
     "nnodes": lambda job: job.spec.nodes,
     "ntasks": lambda job: job.spec.tasks,
     "ncpus": lambda job: int(job.row["cpus"]),
+    "cpuspertask": lambda job: _option("cpus-per-task")(job) or 1,
+    "tres": _resources,
     "reqmem": lambda job: _size(job.row["memory"]),
     "gres": lambda job: f"gres:gpu:{job.row['gpus']:g}" if job.row["gpus"] else "N/A",
     "priority": lambda job: job.row["priority"],
@@ -161,6 +185,7 @@ FIELDS: dict[str, Callable[[Job], object]] = {
     "elapsedraw": lambda job: int(job.wall),
     "timelimit": lambda job: span(job.row["time"]),
     "workdir": lambda job: job.folder,
+    "stdin": lambda job: job.path(job.spec.stdin or os.devnull),
     "stdout": lambda job: job.path(job.spec.stdout or os.devnull),
     "stderr": lambda job: job.path(job.spec.stderr or os.devnull),
     "command": lambda job: printable(job.spec.steps[0].name),

@@ -3,8 +3,10 @@
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import date, datetime
+from typing import Any
 
 from obit.compat import options
 from obit.compat.jobs import Job, Jobs
@@ -12,14 +14,23 @@ from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS, span
 from obit.formats.batch.options import Grammar
 from obit.model.errors import BadInput
+from obit.model.report import Exit
 
 _GRAMMAR = Grammar(
     "X,allocations b,brief delimiter= E,endtime= o,format= fields= e,helpformat j,jobs= name="
-    " n,noheader p,parsable P,parsable2 r,partition= S,starttime= s,state= u,user= V,version",
-    "A,accounts= L,allclusters a,allusers M,clusters= D,duplicates local l,long noconvert"
-    " T,truncate units= v,verbose",
+    " n,noheader p,parsable P,parsable2 r,partition= S,starttime= s,state= u,user= V,version"
+    " A,accounts= q,qos=",
+    "L,allclusters a,allusers M,clusters= D,duplicates local l,long noconvert T,truncate units="
+    " v,verbose",
 )
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
+# Slurm leaves these empty too, where it does not gather them.
+_UNMEASURED = """
+    AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS AveVMSize ConsumedEnergy
+    MaxDiskRead MaxDiskWrite MaxPages MaxRSSNode MaxRSSTask MaxVMSize MinCPU SystemCPU
+    TRESUsageInAve TRESUsageInMax TRESUsageInTot UserCPU
+"""
+_MONTH_AND_DAY = r"([0-9]{2})[/.]?([0-9]{2})(?:[/.]?([0-9]{2}))?(?:-([0-9:]+))?"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -41,9 +52,12 @@ def _memory(job: Job) -> str:
     return f"{peak >> 10}K" if (peak := job.report.usage.peak_memory) else ""
 
 
-def _resources(job: Job) -> str:
-    gpus = f",gres/gpu={job.row['gpus']:g}" if job.row["gpus"] else ""
-    return f"cpu={FIELDS['ncpus'](job)}{gpus},mem={FIELDS['reqmem'](job)},node={job.spec.nodes}"
+def _minutes(job: Job) -> object:
+    return "UNLIMITED" if job.row["time"] is None else -int(-job.row["time"] // 60)
+
+
+def _waited(job: Job) -> str:
+    return span((job.started or job.ended or time.time()) - job.submitted)
 
 
 # The heading, the width (negative for the left) and the value. Of two that an abbreviation fits,
@@ -52,7 +66,7 @@ _COLUMNS: dict[str, tuple[int, Callable[[Job], object]]] = {
     "Account": (10, FIELDS["account"]),
     "AllocCPUS": (10, FIELDS["ncpus"]),
     "AllocNodes": (10, FIELDS["nnodes"]),
-    "AllocTRES": (10, _resources),
+    "AllocTRES": (10, FIELDS["tres"]),
     "Cluster": (10, FIELDS["cluster"]),
     "Comment": (14, FIELDS["comment"]),
     "CPUTime": (10, lambda job: span(int(job.wall) * job.row["cpus"])),
@@ -64,35 +78,43 @@ _COLUMNS: dict[str, tuple[int, Callable[[Job], object]]] = {
     "End": (19, FIELDS["end"]),
     "ExitCode": (8, FIELDS["exitcode"]),
     "GID": (6, FIELDS["gid"]),
+    "Group": (9, FIELDS["group"]),
     "JobID": (-12, FIELDS["jobid"]),
     "JobIDRaw": (-12, FIELDS["jobidraw"]),
     "JobName": (10, FIELDS["jobname"]),
     "MaxRSS": (10, _memory),
-    "MaxVMSize": (10, lambda _: ""),
-    "AveRSS": (10, lambda _: ""),
     "NCPUS": (10, FIELDS["ncpus"]),
     "NNodes": (8, FIELDS["nnodes"]),
     "NodeList": (15, lambda job: FIELDS["nodelist"](job) or "None assigned"),
     "NTasks": (8, FIELDS["ntasks"]),
     "Partition": (10, FIELDS["partition"]),
+    "Planned": (10, _waited),
     "Priority": (10, FIELDS["priority"]),
     "QOS": (10, FIELDS["qos"]),
     "Reason": (22, FIELDS["reason"]),
     "ReqCPUS": (8, FIELDS["ncpus"]),
     "ReqMem": (10, FIELDS["reqmem"]),
     "ReqNodes": (8, FIELDS["nnodes"]),
-    "ReqTRES": (10, _resources),
+    "ReqTRES": (10, FIELDS["tres"]),
+    "Reserved": (10, _waited),
     "Restarts": (8, FIELDS["restarts"]),
     "Start": (19, FIELDS["start"]),
     "State": (10, _state),
     "Submit": (19, FIELDS["submit"]),
+    "Suspended": (10, lambda _: span(0)),
     "Timelimit": (10, FIELDS["timelimit"]),
+    "TimelimitRaw": (12, _minutes),
     "TotalCPU": (10, _cpu),
     "UID": (6, FIELDS["uid"]),
     "User": (9, FIELDS["user"]),
     "WorkDir": (20, FIELDS["workdir"]),
+    **dict.fromkeys(_UNMEASURED.split(), (10, lambda _: "")),
 }
-_NOT_OF_A_STEP = ("Partition", "Timelimit", "User", "UID", "ReqMem", "WorkDir", "Comment", "QOS")
+_NOT_OF_A_STEP = (
+    *("Partition", "Timelimit", "TimelimitRaw", "User", "UID", "Group", "GID", "ReqMem"),
+    *("WorkDir", "Comment", "QOS"),
+)
+_AS_THE_JOBS = ("Account", "Cluster", "NodeList")
 
 
 def sacct(words: list[str]) -> int:
@@ -107,9 +129,11 @@ def sacct(words: list[str]) -> int:
         return 0
     default = "JobID,State,ExitCode" if "brief" in given else os.environ.get("SACCT_FORMAT")
     names = given.items_of("format") + given.items_of("fields") or (default or _DEFAULT).split(",")
+    names = list(_COLUMNS) if "ALL" in map(str.upper, names) else names
     columns = [_column(name.strip()) for name in names]
     headings = [name for name, _ in columns]
-    rows = [row for job in _chosen(given) for row in _rows(job, headings, "allocations" in given)]
+    alone = "allocations" in given
+    rows = [row for job, step in _chosen(given) for row in _rows(job, headings, alone, step)]
     if given.keys() & {"parsable", "parsable2"}:
         mark = given.last("delimiter", "|")
         for row in rows if "noheader" in given else [headings, *rows]:
@@ -135,32 +159,67 @@ def _cell(text: str, width: int) -> str:
     return (text.ljust(-width) if width < 0 else text.rjust(width)) + " "
 
 
-def _rows(job: Job, names: list[str], alone: bool) -> Iterator[list[str]]:
-    """The job's, and that of its batch step, which is where scripts look for MaxRSS."""
+def _rows(job: Job, names: list[str], alone: bool, only: str) -> Iterator[list[str]]:
+    """The job's row and its steps', or `only` that of one step."""
     values = {name: str(_COLUMNS[name][1](job)) for name in names}
-    yield [values[name] * (name != "MaxRSS") for name in names]
-    if job.started and not alone:
-        values |= {name: f"{values.get(name)}.batch" for name in ("JobID", "JobIDRaw")}
-        values |= {"JobName": "batch", "State": _state(job).split()[0]}
-        yield [values[name] * (name not in _NOT_OF_A_STEP) for name in names]
+    if not only:
+        yield [values[name] * (name != "MaxRSS") for name in names]
+    for step, own in _steps(job, values) if job.started and not alone else ():
+        if only in ("", step):
+            own |= {name: f"{values.get(name)}.{step}" for name in ("JobID", "JobIDRaw")}
+            yield [own.get(name, "") for name in names]
 
 
-def _chosen(given: options.Given) -> list[Job]:
+def _steps(job: Job, values: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """The batch step, which is where scripts look for MaxRSS, and then each launch."""
+    batch = {name: value for name, value in values.items() if name not in _NOT_OF_A_STEP}
+    yield "batch", batch | {"JobName": "batch", "State": _state(job).split()[0]}
+    launches = defaultdict(list)
+    for event in job.report.timeline:
+        if event["event"] == "rank":
+            launches[event["launch"]].append(event)
+    for number, events in sorted(launches.items()):
+        yield str(number - 1), {n: values.get(n, "") for n in _AS_THE_JOBS} | _launch(job, events)
+
+
+def _launch(job: Job, events: list[dict[str, Any]]) -> dict[str, str]:
+    """From each rank's event at its start and at its end."""
+    tasks = len({event["rank"] for event in events})
+    ended = [event for event in events if "exit" in event]
+    worst = max((Exit(**e["exit"]) for e in ended), key=lambda e: e.status or 0, default=Exit())
+    state = "FAILED" if worst.status else "COMPLETED"
+    if len(ended) < tasks:
+        state = _state(job).split()[0]
+    elif worst.signal or any(event["stopped"] for event in ended):
+        state = "CANCELLED"
+    began = job.started or 0
+    first, last = events[0]["at"], job.wall if state == "RUNNING" else events[-1]["at"]
+    return {
+        "JobName": "srun",
+        "State": state,
+        "ExitCode": fields.exit_code(worst),
+        "NTasks": str(tasks),
+        "Start": fields.moment(began + first),
+        "End": fields.moment(None if state == "RUNNING" else began + last),
+        "Elapsed": span(last - first),
+        "ElapsedRaw": str(max(0, int(last - first))),
+    }
+
+
+def _chosen(given: options.Given) -> list[tuple[Job, str]]:
+    """Each job, and the one step of it that was asked for, if any."""
     jobs, ids = Jobs(), dict.fromkeys(given.items_of("jobs"))
-    found = [job for id in ids for job in fields.find(jobs, id)] if ids else jobs.all()
+    found = [(job, id.partition(".")[2]) for id in ids for job in fields.find(jobs, id)]
     since = _time(given.last("starttime", "1970-01-02" if ids else "today"))
     until = _time(given.last("endtime", "now"))
     states = fields.states_named(given.items_of("state"))
-    names, partitions = given.items_of("name"), given.items_of("partition")
     return [
-        job
-        for job in found
+        (job, step)
+        for job, step in (found if ids else [(job, "") for job in jobs.all()])
         if job.submitted <= until
         and (job.ended or since) >= since
         and (not states or _state(job).split()[0] in states)
-        and (not names or job.name in names)
-        and (not partitions or job.queue("default") in partitions)
-        and fields.is_one_of(given.items_of("user"))
+        and fields.matches(job, given)
     ]
 
 
@@ -169,6 +228,9 @@ def _time(text: str) -> float:
         return time.time() + int(found[1] or 0) * _SECONDS[found[2] or "s"]
     if re.fullmatch(r"today|midnight|[0-9]{2}:[0-9:]+", text):
         text = f"{date.today()}T{text if ':' in text else '00:00'}"
+    elif found := re.fullmatch(_MONTH_AND_DAY, text):
+        month, day, year, hour = found.groups()
+        text = f"{f'20{year}' if year else date.today().year}-{month}-{day}T{hour or '00:00'}"
     try:
         return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError):

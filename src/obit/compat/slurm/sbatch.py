@@ -1,9 +1,11 @@
 """sbatch"""
 
-from obit.compat.jobs import Jobs
+from obit.compat.jobs import LIVE, WAITING, Jobs
 from obit.compat.slurm.fields import VERSION
-from obit.formats import read_source, slurm
+from obit.formats import JobFile, read_source, slurm
 from obit.model.errors import BadInput
+from obit.model.spec import Dependency
+from obit.model.text import printable
 
 
 def sbatch(words: list[str]) -> int:
@@ -31,7 +33,7 @@ def sbatch(words: list[str]) -> int:
         return 0
     jobs = Jobs()
     try:
-        number = jobs.submit(job_file, quiet="quiet" in given)
+        number = jobs.submit(_after_namesakes(job_file, jobs), quiet="quiet" in given)
     except BadInput as error:
         raise BadInput(f"Batch job submission failed: {error}") from None
     if "parsable" in given or "quiet" not in given:
@@ -39,3 +41,15 @@ def sbatch(words: list[str]) -> int:
     if "wait" not in given or not jobs.client.wait(ids=[number])["status"]:
         return 0
     return max(job.exit.code or 1 for job in jobs.find(number))
+
+
+def _after_namesakes(job_file: JobFile, jobs: Jobs) -> JobFile:
+    """`--dependency=singleton` waits for the queue's earlier jobs of the same name."""
+    (spec,) = job_file.jobs
+    if "singleton" not in spec.foreign["options"].get("dependency", "").lower():
+        return job_file
+    name = printable(spec.title)
+    earlier = {job.number for job in jobs.queued((*WAITING, *LIVE)) if job.name == name}
+    after = (*spec.after, *(Dependency(id=str(number), on="any") for number in sorted(earlier)))
+    warnings = [warning for warning in job_file.warnings if not warning.endswith(slurm.SINGLETON)]
+    return job_file.replace(jobs=[spec.replace(after=after)], warnings=warnings)

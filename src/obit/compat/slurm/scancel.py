@@ -9,11 +9,11 @@ from obit.model.errors import BadInput
 from obit.model.signals import parse_signal, signal
 
 _GRAMMAR = Grammar(
-    "A,account= b,batch f,full me n,name= jobname= p,partition= Q,quiet s,signal= t,state= u,user="
-    " v,verbose V,version",
+    "A,account= b,batch f,full me n,name= jobname= p,partition= q,qos= Q,quiet s,signal="
+    " t,state= u,user= v,verbose V,version",
     "M,clusters= ctld H,hurry",
 )
-_FILTERS = {"account", "me", "name", "jobname", "partition", "state", "user"}
+_FILTERS = {"account", "me", "name", "jobname", "partition", "qos", "state", "user"}
 
 
 def scancel(words: list[str]) -> int:
@@ -63,13 +63,5 @@ def _why_not(tasks: list[Job]) -> str:
 
 
 def _matches(job: Job, given: options.Given) -> bool:
-    states, names = given.items_of("state"), given.get("name", []) + given.get("jobname", [])
-    return (
-        fields.is_one_of(given.items_of("user"))
-        and (not states or fields.state(job) in fields.states_named(states))
-        and (not names or job.name in names)
-        and all(
-            name not in given or fields.FIELDS[name](job) in given[name]
-            for name in ("partition", "account")
-        )
-    )
+    states = fields.states_named(given.items_of("state"))
+    return fields.matches(job, given) and (not states or fields.state(job) in states)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from obit.compat import Verbatim, complain, options
-from obit.compat.jobs import LIVE, Job, Jobs
+from obit.compat.jobs import KEPT, LIVE, Job, Jobs, group
 from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS
 from obit.formats.batch.options import Grammar
@@ -13,7 +13,7 @@ from obit.formats.slurm.resources import duration
 from obit.linux.login import user
 from obit.model.errors import BadInput
 from obit.model.reasons import State
-from obit.model.spec import JobSpec
+from obit.model.spec import MAX_ARRAY, JobSpec
 from obit.model.text import printable
 
 _GRAMMAR = Grammar("o,oneliner V,version", "a,all d,details M,clusters= Q,quiet v,verbose")
@@ -23,7 +23,7 @@ _MOST_HOSTS = 1 << 20
 def scontrol(words: list[str]) -> int:
     """scontrol requeue|requeuehold|hold|release ID...
            scontrol [-o] show job [ID]
-           scontrol show hostnames [LIST]
+           scontrol show hostnames [LIST] | config
            scontrol update JobId=ID TimeLimit=[+]TIME|JobName=NAME
 
     requeue stops a running job with its grace and queues another attempt, which sees
@@ -41,7 +41,10 @@ def scontrol(words: list[str]) -> int:
         print(*map(printable, _expanded(hosts)), sep="\n")
     elif verb == "show" and subject.partition("=")[0] in ("job", "jobs", "jobid"):
         _show(jobs, subject.partition("=")[2] or "".join(rest[1:2]), "oneliner" in given)
+    elif verb == "show" and subject == "config":
+        print(*(f"{name:23} = {value}" for name, value in _configuration(jobs).items()), sep="\n")
     elif verb == "update":
+        rest = ["=".join(rest[:2]), *rest[2:]] if subject in ("job", "jobid") else rest
         _update(jobs, {k.lower(): v for k, _, v in (word.partition("=") for word in rest)})
     elif verb in ("requeue", "requeuehold", "hold", "uhold", "release") and rest:
         ids = re.findall(r"(?:\[[^]]*\]|[^, ])+", re.sub("(?i)jobid=", "", " ".join(rest)))
@@ -49,6 +52,18 @@ def scontrol(words: list[str]) -> int:
     else:
         raise BadInput(f"invalid keyword: {' '.join(operands[:2])}; see scontrol --help")
     return 0
+
+
+def _configuration(jobs: Jobs) -> dict[str, object]:
+    """What programs look up to size their arrays and pace their polling."""
+    grace = jobs.client.settings()["defaults"].get("grace", JobSpec().grace)
+    return {
+        "ClusterName": "obit",
+        "KillWait": f"{grace:g} sec",
+        "MaxArraySize": MAX_ARRAY,
+        "MinJobAge": f"{KEPT} sec",
+        "SLURM_VERSION": fields.VERSION.split()[1],
+    }
 
 
 def _act(jobs: Jobs, verb: str, id: str) -> int:
@@ -111,7 +126,7 @@ def _lines(job: Job) -> Iterator[str]:
 
     array = {} if job.index is None else {"ArrayJobId": "arrayjobid", "ArrayTaskId": "arraytaskid"}
     yield pairs(JobId="jobidraw", **array, JobName="jobname")
-    yield f"UserId={user()}({os.geteuid()})"
+    yield f"UserId={user()}({os.geteuid()}) GroupId={group()}({os.getegid()})"
     yield pairs(Priority="priority", Account="account", QOS="qos")
     yield pairs(JobState="state", Reason="reason", Dependency="dependency")
     requeue = int(job.spec.foreign.get("requeue", True))
@@ -122,9 +137,12 @@ def _lines(job: Job) -> Iterator[str]:
     yield pairs(Partition="partition")
     yield pairs(NodeList="nodelist")
     yield pairs(BatchHost="nodelist")
-    yield pairs(NumNodes="nnodes", NumCPUs="ncpus", NumTasks="ntasks")
+    yield pairs(
+        NumNodes="nnodes", NumCPUs="ncpus", NumTasks="ntasks", **{"CPUs/Task": "cpuspertask"}
+    )
+    yield pairs(TRES="tres")
     yield pairs(MinMemoryNode="reqmem")
-    for key in ("Command", "WorkDir", "Comment", "StdErr", "StdOut"):
+    for key in ("Command", "WorkDir", "Comment", "StdErr", "StdIn", "StdOut"):
         yield pairs(**{key: key.lower()})
 
 

@@ -15,9 +15,8 @@ from obit.model.errors import BadInput
 
 _GRAMMAR = Grammar(
     "r,array o,format= O,Format= j,jobs? l,long n,name= h,noheader p,partition= t,states= u,user="
-    " V,version",
-    "A,account= a,all M,clusters= federation hide local me noconvert w,nodelist= q,qos= S,sort="
-    " start v,verbose",
+    " A,account= q,qos= start V,version",
+    "a,all M,clusters= federation hide local me noconvert w,nodelist= S,sort= v,verbose",
 )
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
@@ -71,13 +70,15 @@ _COLUMNS: dict[str, tuple[str, str, Callable[[Job], object]]] = {
     "\3": ("restartcnt", "RESTART_COUNT", FIELDS["restarts"]),
     "\4": ("numtasks", "TASKS", FIELDS["ntasks"]),
     "\5": ("exit_code", "EXIT_CODE", lambda job: (job.exit.code or 0) << 8),
+    "\6": ("tres-alloc tres", "TRES_ALLOC", FIELDS["tres"]),
+    "\7": ("cpus-per-task", "CPUS_PER_TASK", FIELDS["cpuspertask"]),
 }
 _UNKNOWN = ("", "N/A", lambda _: "N/A")
 
 
 def squeue(words: list[str]) -> int:
-    """squeue [-j IDS] [-n NAMES] [-t STATES] [-p PARTITIONS] [-u USERS] [-h] [-l] [-r]
-           [-o FORMAT | -O FIELDS]
+    """squeue [-j IDS] [-n NAMES] [-t STATES] [-p PARTITIONS] [-u USERS] [-A ACCOUNTS]
+           [-h] [-l] [-r] [-o FORMAT | -O FIELDS]
 
     Shows jobs that are pending or running. With -t, it shows for five minutes those that have
     ended.
@@ -103,17 +104,15 @@ def squeue(words: list[str]) -> int:
 
 def _chosen(given: options.Given, ids: list[str]) -> list[Job]:
     jobs, states = Jobs(), fields.states_named(given.items_of("states"))
+    states = {"PENDING"} if "start" in given and not states else states
     found = [job for id in dict.fromkeys(ids) for job in fields.find(jobs, id) if job.recent]
     if len(ids) == 1 and not found:
         raise Verbatim(fields.NO_SUCH_JOB)
-    names, partitions = given.items_of("name"), given.items_of("partition")
     return [
         job
         for job in (found if ids else jobs.all(() if states else (*WAITING, *LIVE)))
         if (job.recent and fields.state(job) in states if states else not job.state.ended)
-        and (not names or job.name in names)
-        and (not partitions or job.queue("default") in partitions)
-        and fields.is_one_of(given.items_of("user"))
+        and fields.matches(job, given)
     ]
 
 

@@ -46,7 +46,9 @@ _GRAMMAR = Grammar(
         ntasks-per-gpu= ntasks-per-socket= s,oversubscribe E,preserve-env profile= propagate? pty
         q,qos= quit-on-interrupt r,relative= reservation= resv-ports? sockets-per-node=
         tasks-per-node= threads-per-core= time-min= tmp= u,unbuffered v,verbose W,wait= wckey=
-        whole x11?
+        whole x11? compress? deadline= gpus-per-socket= msg-timeout= Z,no-allocate prefer=
+        slurmd-debug= spread-job switches= thread-spec= T,threads= tres-bind= tres-per-task=
+        use-min-nodes
     """,
 )
 

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import shlex
 import time
 from collections.abc import Mapping, Sequence
@@ -10,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from obit.compat.jobs import HOST
 from obit.formats import read_source
 from obit.formats.batch.values import array, split_list, variables
+from obit.formats.slurm.environment import NO_INDEX, expand, node_list, spread
 from obit.helpers.launch import RankSpec
 from obit.linux.login import user
 from obit.model.errors import BadInput
 
-_WIDEST = 10
 _RETRY = 0.05
 
 
@@ -63,17 +62,20 @@ class Step:
             **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), self._nodes),
         }
         env |= {name: str(number) for name, number in numbers.items()}
-        env |= {"SLURM_STEP_NODELIST": HOST, "SLURM_LAUNCH_NODE_IPADDR": "127.0.0.1"}
+        layout = spread(self._tasks, self._nodes)
+        env |= dict.fromkeys(("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), layout)
+        env["SLURM_STEP_NODELIST"] = node_list(HOST, self._nodes)
+        env["SLURM_LAUNCH_NODE_IPADDR"] = "127.0.0.1"
         if "cpus-per-task" in self._given:
             env["SLURM_CPUS_PER_TASK"] = self._given["cpus-per-task"]
         return env | own
 
     def ranks(self, argv: Sequence[str], append: bool) -> list[RankSpec]:
         commands = self._programs(argv) if "multi-prog" in self._given else [argv] * self._tasks
-        each = -(-self._tasks // self._nodes)
+        each, extra = divmod(self._tasks, self._nodes)
+        places = ((n, local) for n in range(self._nodes) for local in range(each + (n < extra)))
         ranks = []
-        for task, command in enumerate(commands):
-            node, local = divmod(task, each)
+        for task, (command, (node, local)) in enumerate(zip(commands, places, strict=True)):
             env = {"SLURM_PROCID": task, "SLURM_NODEID": node, "SLURM_LOCALID": local}
             label = f"{task:{len(str(self._tasks - 1))}}: " if "label" in self._given else None
             rank = RankSpec(
@@ -126,9 +128,8 @@ class Step:
     def _file_name(self, pattern: str, task: int, node: int) -> str:
         job = self._env.get("SLURM_JOB_ID", "")
         values = {
-            "%": "%",
             "A": self._env.get("SLURM_ARRAY_JOB_ID", job),
-            "a": self._env.get("SLURM_ARRAY_TASK_ID", "4294967294"),
+            "a": self._env.get("SLURM_ARRAY_TASK_ID", NO_INDEX),
             "j": job,
             "J": f"{job}.{self._number}",
             "N": HOST,
@@ -139,10 +140,7 @@ class Step:
             "x": self._env.get("SLURM_JOB_NAME", ""),
         }
 
-        def value(found: re.Match[str]) -> str:
-            text = values.get(found[2], found[0])
-            return text.zfill(min(int(found[1] or 0), _WIDEST)) if text.isdigit() else text
+        def padded(width: int) -> dict[str, str]:
+            return {key: text.zfill(width * text.isdigit()) for key, text in values.items()}
 
-        name = re.sub(r"%([0-9]{0,4})(.)", value, pattern)
-        name = pattern.replace("\\", "") if "\\" in pattern else name
-        return os.path.join(self._given.get("chdir", ""), name)
+        return os.path.join(self._given.get("chdir", ""), expand(pattern, padded))

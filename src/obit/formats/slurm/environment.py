@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable, Mapping
 
 from obit.formats.batch.options import Options
 from obit.formats.slurm.ids import job_number
@@ -9,7 +10,7 @@ from obit.formats.slurm.resources import size
 from obit.model.placeholders import placeholder
 from obit.model.spec import Array, JobSpec
 
-_NO_INDEX = "4294967294"  # what %a gives outside an array
+NO_INDEX = "4294967294"  # what %a gives outside an array
 _WIDEST = 10
 _MOST_NODES_LISTED = 1000  # a variable may hold 128 KiB
 _AS_GIVEN = {
@@ -32,17 +33,22 @@ _IN_MEBIBYTES = {
 }
 
 
-def file_name(pattern: str, in_array: bool) -> str:
-    """A backslash anywhere turns the patterns off."""
+def expand(pattern: str, values: Callable[[int], Mapping[str, str]]) -> str:
+    """`values` has each letter's, for a width. A backslash anywhere turns the patterns off."""
     if "\\" in pattern:
         return pattern.replace("\\", "")
 
     def value(found: re.Match[str]) -> str:
-        width = min(int(found[1] or 0), _WIDEST)
+        return {"%": "%", **values(min(int(found[1] or 0), _WIDEST))}.get(found[2], found[0])
+
+    return re.sub(r"%([0-9]{0,4})(.)", value, pattern)
+
+
+def file_name(pattern: str, in_array: bool) -> str:
+    def values(width: int) -> dict[str, str]:
         return {
-            "%": "%",
             "A": placeholder("array_id", width),
-            "a": placeholder("index", width) if in_array else _NO_INDEX,
+            "a": placeholder("index", width) if in_array else NO_INDEX,
             "j": job_number(in_array, width),
             "J": job_number(in_array, width),
             "N": placeholder("host"),
@@ -51,15 +57,19 @@ def file_name(pattern: str, in_array: bool) -> str:
             "t": "0".zfill(width),
             "u": placeholder("user"),
             "x": placeholder("name"),
-        }.get(found[2], found[0])
+        }
 
-    return re.sub(r"%([0-9]{0,4})(.)", value, pattern)
+    return expand(pattern, values)
+
+
+def node_list(host: str, nodes: int) -> str:
+    """Every node that a job asks for is this machine."""
+    return ",".join([host] * min(nodes, _MOST_NODES_LISTED))
 
 
 def environment(job: JobSpec, options: Options) -> dict[str, str]:
-    """Every node that the job asked for is this machine."""
     host = placeholder("host")
-    hosts = ",".join([host] * min(job.nodes, _MOST_NODES_LISTED))
+    hosts = node_list(host, job.nodes)
     env = {
         "ENVIRONMENT": "BATCH",
         "SLURM_CLUSTER_NAME": "obit",
@@ -70,8 +80,8 @@ def environment(job: JobSpec, options: Options) -> dict[str, str]:
         "SLURM_JOB_GID": str(os.getgid()),
         "SLURM_SUBMIT_DIR": placeholder("folder"),
         "SLURM_CPUS_ON_NODE": str(-(-int(job.cpus) // job.nodes)),
-        "SLURM_JOB_CPUS_PER_NODE": _spread(int(job.cpus), job.nodes),
-        "SLURM_TASKS_PER_NODE": _spread(job.tasks, job.nodes),
+        "SLURM_JOB_CPUS_PER_NODE": spread(int(job.cpus), job.nodes),
+        "SLURM_TASKS_PER_NODE": spread(job.tasks, job.nodes),
         **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), job_number(bool(job.array))),
         **dict.fromkeys(("SLURM_SUBMIT_HOST", "SLURMD_NODENAME"), host),
         **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), hosts),
@@ -105,7 +115,7 @@ def _of_array(array: Array) -> dict[str, str]:
     }
 
 
-def _spread(total: int, nodes: int) -> str:
+def spread(total: int, nodes: int) -> str:
     """Seven over three nodes is `3,2(x2)`."""
     each, extra = divmod(total, nodes)
     groups = ((each + 1, extra), (each, nodes - extra))

@@ -21,6 +21,8 @@ from obit.model.signals import parse_signal
 from obit.model.spec import Dependency, JobSpec
 from obit.model.units import format_duration, parse_count, parse_integer
 
+SINGLETON = "has singleton, which is obeyed by sbatch alone"
+
 _DEFAULT_LEAD = 60
 _DEFAULT_NICE = 100
 _MAY_BE_EMPTY = ("array", "chdir", "error", "input", "job-name", "output")
@@ -187,7 +189,7 @@ def _dependencies(request: Options, text: str) -> tuple[Dependency, ...]:
     for condition in filter(None, re.split("[,?]", text)):
         kind, *jobs = condition.lower().split(":")
         if kind == "singleton":
-            request.warn("dependency", "has singleton, which means nothing here")
+            request.warn("dependency", SINGLETON)
             continue
         if kind[:1].isdigit():
             kind, jobs = "afterany", [kind, *jobs]
