@@ -239,8 +239,9 @@ def test_a_missing_output_holds_the_job_and_the_rest_come_back(site, log):
 def test_a_vacated_job_gets_its_checkpoint_back(site, finish):
     report = finish(
         SCRIPT + "when_to_transfer_output = ON_EXIT_OR_EVICT\ntransfer_output_files = state\n"
-        "periodic_vacate = NumJobStarts == 1 && time() - EnteredCurrentStatus > 1",
-        "echo $OBIT_ATTEMPT >> state; [ $OBIT_ATTEMPT = 2 ] || sleep 30",
+        "periodic_vacate = NumJobStarts == 1 && DiskUsage > 500",
+        "echo $OBIT_ATTEMPT >> state; [ $OBIT_ATTEMPT = 2 ] && exit\n"
+        "head -c 1000000 /dev/urandom > saved; sleep 30",
     )
     assert report.succeeded and Path("state").read_text() == "1\n2\n"
 
