@@ -28,6 +28,8 @@ def test_a_cluster_is_submitted_waited_for_and_remembered(site):
         "/bin/sh",
         False,
     )
+    assert site.do("condor_history -userlog ./log -af ClusterId") == "1\n1\n1"
+    assert site.do("condor_history -userlog other -af ClusterId") == ""
     assert "\nExitCode = 2\n" in site.do("condor_history -l 1.2")
     assert re.search(r"\n +1\.0 .* C +\d+/\d+ .* /bin/sh -c", site.do("condor_history"))
     assert (
@@ -40,6 +42,7 @@ def test_jobs_are_held_released_and_removed(site, events):
     assert site.do("condor_submit -terse -batch-name mine -queue 2 -", SLEEP) == "1.0 - 1.1"
     site.reaches("1.0", "running")
     assert re.search(r" mine .* _ +1 +1 +2 1\.0-1\n", site.do("condor_q"))
+    assert re.search(r"query: 1 jobs.*\n.*\nTotal for all users: 2 jobs", site.do("condor_q 1.0"))
     assert site.do("condor_hold -reason lunch 1.1") == "Job 1.1 held"
     assert "lunch" in site.do("condor_q -hold")
     assert re.search(r"1\.0 .* R .* sleep 60\n.*1\.1 .* H ", site.do("condor_q -nobatch"))

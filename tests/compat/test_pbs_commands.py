@@ -1,4 +1,5 @@
 import getpass
+import json
 import os
 import re
 from pathlib import Path
@@ -75,6 +76,9 @@ def test_qstat_follows_a_job_from_its_hold_to_its_exit_status(site):
     assert (job.findtext("Job_Name"), job.findtext("exit_status")) == ("a<b", "3")
     assert job.findtext("Resource_List/nodes") == "1:ppn=2"
     assert Path(job.findtext("Output_Path").partition(":")[2]).read_text() == "hi\n"
+    ended = json.loads(site.do(f"qstat -x -f -F json {id}"))["Jobs"][id]
+    assert (ended["job_state"], ended["Exit_status"]) == ("F", 3)
+    assert ended["Resource_List"]["nodes"] == "1:ppn=2" and site.do("qstat -c") == ""
     assert re.search(rf"\n{id} .* 00:01:00 C ", site.do(f"qstat -u {getpass.getuser()}"))
     assert site.attempt(f"qdel {id}").returncode == 170
 

@@ -22,8 +22,10 @@ from obit.model.units import parse_count
 
 Arguments = list[tuple[str, list[str]]]
 
-_SHARED = "long limit= constraint= format== af* autoformat* attributes= json jsonl wide"
-_QUEUE = f"{_SHARED} allusers batch nobatch hold held run idle totals global submitter= {ELSEWHERE}"
+_SHARED = "long limit= constraint= format== af* autoformat* attributes= json jsonl wide userlog="
+_QUEUE = (
+    f"{_SHARED} allusers batch nobatch hold held run idle totals global submitter= dag {ELSEWHERE}"
+)
 _HISTORY = f"{_SHARED} match= forwards backwards scanlimit= local {ELSEWHERE}"
 _ONLY = {"hold": HELD, "held": HELD, "run": RUNNING, "idle": IDLE}
 _LETTERS = " IRXCH"
@@ -49,12 +51,18 @@ def condor_q(words: list[str]) -> int:
         elif "totals" not in given:
             each = given.keys() & {"nobatch", "run", "idle"}
             print(*(_procs(entries) if each else _batches(jobs, entries)), sep="\n")
-        count = Counter(entry.status for entry in entries)
-        print(
-            f"\nTotal for query: {len(entries)} jobs; 0 completed, {count[REMOVED]} removed,"
-            f" {count[IDLE]} idle, {count[RUNNING]} running, {count[HELD]} held, 0 suspended\n"
-        )
+        every = _totals(named(jobs, user(), (*WAITING, *LIVE)))
+        print(f"\nTotal for query: {_totals(entries)}\nTotal for {user()}: {every}")
+        print(f"Total for all users: {every}\n")
     return 0
+
+
+def _totals(entries: list[Entry]) -> str:
+    count = Counter(entry.status for entry in entries)
+    return (
+        f"{len(entries)} jobs; 0 completed, {count[REMOVED]} removed, {count[IDLE]} idle,"
+        f" {count[RUNNING]} running, {count[HELD]} held, 0 suspended"
+    )
 
 
 def condor_history(words: list[str]) -> int:
@@ -84,7 +92,13 @@ def _chosen(jobs: Jobs, arguments: Arguments, states: Sequence[State]) -> list[E
     constraints = [values[0] for name, values in arguments if name == "constraint"]
     for constraint in constraints:
         expression(constraint)
-    return [entry for entry in found.values() if all(map(entry.value, constraints))]
+    logs = [os.path.abspath(values[0]) for name, values in arguments if name == "userlog"]
+    return [
+        entry
+        for entry in found.values()
+        if all(map(entry.value, constraints))
+        and (not logs or os.path.normpath(str(entry.value("UserLog"))) in logs)
+    ]
 
 
 def _limit(given: dict[str, list[str]]) -> int | None:

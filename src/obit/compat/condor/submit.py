@@ -19,7 +19,7 @@ from obit.model.units import parse_integer
 _EMPTY = Source(name="command line", text="", run_commands=True)
 _GRAMMAR = (
     "append= batch-name= file= queue* terse verbose maxjobs= remote= spool unused single-cluster"
-    f" allow-crlf-script interactive {ELSEWHERE} disable dry-run="
+    f" allow-crlf-script interactive {ELSEWHERE} disable dry-run= factory"
 )
 
 

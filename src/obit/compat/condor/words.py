@@ -79,6 +79,7 @@ class Entry:
         job, report = self.job, self.job.report
         memory = report.usage.peak_memory
         facts: Facts = {
+            "GlobalJobId": f"{HOST}#{self.id}#{job.submitted}",
             "JobStatus": self.status,
             "EnteredCurrentStatus": job.ended or job.started or job.submitted,
             "JobCurrentStartDate": job.started,

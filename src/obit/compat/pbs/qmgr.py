@@ -115,7 +115,7 @@ def _defaults(settings: dict[str, Any], queue: str | None) -> dict[str, Any]:
 
 def _shown(client: Client, verb: str, kind: str, queue: str | None) -> Iterator[str]:
     settings = client.settings()
-    if queue and queue not in settings["queues"]:
+    if queue and queue not in ("batch", *settings["queues"]):
         raise BadInput(f"Unknown queue {queue}")
     queues = [queue] if queue else settings["queues"] if (verb, kind) != ("list", "server") else []
     for name in [*queues, *([None] if kind == "server" else [])]:

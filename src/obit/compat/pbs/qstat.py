@@ -1,9 +1,11 @@
 """qstat"""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 from xml.etree import ElementTree
 
 from obit import __version__
@@ -13,6 +15,7 @@ from obit.compat.options import Given
 from obit.compat.pbs.words import (
     UNKNOWN_JOB,
     UNKNOWN_QUEUE,
+    USAGE,
     exit_status,
     find,
     job_id,
@@ -25,19 +28,23 @@ from obit.model.text import printable
 
 Entry = tuple[str, Job]  # a job, or the task that speaks for an array, and the id to show
 
+_HEADINGS = "Username Queue Jobname SessID NDS TSK Memory Time S Time"
+_ONLY = {"i": WAITING, "r": LIVE, "c": (*WAITING, *LIVE)}
 _PRESSING = "REQHC"
 _TIMES = ("ctime", "qtime", "mtime", "start_time", "comp_time")
 
 
 def qstat(words: list[str]) -> int:
-    """qstat [-f [-1]] [-x] [-t] [-a|-i|-r] [-n] [-u USER] [ID... | QUEUE...]
+    """qstat [-f [-1] [-F json]] [-x] [-t] [-c] [-a|-i|-r] [-n] [-u USER] [ID... | QUEUE...]
            qstat -Q|-q|-B
 
     Shows jobs, and for five minutes those that have ended. -f shows every attribute. -x does so
     as XML, and knows an id however long ago its job ended. -t shows each task of an array.
     """
-    given, operands = parse("a B e f G i l M n q Q r R s t u= w W= x 1 version", words)
+    given, operands = parse("a B c e E f F= G i l M n q Q r R s t u= w W= x 1 version", words)
     jobs = Jobs()
+    if given.last("F", "json").lower() != "json":
+        raise Refusal("the only format for -F is json", USAGE)
     if "version" in given:
         print(f"Version: obit {__version__}")
         return 0
@@ -52,7 +59,10 @@ def qstat(words: list[str]) -> int:
             complain("qstat", str(refusal))
             status = refusal.status
     whole = "t" not in given and not any(op.partition("[")[2][:1].isdigit() for op in operands)
-    if entries := list(_entries(found, whole)):
+    entries = list(_entries(found, whole))
+    if "F" in given:
+        print(_json(entries))
+    elif entries:
         print(*_display(entries, given), sep="\n")
     return status
 
@@ -63,7 +73,7 @@ def _chosen(jobs: Jobs, operand: str, given: Given) -> list[Job]:
         if not any(job.recent or "x" in given for job in found):
             raise Refusal(f"Unknown Job Id Error {operand}", UNKNOWN_JOB)
         return found
-    states = WAITING if "i" in given else LIVE if "r" in given else ()
+    states = next((states for option, states in _ONLY.items() if option in given), ())
     found = [job for job in jobs.all(states) if job.recent]
     if queue := operand.partition("@")[0]:
         found = [job for job in found if job.queue("batch") == queue]
@@ -173,25 +183,27 @@ def _xml(entries: list[Entry]) -> str:
     return '<?xml version="1.0"?>\n' + ElementTree.tostring(data, "unicode")
 
 
+def _json(entries: list[Entry]) -> str:
+    """Only PBS Professional has this form, so it has that system's words for an ended job."""
+    listed: dict[str, dict[str, Any]] = {}
+    for id, job in entries:
+        data = listed[id] = {}
+        for name, value in _attributes(job).items():
+            group, _, leaf = name.replace("exit_status", "Exit_status").partition(".")
+            if leaf:
+                data.setdefault(group, {})[leaf] = value
+            else:
+                data[group] = time.ctime(int(value)) if name in _TIMES else value
+        if job.state.ended:
+            data["job_state"] = "F"
+    return json.dumps({"timestamp": int(time.time()), "pbs_server": HOST, "Jobs": listed}, indent=4)
+
+
 def _alternative(entries: list[Entry], nodes: bool, one_line: bool) -> Iterator[str]:
     line = "{:23} {:11.11} {:8.8} {:16.16} {:>6} {:>5} {:>6} {:>9} {:>9} {:1} {:>9}".format
     yield f"\n{HOST}:"
     yield line(*[""] * 7, "Req'd", "Req'd", "", "Elap")
-    yield line(
-        *[
-            "Job ID",
-            "Username",
-            "Queue",
-            "Jobname",
-            "SessID",
-            "NDS",
-            "TSK",
-            "Memory",
-            "Time",
-            "S",
-            "Time",
-        ]
-    )
+    yield line("Job ID", *_HEADINGS.split())
     yield " ".join("-" * width for width in (23, 11, 8, 16, 6, 5, 6, 9, 9, 1, 9))
     for id, job in entries:
         row = job.row
