@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 from obit.decide.rehearse import Scene, forecast
 from obit.decide.stop import Rules
 from obit.model.process import Process
+from obit.show.advice import Advisor
 
-from harness import SHARED, needs_shared, obit, until
+from harness import PATIENCE, SHARED, needs_shared, obit, read_json, until
 from stage import ACTOR, Running, alive, events, pid_of, ready, signals, stat, timeline
 
 GAUNTLET = SHARED / "gauntlet"
 SCENARIOS = runpy.run_path(str(GAUNTLET / "scenarios.py"))["SCENARIOS"] if SHARED.is_dir() else ()
-# One is never stopped, and no process of the other lives long enough to be seen twice.
-STOPPED = [s for s in SCENARIOS if s.name not in ("left-behind", "pid-hopper")]
+BY_NAME = {scenario.name: scenario for scenario in SCENARIOS}
 
 
 def rehearse(*words):
@@ -65,19 +65,60 @@ def stop_as_rehearsed(job):
     return by_pid(rehearsal), report
 
 
-@needs_shared
-@pytest.mark.parametrize("scenario", STOPPED, ids=lambda scenario: scenario.name)
-def test_a_rehearsal_agrees_with_the_real_stop_of_the_gauntlets_jobs(scenario):
+def gauntlet_job(name, then="", grace=3, **popen):
+    scenario = BY_NAME[name]
     Path("alive").touch()
     Path("events").touch()
     witness = shlex.join([sys.executable, "-S", str(GAUNTLET / "witness.py")])
-    job = Running(f"W={shlex.quote(witness)}; {scenario.script}", "--grace", 3)
+    job = Running(f"W={shlex.quote(witness)}; {scenario.script}{then}", "--grace", grace, **popen)
     until(lambda: Path("events").read_text().count(" ready") >= scenario.ready)
+    return job
+
+
+def report_of(job):
+    job.process.wait(PATIENCE)
+    return read_json("report.json")
+
+
+@needs_shared
+@pytest.mark.parametrize("name", sorted(BY_NAME.keys() - {"left-behind", "pid-hopper"}))
+def test_a_rehearsal_agrees_with_the_real_stop_of_the_gauntlets_jobs(name):
+    job = gauntlet_job(name)
     rehearsal = rehearse("--pid", job.process.pid)
     assert " signal" not in Path("events").read_text()
     job.stop()
-    job.process.wait(30)
-    assert_agreement(rehearsal, json.loads(Path("report.json").read_text()))
+    assert_agreement(rehearsal, report_of(job))
+
+
+def rehearsed_until(job, expected):
+    """The processes of the first rehearsal that has just these responses."""
+
+    def found():
+        processes = rehearse("--pid", job.process.pid)["processes"]
+        return {process["response"] for process in processes} == expected and processes
+
+    return until(found, f"a rehearsal with {expected}")
+
+
+@needs_shared
+def test_a_rehearsal_agrees_with_the_stop_of_the_gauntlets_leftover():
+    """Nobody asks for this stop, so the leader is kept until the rehearsal is over."""
+    job = gauntlet_job("left-behind", then="; read", grace=0.3, stdin=subprocess.PIPE)
+    (left,) = [p for p in rehearsed_until(job, {"dies", "handles"}) if p["response"] == "handles"]
+    job.process.stdin.close()
+    sent = [(event["pid"], event["signal"]) for event in timeline(report_of(job), "signal")]
+    assert (sent, left["at"]) == ([(left["pid"], left["signal"])], 0)
+
+
+@needs_shared
+def test_a_rehearsal_foresees_that_the_gauntlets_hopper_has_to_be_killed():
+    """No pid of the hopper's lasts from the rehearsal to the stop."""
+    job = gauntlet_job("pid-hopper", grace=0.3)
+    (plain,) = [p for p in rehearsed_until(job, {"dies", "ignores"}) if p["response"] == "dies"]
+    job.stop()
+    report = report_of(job)
+    assert plain["at"] == 0 and plain["pid"] in [e["pid"] for e in timeline(report, "signal")]
+    assert report["escalated"] and report["exit"]["signal"] == plain["signal"]
 
 
 def test_a_quiet_parent_holds_its_child_until_the_hold_back():
@@ -200,6 +241,15 @@ def test_bad_input_is_named(words, cause):
     done = obit("rehearse", *words)
     assert done.returncode == 125 and cause in done.stderr and "Traceback" not in done.stderr
     assert not os.path.exists(os.environ["OBIT_HOME"])
+
+
+def test_the_tasks_of_srun_are_not_taken_to_be_absent():
+    table = {pid: Process(pid, pid - 1, "srun", caught=1 << 14) for pid in (2, 3)}
+    for process in table.values():
+        process.program = "srun"
+    advisor = Advisor(forecast(Scene(table, 2), Rules(grace=10)), Rules(grace=10))
+    assert advisor.verdict() == "the tasks of srun (pid 2) would get SIGTERM by way of Slurm"
+    assert not advisor.advice() and "on its node" in " ".join(advisor.unknowns())
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.booleans()), min_size=1, max_size=20))

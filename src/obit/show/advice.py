@@ -10,7 +10,7 @@ from obit.decide.stop import Hold, Rules
 from obit.model.process import Process
 from obit.model.signals import signal, signal_name
 from obit.model.units import format_duration
-from obit.show.hints import IMPATIENT, name_processes
+from obit.show.hints import name_processes
 
 _OTHER_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGHUP)
 # These catch SIGTERM whether or not the program that they run has a handler.
@@ -28,6 +28,10 @@ class Advisor:
         self._savers = self._those(lambda e: e.response == "handles" and _does_the_work(e.process))
         self._traps = self._those(lambda e: e.response == "traps" and not only_seems_to_trap(e))
         self._deaf = self._those(lambda e: e.response == "ignores" and e.at is not None)
+        # Slurm's srun has a fork of its own beneath it.
+        sruns = self._those(lambda entry: entry.process.program == "srun")
+        pids = {entry.process.pid for entry in sruns}
+        self._sruns = [entry for entry in sruns if entry.process.ppid not in pids]
 
     def _those(self, test: Callable[[Forecast], object]) -> list[Forecast]:
         return list(filter(test, self._all.values()))
@@ -45,6 +49,8 @@ class Advisor:
         if reached:
             deaf = f", but {_who(self._deaf)} would have to be killed" if self._deaf else ""
             return f"{_who(reached)} can save, with up to {self._grace} before SIGKILL{deaf}"
+        if self._sruns:
+            return f"the tasks of {_who(self._sruns)} would get {self._name} by way of Slurm"
         if self._traps:
             return f"only the trap of {_who(self._traps)} can save anything"
         if self._deaf:
@@ -54,9 +60,7 @@ class Advisor:
     def advice(self) -> list[str]:
         if self._rules.signal == signal.SIGKILL or not self._rules.grace:
             return ["give it a --grace, and a --signal that can be handled"]
-        found = [*self._about_handlers(), *self._about_holds(), *self._about_scope()]
-        commands = {entry.process.command for entry in self._all.values()}
-        return list(dict.fromkeys(found + [IMPATIENT[c] for c in IMPATIENT if c in commands]))
+        return [*self._about_handlers(), *self._about_holds(), *self._about_scope()]
 
     def _about_handlers(self) -> Iterator[str]:
         if self._deaf:
@@ -131,6 +135,11 @@ class Advisor:
             found.append(
                 f"whether the trap of {_who(self._traps)} ends with `exit`; if not, the script"
                 " goes on, and only SIGKILL reaches its next command"
+            )
+        if self._sruns:
+            found.append(
+                f"whether the tasks of {_who(self._sruns)} handle {self._name}, since they are"
+                " Slurm's children; obit rehearse --pid PID tells of each, on its node"
             )
         if runtimes := [entry for entry in self._savers if entry.process.program in _RUNTIMES]:
             found.append(f"whether {_who(runtimes)} has a handler besides its runtime's own")

@@ -31,19 +31,15 @@ _AT_THE_KILL = {
     " or end the script's trap with `exit`",
     "unsignalled": "{who} had had no stop signal when the {grace} grace ended",
 }
-IMPATIENT = {
-    "srun": "srun answers SIGTERM by killing its tasks; to let them save, use --warn USR1@D",
-    "torchrun": "torchrun kills its workers 30 s after it is signalled, or after one has failed",
-    "pt_elastic": "torchrun kills its workers 30 s after it is signalled, or after one has failed",
-}
+_TORCHRUN = ("torchrun", "pt_elastic")
 
 
 def hints(report: Report) -> list[str]:
     """The most useful first."""
     found = [*_about_the_kill(report), *_about_the_status(report), *_about_the_reason(report)]
     for event in report.timeline:
-        if event["event"] == "signal" and event["command"] in IMPATIENT:
-            found.append(IMPATIENT[event["command"]])
+        if event["event"] == "signal" and event["command"] in _TORCHRUN and report.escalated:
+            found.append("for a grace above 30 s, give torchrun as long a --shutdown-timeout")
         elif event["event"] == "doubt" and not report.succeeded:
             found.append(event["message"])
     return list(dict.fromkeys(found))
