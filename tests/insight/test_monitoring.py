@@ -136,14 +136,14 @@ def test_the_python_api_runs_the_hook():
 
 
 @pytest.mark.parametrize(
-    ("hook", "words"),
+    ("hook", "timeout", "words"),
     [
-        ("exit 3", "failed: exited with code 3"),
-        ("setsid sleep 60 & echo $! > pid; wait", "was stopped after 1 s"),
+        ("exit 3", 60, "failed: exited with code 3"),
+        ("setsid sleep 60 & echo $! > pid; wait", 1, "was stopped after 1 s"),
     ],
 )
-def test_a_hook_that_fails_or_hangs_changes_no_status_and_leaves_nothing(hook, words):
-    done = obit("run", "--on-end", hook, "--on-end-timeout", 1, "--", "true")
+def test_a_hook_that_fails_or_hangs_changes_no_status_and_leaves_nothing(hook, timeout, words):
+    done = obit("run", "--on-end", hook, "--on-end-timeout", timeout, "--", "true")
     assert done.returncode == 0 and words in done.stderr
     assert not (Path("pid").exists() and alive(int(Path("pid").read_text())))
 

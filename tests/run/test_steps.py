@@ -178,7 +178,7 @@ def test_all_steps_share_one_deadline_and_none_is_restarted():
     report = start("\n".join(["grace = 0.5", "[steps]", *lines])).stop_when_ready(3)
     assert (len(timeline(report, "stop")), len(timeline(report, "run"))) == (1, 3)
     assert set(steps(report, "failures").values()) == {0}
-    assert signals("") == ["SIGTERM"] * 3
+    assert [event["signal"] for event in timeline(report, "signal")] == ["SIGTERM"] * 3
 
 
 def test_a_crash_during_the_stop_is_still_a_failure():
@@ -232,7 +232,12 @@ def test_a_job_that_crashes_starts_again_a_bounded_number_of_times():
         ("exit 74", ["--retry-on", "signalled", "--retry-on", "exit:75"], 1, 74),
         ("sleep 50", ["--time", 0.1], 1, 124),
         ("sleep 50", ["--time", 0.1, "--retry-on", "signalled"], 1, 124),
-        ("sleep 0.3", ["--time", 0.1, "--retry-on", "wall-time-limit", "--retry-raise", 500], 2, 0),
+        (
+            "[ $OBIT_ATTEMPT = 1 ] && sleep 50; sleep 0.3",
+            ["--time", 0.1, "--retry-on", "wall-time-limit", "--retry-raise", 500],
+            2,
+            0,
+        ),
     ],
 )
 def test_retries_go_by_reason(script, options, attempts, status):
