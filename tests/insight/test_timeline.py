@@ -17,6 +17,7 @@ from obit.show.axis import Axis
 from obit.show.chart import Chart
 from obit.show.timeline import timeline_lines
 from obit.show.timeline_html import timeline_fragment
+from obit.show.why import story
 
 from harness import obit, read_json, until
 from stage import Running, alive, needs, pid_of, ready, timeline
@@ -97,11 +98,78 @@ def test_a_process_that_is_born_in_the_grace_has_a_bar_and_its_kill():
 def test_nothing_is_sampled_unless_a_limit_or_the_user_asks():
     obit("run", "--report", "plain.json", "--", "sleep", 0.3)
     assert not timeline(read_json("plain.json"), "sample")
-    assert "memory  " not in obit("why", "plain.json").stdout.partition("Timeline")[2]
+    facts, _, drawn = obit("why", "plain.json").stdout.partition("Timeline")
+    assert "of memory in any one process" in facts and "memory  " not in drawn
     obit("run", "--report", "sampled.json", "--sample", "--", "sh", "-c", "sleep 1.3; true")
     report = read_json("sampled.json")
-    assert [bar.name for bar in bars(report).values()] == ["sh", "sleep"] and not report["limits"]
+    assert [bar.kind for bar in bars(report).values()] == ["step", "process"]
+    assert not report["limits"]
     assert re.search(r"memory .*up to", obit("why", "sampled.json").stdout)
+
+
+def pipeline():
+    """A sampled job whose step fails beside a looping sidecar, and then has a final step."""
+
+    def seen(at, pid, ppid, command, born):
+        process = {"pid": pid, "ppid": ppid, "command": command, "born": born}
+        return {"at": at, "event": "seen", "step": None, "processes": [process]}
+
+    def exit(at, step, pid, **more):
+        return {"at": at, "event": "exit", "step": step, "pid": pid, "exit": {"code": 1}, **more}
+
+    events = [
+        {"at": 0, "event": "run", "step": "work", "pid": 1},
+        {"at": 0, "event": "run", "step": "side", "pid": 2},
+        seen(1, 3, 1, "child", 0),
+        seen(1, 4, 1, "left", 0),
+        *(seen(n, 10 + n, 2, "poll", n) for n in range(2, 8)),
+        {"at": 9, "event": "gone", "pids": list(range(12, 18))},
+        exit(50, "work", 1),
+        {"at": 50, "event": "leftover", "step": "work", "pid": 4, "command": "left"},
+        {"at": 60, "event": "stop", "grace": 30, "signal": "SIGTERM"},
+        exit(60.001, "side", 2, stopped=True),
+        {"at": 60.002, "event": "run", "step": "upload", "pid": 5},
+        seen(61, 6, 5, "curl", 59.995),
+        {"at": 61, "event": "gone", "pids": [3, 4]},
+        exit(65, "upload", 5),
+        {"at": 65, "event": "end"},
+    ]
+    facts = Report(id="1", name="pipeline", state="failed").to_data()
+    return Chart(Report.from_data(facts | {"timeline": events}))
+
+
+def test_only_what_a_stop_found_is_drawn_as_waiting_for_it():
+    chart = pipeline()
+    phases = {bar.name: chart.phases(bar) for bar in chart.bars}
+    assert phases["child"] == [("running", 0, 50)]
+    assert phases["left"] == [("running", 0, 60), ("waiting", 60, 61)]
+    assert phases["curl"] == [("running", 60.002, 65)]
+
+
+def test_a_loops_commands_share_a_row_and_final_steps_are_not_magnified():
+    chart = pipeline()
+    labels = ["work", "child", "left", "side", "6 x poll", "upload", "curl"]
+    assert ([row.label for row in chart.rows(30)], chart.axis.fold) == (labels, None)
+
+
+def test_a_kill_for_memory_has_no_grace_and_is_plotted_at_the_limit():
+    events = [
+        {"at": 0, "event": "run", "step": "s", "pid": 9},
+        {"at": 1, "event": "sample", "memory": 1024},
+        {"at": 2, "event": "stop", "grace": 30, "signal": "SIGKILL"},
+    ]
+    facts = Report(id="1", name="hog", state="stopped").to_data()
+    reason = {"kind": "memory-limit", "source": "enforcer", "at": 2, "message": "needed more"}
+    facts |= {"reason": "memory-limit", "reasons": [reason]}
+    facts |= {"limits": {"memory": 4096}, "usage": {"peak_memory": 4096}, "timeline": events}
+    said = "\n".join(story(Report.from_data(facts), 100))
+    assert "up to 4 KiB of 4 KiB" in said and "the stop began, with no grace" in said
+
+
+def test_why_says_what_a_job_waits_for_and_how_its_array_fares(queue):
+    array = queue.submit("--hold", "--array", "1-3", "--", "true")
+    assert "This is task 1.1 of an array: 3 held" in queue.do("why", array)
+    assert "waiting for job 1" in queue.do("why", queue.shell("true", "--after", array))
 
 
 def test_a_month_of_samples_is_a_few_hundred():
@@ -128,7 +196,8 @@ def test_a_job_that_never_ran_has_a_page(queue):
 @pytest.mark.parametrize("width", [20, 40, 80, 200])
 def test_a_thousand_processes_take_a_few_lines_of_any_width(width):
     lines = timeline_lines(Report.from_data(crowd()), width)
-    assert len(lines) < 12 and max(map(cell_len, lines)) <= width
+    assert len(lines) < 14 and max(map(cell_len, lines)) <= width
+    assert lines[-1].endswith("✕ SIGKILL")
     assert width < 80 or any("10 processes" in line and "SIGKILL" in line for line in lines)
 
 
@@ -144,7 +213,7 @@ def test_an_output_that_is_not_utf_8_gets_ascii_bars():
 
 @given(st.floats(0, 3e9), st.floats(0, 1), st.lists(st.floats(0, 1), min_size=2, max_size=2))
 def test_the_axis_keeps_times_in_order(end, stop, shares):
-    axis = Axis(end, end * stop)
+    axis = Axis(end, end * stop, end)
     first, second = (axis.place(end * share) for share in sorted(shares))
     assert 0 <= first <= second <= 1
     assert 0 < len(axis.ticks(8)) <= 11

@@ -115,6 +115,15 @@ def test_the_tree_has_orphans_and_says_who_handles_the_signal(queue, board):
     until(lambda: drawn() == expected, "the whole tree")
 
 
+def test_a_process_is_called_in_the_tree_what_the_timeline_calls_it(queue, board):
+    Path("job.sh").write_text("#!/bin/sh\nsleep 60\n")
+    Path("job.sh").chmod(0o755)
+    id = queue.submit("--", "./job.sh")
+    until(lambda: len(board.tree(id).branches) == 2)
+    leader = board.tree(id).branches[0]
+    assert (leader.program, leader.arguments) == ("job.sh:", "sh ./job.sh")
+
+
 def test_a_second_stop_kills_and_a_third_is_refused(queue, board):
     id = queue.gated("job", "--grace", "1h", stubborn=True)
     queue.started("job")

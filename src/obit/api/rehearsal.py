@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from obit.api.keepers import Keepers
 from obit.decide.rehearse import Scene
 from obit.decide.stop import Rules, unsettled
 from obit.keeper.client import KeeperClient, KeeperGone
-from obit.keeper.journal import Journal, read_events
+from obit.keeper.journal import Journal
 from obit.keeper.log import Log, rule_fields
 from obit.keeper.scene import look_at
 from obit.keeper.tree import Tree
@@ -42,12 +44,11 @@ def of_job(id: str, changes: Changes) -> Subject:
     if row["state"] != "running":
         advice = "obit why tells of it" if row["started_at"] else "ask again once it runs"
         raise BadInput(f"job {id} is {row['state']}, so there is no stop to rehearse; {advice}")
+    keepers = Keepers(client.home)
     for _ in range(_LOOKS):  # the queue calls a job running just before its keeper begins
-        for address in _addresses(client.home.journals, row["id"], row["attempt"]):
-            try:
-                return _settled(_ask, address, changes, row["id"])
-            except KeeperGone:  # it has died, or the job has just ended
-                continue
+        if keeper := keepers.of(row["id"], row["attempt"]):
+            with suppress(KeeperGone):  # it has died, or the job has just ended
+                return _settled(_ask, keeper.address, changes, row["id"])
         time.sleep(0.05)
     raise ObitError(
         f"job {id} has no keeper on this machine; run obit rehearse --pid PID where it runs"
@@ -79,17 +80,6 @@ def _keepers_beside(process: Process) -> Iterator[int]:
 def _leads(pid: int, address: str) -> bool:
     with KeeperClient(address, _PATIENCE) as keeper:
         return pid in keeper.request("status")["leaders"].values()
-
-
-def _addresses(journals: str, id: str, attempt: int) -> Iterator[str]:
-    for name in os.listdir(journals):
-        try:
-            with open(f"{journals}/{name}", "rb") as file:
-                jobs = [event for event in read_events(file.fileno()) if event["event"] == "job"]
-        except (FileNotFoundError, IsADirectoryError):  # its job has ended, or it is no journal
-            continue
-        if jobs and (jobs[-1]["id"], jobs[-1]["attempt"]) == (id, attempt):
-            yield jobs[-1]["keeper"]["address"]
 
 
 def _settled(look: Callable[..., Subject], *arguments: object) -> Subject:

@@ -10,6 +10,7 @@ from obit.model.errors import BadInput
 from obit.model.report import Report
 from obit.show import screen
 from obit.show.report_reader import read_report
+from obit.show.table import Row
 from obit.show.why import story
 
 COMMAND = Command(
@@ -43,8 +44,14 @@ def main(arguments: Arguments) -> int:
     elif "html" in options:
         _write_page(report, live, target)
     else:
-        screen.show(story(report, screen.width(), live))
+        screen.show(story(report, screen.width(), _row_of(subject) if live else None))
     return 0
+
+
+def _row_of(id: str) -> Row:
+    from obit.queue.client import Client
+
+    return next(Client().rows(folded=True, ids=[id]))
 
 
 def _operands(arguments: Arguments) -> tuple[str, str]:

@@ -18,11 +18,12 @@ _STEPS = (
 
 
 class Axis:
-    def __init__(self, end: float, stop: float | None) -> None:
+    def __init__(self, end: float, stop: float | None, stopped: float) -> None:
+        """`stopped` is when the stop was over, which final steps may long outlast."""
         self.end = max(end, _SHORTEST)
         self.fold: float | None = None  # where the scale changes
-        if stop and _WORTH_MAGNIFYING <= self.end - stop < self.end * _SHARE_OF_THE_STOP / 2:
-            self.fold = stop
+        if stop and min(stopped, end) - stop >= _WORTH_MAGNIFYING:
+            self.fold = stop if end - stop < end * _SHARE_OF_THE_STOP / 2 else None
 
     def place(self, at: float) -> float:
         """From 0 to 1."""

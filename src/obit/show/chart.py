@@ -96,7 +96,8 @@ class Chart:
         self.grace_end = (self.stop or 0) + (use.needed if use else self.grace)
         self.kills = sorted({float(event["at"]) for event in self.all("kill")})
         self.bars = _Lives(report, self.events).bars
-        self.axis = Axis(self.now, self.stop)
+        self._parents = {bar.parent for bar in self.bars}
+        self.axis = Axis(self.now, self.stop, self.grace_end)
 
     @property
     def grace_note(self) -> str:
@@ -121,11 +122,18 @@ class Chart:
 
     def rows(self, most: int) -> list[Row]:
         """Parents first. Where there are more than `most`, those that are alike share a row."""
-        rows = list(self._each_row())
+        rows = _grouped(list(self._each_row()), self._by_passing)
         for likeness in (_by_name, _by_outcome):
             if len(grouped := _grouped(rows, likeness) if len(rows) > most else rows) <= most:
                 break
         return grouped
+
+    def _by_passing(self, row: Row) -> Hashable:
+        """The commands of a loop, which came and went untouched, share a row however few."""
+        bar = row.last
+        if bar.outcome != "ended" or bar.messages or bar in self._parents:
+            return id(row)
+        return bar.step, row.depth, row.label
 
     def _each_row(self) -> Iterator[Row]:
         runs: dict[str | None, list[Bar]] = {}
@@ -152,7 +160,7 @@ class Chart:
 
 
 def _stem(row: Row) -> str:
-    return re.sub(r"\d+", "*", row.label)
+    return re.sub(r"\d+", "*", row.bars[0].name)
 
 
 def _by_name(row: Row) -> Hashable:
@@ -174,12 +182,13 @@ def _grouped(rows: list[Row], likeness: Callable[[Row], Hashable]) -> list[Row]:
 
 def _merged(rows: list[Row]) -> Row:
     kind = rows[0].last.kind
-    label = f"{len(rows)} {'processes' if kind == 'process' else kind + 's'}"
-    if len({row.label for row in rows}) == 1:
-        label = f"{len(rows)} x {rows[0].label}"
-    elif len(stems := {_stem(row) for row in rows}) == 1 and kind == "step":
-        label = f"{len(rows)} x {stems.pop()}"
     bars = [bar for row in rows for bar in row.bars]
+    count = len(rows) if kind == "step" else len(bars)
+    label = f"{count} {'processes' if kind == 'process' else kind + 's'}"
+    if len({bar.name for bar in bars}) == 1:
+        label = f"{count} x {bars[0].name}"
+    elif len(stems := {_stem(row) for row in rows}) == 1 and kind == "step":
+        label = f"{count} x {stems.pop()}"
     return Row(label, min(row.depth for row in rows), bars, grouped=True)
 
 
@@ -190,6 +199,9 @@ class _Lives:
         self.bars: list[Bar] = []
         self._by_pid: dict[int | None, Bar] = {}
         self._only_step = report.steps[0].name if len(report.steps) == 1 else None
+        self._leftovers = {event["pid"] for event in events if event["event"] == "leftover"}
+        self._beneath: dict[str | None, list[Bar]] = {}  # the processes under each step's leader
+        self._stopping = False
         for event in events:
             self._read(event)
 
@@ -198,8 +210,11 @@ class _Lives:
         match event["event"]:
             case "run":
                 self._add(Bar("step", str(event["step"]), event["pid"], event["step"], at))
+                self._stopping = False
+            case "stop":
+                self._stopping = True
             case "exit" if event["pid"] in self._by_pid:
-                self._exited(self._by_pid[event["pid"]], event)
+                self._leader_exited(event)
             case "rank" | "task":
                 self._task(event)
             case "signal" | "outside-signal":
@@ -236,6 +251,13 @@ class _Lives:
         if "exit" in event:
             self._exited(bar, event)
 
+    def _leader_exited(self, event: Event) -> None:
+        """Outside a stop, what is no leftover has ended too, long before a sample misses it."""
+        self._exited(self._by_pid[event["pid"]], event)
+        beneath = self._beneath.pop(event["step"], [])
+        if not self._stopping and not event.get("stopped"):
+            _end([bar for bar in beneath if bar.pid not in self._leftovers], event["at"])
+
     def _exited(self, bar: Bar, event: Event) -> None:
         exit = Exit(**event["exit"])
         bar.ending = str(event.get("error") or exit.describe().replace(" with code", ""))
@@ -247,11 +269,11 @@ class _Lives:
         born = facts.get("born")
         bar = self._by_pid.get(facts["pid"])
         if bar is None or (bar.end is not None and (born or 0) > bar.end + _SAME_BIRTH):
-            start = float(event["at"] if born is None else born)
-            step = event.get("step") or self._only_step
-            bar = Bar("process", str(facts["command"]), facts["pid"], step, start)
-            bar.parent = self._by_pid.get(facts["ppid"]) if "ppid" in facts else None
-            self._add(bar)
+            parent = self._by_pid.get(facts["ppid"]) if "ppid" in facts else None
+            start = max(float(event["at"] if born is None else born), parent.start if parent else 0)
+            step = event.get("step") or (parent.step if parent else self._only_step)
+            bar = Bar("process", str(facts["command"]), facts["pid"], step, start, parent=parent)
+            self._beneath.setdefault(step, []).append(self._add(bar))
         elif bar.kind == "process":
             bar.name = str(facts["command"])  # it may have exec'ed
         return bar

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from obit.model.reasons import Kind
 from obit.model.units import format_duration, format_size
-from obit.show.chart import Chart
+from obit.show.chart import Chart, Event
 
 _HEADROOM = 1.12
 
@@ -18,6 +19,7 @@ class Plot:
     points: list[tuple[float, float]]  # times and amounts
     limits: dict[str, float]  # by what to call them
     words: Callable[[float], str]
+    least_top: float = 0.0  # so that next to nothing is not drawn as a great deal
 
     @property
     def peak(self) -> float:
@@ -25,12 +27,17 @@ class Plot:
 
     @property
     def top(self) -> float:
-        return max([self.peak, *self.limits.values()]) * _HEADROOM or 1.0
+        return max([self.peak, self.least_top, *self.limits.values()]) * _HEADROOM or 1.0
 
     @property
     def summary(self) -> str:
         limit = f" of {self.words(min(self.limits.values()))}" if self.limits else ""
         return f"up to {self.words(self.peak)}{limit}"
+
+
+def was_sampled(timeline: Iterable[Event]) -> bool:
+    """If not, a job's peak memory is that of its largest process, which may be far from all."""
+    return any(event["event"] == "sample" and event.get("memory") for event in timeline)
 
 
 def plots(chart: Chart) -> list[Plot]:
@@ -43,15 +50,23 @@ def plots(chart: Chart) -> list[Plot]:
         return {words: float(limits[name]) for name, words in names.items() if name in limits}
 
     memory = [(s["at"], float(s.get("peak") or s["memory"])) for s in samples if s.get("memory")]
+    report, stop = chart.report, chart.stop or 0
+    if memory and report.reason is Kind.MEMORY_LIMIT and stop > memory[-1][0]:
+        memory.append((stop, report.usage.peak_memory or 0))  # the kernel kills between samples
     found = [Plot("memory", memory, against(memory="limit", soft_memory="soft limit"), format_size)]
     cpu = curve("cpu")
     if "cpu_time" in limits:
         found.append(Plot("CPU time", cpu, against(cpu_time="limit"), format_duration))
     elif len(cpu) > 1:
-        found.append(Plot("CPU", _rates(cpu), {}, lambda cores: f"{cores:.2g} cores"))
+        found.append(Plot("CPU", _rates(cpu), {}, _cores, least_top=1.0))
     if "processes" in limits:
         found.append(Plot("processes", curve("processes"), against(processes="limit"), _whole))
     return [plot for plot in found if plot.points]
+
+
+def _cores(cores: float) -> str:
+    amount = round(cores, 2 if cores < 1 else 1)
+    return f"{amount:g} {'core' if amount == 1 else 'cores'}"
 
 
 def _whole(count: float) -> str:

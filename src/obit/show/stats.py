@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from math import ceil
 from typing import Any
 
@@ -12,13 +12,12 @@ from rich.cells import cell_len
 from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
 from obit.queue.history import Attempt
-from obit.queue.jobs import need_of
 from obit.show.grace import grace_use
+from obit.show.plots import was_sampled
 from obit.show.screen import laid_out
 from obit.show.timeline import fit
 
 Data = dict[str, Any]
-Pair = tuple[float | None, float]  # what was asked for, if anything, and what was used
 
 _MEASURES: dict[str, Callable[[float], str]] = {
     "time": format_duration,
@@ -33,71 +32,73 @@ _ENOUGH = 3  # attempts, to give advice on
 _WASTEFUL, _TIGHT = 0.25, 0.8
 
 
+class _Measure:
+    def __init__(self) -> None:
+        self.asked: list[float] = []
+        self.used: list[float] = []
+        self.share: list[float] = []
+
+    def add(self, asked: float | None, used: float | None) -> None:
+        if used is not None:
+            self.used.append(used)
+            if asked:
+                self.asked.append(asked)
+                self.share.append(used / asked)
+
+
 class _Tally:
     def __init__(self) -> None:
         self.endings: Counter[tuple[str, str | None]] = Counter()
-        self.pairs: dict[str, list[Pair]] = {name: [] for name in _MEASURES}
+        self.measures = {name: _Measure() for name in _MEASURES}
         self.ran_out = self.unsampled = 0
 
-    def add(self, report: Data, pairs: dict[str, Pair], ran_out: bool) -> None:
+    def add(self, attempt: Attempt) -> None:
+        report, spec, measures = attempt.report, attempt.spec, self.measures
+        usage, limits = report.get("usage", {}), report.get("limits", {})
+        wall, cpu, peak = usage.get("wall"), usage.get("cpu"), usage.get("peak_memory")
+        memory = spec.request_memory or limits.get("memory") or spec.memory or spec.soft_memory
         self.endings[report["state"], report.get("reason")] += 1
-        self.ran_out += ran_out
-        self.unsampled += "memory" in pairs and not _was_sampled(report)
-        for name, pair in pairs.items():
-            self.pairs[name].append(pair)
+        measures["time"].add(limits.get("time"), wall)
+        measures["memory"].add(memory, peak)
+        measures["cpus"].add(spec.cpus, cpu / wall if wall and cpu is not None else None)
+        timeline = report.get("timeline", ())
+        self.unsampled += peak is not None and not was_sampled(timeline)
+        if use := grace_use(timeline):
+            measures["grace"].add(use.given, use.needed)
+            self.ran_out += use.ran_out
 
-    def to_data(self) -> Data:
-        data: Data = {name: _compared(pairs) for name, pairs in self.pairs.items()}
-        data["grace"]["ran_out"] = self.ran_out
-        data["memory"]["unsampled"] = self.unsampled
-        endings = [
-            {"state": state, "reason": reason, "count": count}
-            for (state, reason), count in self.endings.most_common()
-        ]
-        return {"attempts": self.endings.total(), "endings": endings, **data}
+
+def _summed(tallies: Collection[_Tally]) -> Data:
+    data: Data = {name: _compared([t.measures[name] for t in tallies]) for name in _MEASURES}
+    data["grace"]["ran_out"] = sum(tally.ran_out for tally in tallies)
+    data["memory"]["unsampled"] = sum(tally.unsampled for tally in tallies)
+    counts: Counter[tuple[str, str | None]] = Counter()
+    for tally in tallies:
+        counts.update(tally.endings)
+    endings = [
+        {"state": state, "reason": reason, "count": count}
+        for (state, reason), count in counts.most_common()
+    ]
+    return {"attempts": counts.total(), "endings": endings, **data}
 
 
 def statistics(attempts: Iterable[Attempt]) -> Data:
     """`attempts` have ended. docs/monitoring.md describes the result."""
-    everything = _Tally()
-    by_name: dict[str, _Tally] = {}
+    by_name: defaultdict[str, _Tally] = defaultdict(_Tally)
     for attempt in attempts:
-        use = grace_use(attempt.report.get("timeline", ()))
-        pairs = _pairs(attempt) | ({"grace": (use.given, use.needed)} if use else {})
-        if (name := attempt.name) not in by_name:
-            by_name[name] = _Tally()
-        for tally in (everything, by_name[name]):
-            tally.add(attempt.report, pairs, bool(use and use.ran_out))
-    names = [{"name": name, **tally.to_data()} for name, tally in by_name.items()]
+        by_name[attempt.name].add(attempt)
+    names = [{"name": name, **_summed([tally])} for name, tally in by_name.items()]
     names.sort(key=lambda entry: (-entry["attempts"], entry["name"]))
-    return {"format": 1, **everything.to_data(), "names": names}
+    return {"format": 1, **_summed(by_name.values()), "names": names}
 
 
-def _was_sampled(report: Data) -> bool:
-    """If not, its peak is that of its largest process, which may be far less than the whole."""
-    return any(event["event"] == "sample" and event["memory"] for event in report["timeline"])
-
-
-def _pairs(attempt: Attempt) -> dict[str, Pair]:
-    usage, limits = attempt.report.get("usage", {}), attempt.report.get("limits", {})
-    wall, cpu = usage.get("wall"), usage.get("cpu")
-    memory = limits.get("memory") or need_of(attempt.spec).memory
-    found = {
-        "time": (limits.get("time"), wall),
-        "memory": (attempt.spec.request_memory or memory, usage.get("peak_memory")),
-        "cpus": (attempt.spec.cpus, cpu / wall if wall and cpu is not None else None),
-    }
+def _compared(measures: list[_Measure]) -> Data:
+    used = [value for measure in measures for value in measure.used]
     return {
-        name: (asked or None, used) for name, (asked, used) in found.items() if used is not None
-    }
-
-
-def _compared(pairs: list[Pair]) -> Data:
-    return {
-        "count": len(pairs),
-        "asked": _spread([asked for asked, _ in pairs if asked]),
-        "used": _spread([used for _, used in pairs]),
-        "share": _spread([used / asked for asked, used in pairs if asked]),
+        "count": len(used),
+        "asked": _spread([value for measure in measures for value in measure.asked]),
+        "used": _spread(used),
+        "share": _spread([value for measure in measures for value in measure.share]),
     }
 
 

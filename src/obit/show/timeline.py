@@ -40,14 +40,22 @@ def timeline_lines(report: Report, width: int, live: bool = True) -> list[str]:
     right = min(max(map(cell_len, notes)), width * 2 // 5) if width >= 60 else 0
     room = max(width - left - right - 4, _NARROWEST)
     drawn = [_bars(chart, row, room) for row in rows]
-    key = "  ".join(f"{mark} {words}" for mark, words in _KEY.items() if mark in "".join(drawn))
+    key = [f"{mark} {words}" for mark, words in _KEY.items() if mark in "".join(drawn)]
     drawn += [_curve(chart, plot, room) for plot in curves]
     table = [("", _scale(chart, room), ""), *zip(labels, drawn, notes, strict=True)]
     if chart.stop is not None and chart.grace:
         table.append(("grace", _grace(chart, chart.stop, room), chart.grace_note))
     lines = [f"{fit(name, left)}  {bar}  {fit(note, right)}" for name, bar, note in table]
-    lines += [key] if "  " in key else []
+    lines += _packed(key, width) if key[1:] else []
     return [set_cell_size(line, max(width, 0)).rstrip() for line in lines]
+
+
+def _packed(entries: list[str], width: int) -> list[str]:
+    lines = entries[:1]
+    for entry in entries[1:]:
+        joined = f"{lines[-1]}  {entry}"
+        lines[-1:] = [joined] if len(joined) <= width else [lines[-1], entry]
+    return lines
 
 
 def fit(text: str, width: int) -> str:

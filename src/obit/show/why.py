@@ -8,13 +8,15 @@ from itertools import groupby
 from typing import Any
 
 from obit.model.report import Exit, Report, StepReport
-from obit.model.text import counted
+from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
 from obit.show.grace import grace_use
 from obit.show.hints import hints, name_processes
 from obit.show.obituary import headline
+from obit.show.plots import was_sampled
 from obit.show.ranks import launches
 from obit.show.screen import laid_out
+from obit.show.table import Row, explanation
 from obit.show.timeline import timeline_lines
 
 Event = dict[str, Any]
@@ -29,12 +31,21 @@ _ABOUT_PROCESSES = {
 }
 
 
-def story(report: Report, width: int = 0, live: bool = True) -> list[str]:
-    """Lines that are safe to print. Given a width, they have the timeline's bars too."""
+def story(report: Report, width: int, row: Row | None = None) -> list[str]:
+    """Lines that are safe to print. `row` is the job's in the queue, if it is there."""
     told = sections(report)
-    if width and (bars := timeline_lines(report, width - 2, live)):
+    if bars := timeline_lines(report, width - 2, live=row is not None):
         told["Timeline"][:0] = [*bars, ""]
-    return laid_out(headline(report), told)
+    first, *rest = laid_out(headline(report), told)
+    place = standing(report, row) if row else ""
+    return [first, *([printable(place)] if place else []), *rest]
+
+
+def standing(report: Report, row: Row) -> str:
+    """What only the queue knows: what the job waits for, or how the rest of its array fares."""
+    if "tasks" in row:
+        return f"This is task {report.id} of an array: {explanation(row)}."
+    return row["waiting"] or ""
 
 
 def sections(report: Report) -> dict[str, list[str]]:
@@ -67,13 +78,16 @@ def _facts(report: Report) -> Iterator[str]:
     usage = report.usage
     used = [
         usage.cpu is not None and f"{format_duration(usage.cpu)} of CPU time",
-        usage.peak_memory and f"at most {format_size(usage.peak_memory)} of memory",
+        usage.peak_memory
+        and f"at most {format_size(usage.peak_memory)} of memory"
+        + ("" if was_sampled(report.timeline) else " in any one process"),
     ]
     limits = [f"{name.replace('_', ' ')} {_limit(name, v)}" for name, v in report.limits.items()]
+    if report.started_at and report.limits.keys() & {"memory", "soft_memory", "cpu_time"}:
+        held_by = "a cgroup" if report.enforcement == "cgroup" else "sampling /proc"
+        limits[-1] += f" (held by {held_by})"
     if report.grace is not None:
         limits.append(f"grace {format_duration(report.grace)}")
-    held_by = {"cgroup": "a cgroup", "proc": "sampling /proc"}.get(report.enforcement)
-    measured = report.limits.keys() & {"memory", "soft_memory", "cpu_time"}
     use = grace_use(report.timeline)
     facts = {
         "job": report.id + (f" on {report.host}" if report.host else ""),
@@ -83,7 +97,7 @@ def _facts(report: Report) -> Iterator[str]:
         "status": report.exit.describe() if report.state.ended and report.started_at else "",
         "used": ", ".join(words for words in used if words),
         "stop": use and use.describe(),
-        "limits": ", ".join(limits) + (f" (held by {held_by})" if measured else ""),
+        "limits": ", ".join(limits),
     }
     return (f"{name:9}{words}" for name, words in facts.items() if words)
 
@@ -151,7 +165,8 @@ def _describe(events: list[Event], several_steps: bool) -> str | None:
         case "exit":
             return f"{who}: {event.get('error') or Exit(**event['exit']).describe()}"
         case "stop":
-            return f"the stop began, with a grace of {format_duration(event['grace'])}"
+            grace = f"a grace of {format_duration(event['grace'])}"
+            return f"the stop began, with {'no grace' if event['signal'] == 'SIGKILL' else grace}"
         case "kill":
             cause = "the grace ended; " if event["escalated"] else ""
             return f"{cause}sent SIGKILL to {name_processes(event['processes'], event['count'])}"

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from obit.api.keepers import Keepers
 from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import State
 from obit.model.report import Report
@@ -16,8 +17,10 @@ from obit.queue.client import Client, Connection
 from obit.queue.logs import log_files
 from obit.show.live.jobs import Job, choice
 from obit.show.live.log import Window, read_window
-from obit.show.live.tree import Tree, Trees
-from obit.show.why import story
+from obit.show.live.tree import Tree, tree_of
+from obit.show.obituary import headline
+from obit.show.table import Row
+from obit.show.why import sections, standing
 
 PAGE = 100
 MOST_ROWS = 2000
@@ -69,6 +72,7 @@ class Summary:
 class Story:
     report: Report
     headline: str
+    standing: str  # what it waits for, or how its array fares
     sections: dict[str, list[str]]  # by heading, which for the facts is empty
 
 
@@ -88,7 +92,7 @@ class Board:
         """`viewer` is named in the report of a job that it stops."""
         self._client, self._viewer = client, viewer
         self.onlooker = _Onlooker(client.home.path)
-        self._trees = Trees(client.home)
+        self._keepers = Keepers(client.home)
         self._summary: tuple[float, Summary] | None = None  # with the time when it is stale
 
     def start_daemon(self) -> None:
@@ -127,19 +131,17 @@ class Board:
         return self._summary[1]
 
     def job(self, id: str) -> Job:
-        return Job.of(self.onlooker.page(folded=True, limit=1, ids=[id])["rows"][0])
+        return Job.of(self._row(id))
+
+    def _row(self, id: str) -> Row:
+        row: Row = self.onlooker.page(folded=True, limit=1, ids=[id])["rows"][0]
+        return row
 
     def story(self, id: str) -> Story:
         report = self.onlooker.report(id)
-        headline, *lines = story(report)
-        sections: dict[str, list[str]] = {}
-        heading = ""
-        for line in filter(None, lines):
-            if line.startswith("  "):
-                sections.setdefault(heading, []).append(line[2:])
-            else:
-                heading = line
-        return Story(report, headline, sections)
+        told = {head: [*map(printable, rows)] for head, rows in sections(report).items() if rows}
+        place = printable(standing(report, self._row(id)))
+        return Story(report, printable(headline(report)), place, told)
 
     def tree(self, id: str) -> Tree:
         task = self.onlooker.describe(id)
@@ -147,9 +149,9 @@ class Board:
         if state not in _LIVE:
             when = "has ended, and no process is left" if state.ended else "has not started"
             return Tree(f"Job {task['id']} {when}.")
-        return self._trees.of(task["id"]) or Tree(
-            f"Job {task['id']} has no processes on this machine."
-        )
+        if keeper := self._keepers.of(task["id"], task["attempt"]):
+            return tree_of(keeper)
+        return Tree(f"Job {task['id']} has no processes on this machine.")
 
     def log(self, id: str, file: int = 0, end: int | None = None) -> Window:
         return read_window(log_files(self.onlooker.describe(id)), file, end)

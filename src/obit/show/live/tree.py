@@ -6,16 +6,13 @@ import os
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from threading import Lock
-from typing import Any
 
+from obit.api.keepers import Keeper
 from obit.linux import procfs, survey
 from obit.model.process import Process
 from obit.model.signals import signal_name
 from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
-from obit.queue import traces
-from obit.queue.home import Home
 
 _MOST_ROWS = 500
 _DEEPEST = 20
@@ -42,62 +39,21 @@ class Tree:
     branches: tuple[Branch, ...] = ()
 
 
-@dataclass
-class _Journal:
-    offset: int = 0
-    job: dict[str, Any] | None = None  # the "job" event of the attempt that is under way
-    helpers: frozenset[int] = frozenset()
+def tree_of(keeper: Keeper) -> Tree:
+    def roots() -> list[int]:
+        return [pid for pid in procfs.children(keeper.pid) if pid not in keeper.helpers]
 
-
-class Trees:
-    """Finds keepers by their journals, of which it reads each line once."""
-
-    def __init__(self, home: Home) -> None:
-        self._folder = home.journals
-        self._journals: dict[str, _Journal] = {}
-        self._lock = Lock()
-
-    def of(self, id: str) -> Tree | None:
-        """None if no keeper on this machine has the job."""
-        with self._lock:
-            names = os.listdir(self._folder)
-            self._journals = {name: self._caught_up(name) for name in names}
-            known = [(j.job, j.helpers) for j in self._journals.values() if j.job]
-        for job, helpers in known:
-            keeper = job["keeper"]
-            if job["id"] == id and procfs.is_running(keeper["pid"], keeper["start"]):
-                return _tree(keeper["pid"], helpers, job["rules"]["signal"])
-        return None
-
-    def _caught_up(self, name: str) -> _Journal:
-        journal = self._journals.get(name) or _Journal()
-        try:
-            with open(f"{self._folder}/{name}", "rb") as file:
-                reader = traces.Reader(file.fileno())
-                reader.offset = journal.offset
-                events, journal.offset = reader.read(), reader.offset
-        except (FileNotFoundError, IsADirectoryError):  # its keeper has gone, or it is no journal
-            return _Journal()
-        for event in events:
-            if event["event"] == "job":
-                journal.job, journal.helpers = event, frozenset()
-            elif event["event"] == "helper":
-                journal.helpers |= {event["pid"]}
-            elif event["event"] == "end":
-                journal.job = None
-        return journal
-
-
-def _tree(keeper: int, helpers: frozenset[int], signal: int) -> Tree:
-    found = list(procfs.walk(lambda: [p for p in procfs.children(keeper) if p not in helpers]))
-    wardens = {p.pid for p in found if p.ppid == keeper and p.command == "obit-warden"}
-    table = {process.pid: process for process in found if process.pid not in wardens}
+    table = {
+        process.pid: process
+        for process in procfs.walk(roots)
+        if (process.ppid, process.command) != (keeper.pid, "obit-warden")
+    }
     drawn = zip(_depth_first(table), range(_MOST_ROWS), strict=False)
-    branches = tuple(_branch(process, lines, signal) for (process, lines), _ in drawn)
+    branches = tuple(_branch(process, lines, keeper.signal) for (process, lines), _ in drawn)
     summary = counted(len(table), "process", "processes")
     if len(table) > len(branches):
         summary += f"; the first {len(branches)} are shown"
-    return Tree(summary, signal_name(signal), branches)
+    return Tree(summary, signal_name(keeper.signal), branches)
 
 
 def _depth_first(table: dict[int, Process]) -> Iterator[tuple[Process, str]]:
@@ -119,11 +75,14 @@ def _branch(process: Process, lines: str, signal: int) -> Branch:
     if signal > 31:
         survey.widen_masks(process)
     program, *arguments = process.argv if any(process.argv) else (process.command,)
+    program = program if " " in program else os.path.basename(program)
+    if not program.startswith(process.command):  # as the timeline calls it
+        program, arguments = f"{process.command}:", [program, *arguments]
     on_stop = "ignores" if process.ignores(signal) else "dies"
     return Branch(
         pid=process.pid,
         lines=lines,
-        program=printable((program if " " in program else os.path.basename(program))[:100]),
+        program=printable(program[:100]),
         arguments=printable(shlex.join(arguments)[:_LONGEST_COMMAND]),
         state=_STATES.get(process.state, "sleeping"),
         cpu=format_duration(process.cpu),

@@ -74,7 +74,7 @@ class Painter:
         return self._colours.get(word, self.quiet)
 
     def _bar(self, share: float) -> Text:
-        full = round(share * _BAR)
+        full = max(round(share * _BAR), share > 0)
         return Text.assemble(("━" * full, self.accent), ("━" * (_BAR - full), self._rule))
 
     def summary(self, summary: Summary, width: int) -> Text:
@@ -116,6 +116,7 @@ class Painter:
 
     def story(self, story: Story, width: int) -> Text:
         lines = [Text(story.headline, f"bold {self._colour(story.report.state)}")]
+        lines += [Text(story.standing)] if story.standing else []
         sections = dict(story.sections)
         for hint in sections.pop("What to do", []):
             lines.append(Text.assemble(("→ ", self.accent), hint))

@@ -102,7 +102,7 @@ class _Pages:
         else:
             tab, story = "why", self._board.story(id)
             timeline = Markup(timeline_fragment(story.report) if story.report.started_at else "")
-            body = self.render("why", story=story, timeline=timeline, job=job)
+            body = self.render("why", story=story, timeline=timeline)
         return HTMLResponse(self.render("job", job=job, tab=tab, body=Markup(body)))
 
     def act(self, request: Request) -> Response:

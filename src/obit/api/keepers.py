@@ -1,0 +1,59 @@
+"""Finds the keepers of a queue's running jobs, by their journals."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from threading import Lock
+
+from obit.linux import procfs
+from obit.queue import traces
+from obit.queue.home import Home
+
+
+@dataclass(frozen=True)
+class Keeper:
+    job: str
+    attempt: int
+    pid: int
+    start: int
+    address: str
+    signal: int  # the job's stop signal
+    helpers: frozenset[int] = frozenset()  # its children that are not the job's
+
+
+class Keepers:
+    """Reads each line of a journal once. Safe to share between threads."""
+
+    def __init__(self, home: Home) -> None:
+        self._folder = home.journals
+        self._journals: dict[str, tuple[int, Keeper | None]] = {}  # with how far each is read
+        self._lock = Lock()
+
+    def of(self, id: str, attempt: int) -> Keeper | None:
+        """None if no live keeper on this machine has that attempt."""
+        with self._lock:
+            self._journals = {name: self._caught_up(name) for name in os.listdir(self._folder)}
+            found = [keeper for _, keeper in self._journals.values() if keeper]
+        its = (keeper for keeper in found if (keeper.job, keeper.attempt) == (id, attempt))
+        return next((keeper for keeper in its if procfs.is_running(keeper.pid, keeper.start)), None)
+
+    def _caught_up(self, name: str) -> tuple[int, Keeper | None]:
+        offset, keeper = self._journals.get(name, (0, None))
+        try:
+            with open(f"{self._folder}/{name}", "rb") as file:
+                reader = traces.Reader(file.fileno())
+                reader.offset = offset
+                events = reader.read()
+        except (FileNotFoundError, IsADirectoryError):  # its keeper has gone, or it is no journal
+            return 0, None
+        for event in events:
+            if event["event"] == "job":
+                pid, start, address = (event["keeper"][key] for key in ("pid", "start", "address"))
+                signal = event["rules"]["signal"]
+                keeper = Keeper(event["id"], event["attempt"], pid, start, address, signal)
+            elif event["event"] == "helper" and keeper:
+                keeper = replace(keeper, helpers=keeper.helpers | {event["pid"]})
+            elif event["event"] == "end":
+                keeper = None
+        return reader.offset, keeper
