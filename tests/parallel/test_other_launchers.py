@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import until
-from stage import Running, needs, ready, saved, signals, timeline
+from stage import Running, events, needs, ready, saved, signals, timeline
 
 MPICH = "mpiexec.mpich -launcher fork -iface lo"
 OPEN_MPI = "mpirun.openmpi --allow-run-as-root --oversubscribe --mca btl self,vader"
@@ -35,6 +35,15 @@ def test_a_program_whose_wrapper_mpich_has_told_is_not_told_again():
     Path("rank.sh").write_text(rank)
     Running(f"{MPICH} -n 2 sh rank.sh").stop_when_ready(2)
     assert (signals("r"), saved("r")) == (["SIGTERM"] * 2, 2)
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("opening", ["", "trap 'echo bye' EXIT"])
+def test_a_rank_s_script_outlasts_every_program_and_goes_no_further(launcher, opening):
+    Path("rank.sh").write_text(f"{opening}\n$A r --saves --takes=$1 | tee log$1\n$A next")
+    job = Running(f"{launcher} -n 1 bash rank.sh 0.1 : -n 1 bash rank.sh 2.5", "--grace", "10m")
+    job.stop_when_ready(2)
+    assert (signals("r"), saved("r"), events("next")) == (["SIGTERM"] * 2, 2, [])
 
 
 def test_open_mpi_s_ranks_are_told_in_place_of_their_launcher(open_mpi_program):

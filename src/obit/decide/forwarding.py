@@ -47,6 +47,8 @@ def _goes_unnoticed(process: Process, parent: Process, session: int) -> bool:
         return False
     if programs.is_plain_shell(parent):  # it asks after suspended children only under job control
         return process.pgid in (parent.pgid, process.session)
+    if programs.is_node(parent):  # it catches SIGCHLD, but asks only after those that have ended
+        return True
     return not parent.handles(signal.SIGCHLD) and not programs.is_launcher(parent)
 
 

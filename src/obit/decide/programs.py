@@ -22,7 +22,8 @@ _FILTERS = {
     *("tee", "cat", "pv", "dd", "sort", "ts", "logger", "sponge", "split", "tar", "ffmpeg"),
     *("gzip", "pigz", "bgzip", "bzip2", "pbzip2", "xz", "zstd", "lz4", "gpg", "openssl"),
 }
-_TERM, _INT, _HUP, _USR1 = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1
+_TERM, _INT, _HUP = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+_USR1, _USR2 = signal.SIGUSR1, signal.SIGUSR2
 
 
 class Launcher(Record):
@@ -38,17 +39,20 @@ class Launcher(Record):
     signals: tuple[int, ...] = (_TERM, _INT, _HUP)
     patience: float = float("inf")  # it kills them this long after it has told them
     otherwise: Literal["spoils", "forwards"] | None = None  # its way with any other signal
+    all_or_none: bool = False  # when one of its children dies of a signal, it kills the others
 
 
 _FORWARDS, _RELAYS = Launcher(way="forwards"), Launcher(way="relays")
 _SPOILS = Launcher(way="spoils")
-_TORCHRUN = Launcher(way="forwards", patience=30)
+_TORCHRUN = Launcher(way="forwards", patience=30, all_or_none=True)
+# Its mpirun answers SIGTERM with SIGTERM, and soon SIGKILL.
+_OPEN_MPI = Launcher(way="forwards", signals=(_USR1, _USR2), otherwise="spoils", all_or_none=True)
 _TORCH_MODULES = ("torch.distributed.run", "torch.distributed.launch")
 _LAUNCHERS = {
     "obit": _FORWARDS,
     # MPICH's. Another signal kills it, and its proxy then kills the ranks.
     "mpiexec.hydra": Launcher(way="forwards", signals=(_TERM, _INT, _USR1), otherwise="spoils"),
-    "hydra_pmi_proxy": Launcher(way="spoils", otherwise="spoils"),
+    "hydra_pmi_proxy": Launcher(way="spoils", otherwise="spoils", all_or_none=True),
     "srun": Launcher(way="forwards", otherwise="forwards"),  # see keeper/srun.py
     **dict.fromkeys(("torchrun", "pt_elastic", *_TORCH_MODULES), _TORCHRUN),
     **dict.fromkeys(("make", "gmake"), Launcher(way="relays", signals=(_TERM,))),
@@ -61,11 +65,7 @@ _LAUNCHERS = {
     "timeout": _SPOILS,  # signals its child, and then its whole process group
     "unbuffer": _SPOILS,  # its end hangs up its child's terminal
     **dict.fromkeys(("unshare", "cmake"), Launcher(way="waits")),
-    # Open MPI's mpirun, which answers SIGTERM with SIGTERM and soon SIGKILL.
-    **dict.fromkeys(
-        ("orterun", "prterun"),
-        Launcher(way="forwards", signals=(_USR1, signal.SIGUSR2), otherwise="spoils"),
-    ),
+    **dict.fromkeys(("orterun", "prterun"), _OPEN_MPI),
 }
 # These go by the name of their interpreter, and are found among its arguments.
 _SCRIPTS, _INTERPRETERS = {"unbuffer", *_TORCH_MODULES}, ("python", "tclsh")
@@ -106,9 +106,13 @@ def is_filter(process: Process) -> bool:
     return process.command in _FILTERS
 
 
+def is_node(process: Process) -> bool:
+    return process.program in ("node", "nodejs")
+
+
 def resets_signals(process: Process) -> bool:
     """It undoes the ignored SIGINT and SIGQUIT with which a shell starts it in the background."""
-    return process.program in ("node", "nodejs") or process.handles(signal.SIGQUIT)
+    return is_node(process) or process.handles(signal.SIGQUIT)
 
 
 def _launcher(process: Process) -> Launcher | None:
@@ -122,6 +126,11 @@ def _launcher(process: Process) -> Launcher | None:
 
 def is_launcher(process: Process) -> bool:
     return _launcher(process) is not None
+
+
+def is_all_or_none(process: Process) -> bool:
+    launcher = _launcher(process)
+    return launcher is not None and launcher.all_or_none
 
 
 def launcher_way(process: Process, number: int, time_left: float) -> str | None:
@@ -149,7 +158,7 @@ def only_seems_to_handle(process: Process, number: int) -> bool:
     if process.program in ("timeout", "make", "dd", "time"):
         return True
     if process.program == "java":  # the JVM suspends its threads with it
-        return number == signal.SIGUSR2
+        return number == _USR2
     return catches_everything(process) and not _traps(process.script, number)
 
 

@@ -11,19 +11,23 @@ Under the `cascade` scope, a process is signalled at once unless it is held back
     a launcher    it is known to pass the signal on         it ends
     a shell       the child may be in the background        a moment has shown that it is not
     its children  it would spoil their stop                 they have ended
+    the ranks     it is a rank's script, and must not end   they have ended
     a pipe        it has the job's last output to write     its writers have ended
     draining      the same, and its writers have ended      it has had time to finish
 
 A shell's foreground child is not held by the shell, which runs its trap only when that child has
 ended. The ledger has each process that has been signalled, by anyone that obit knows of, and none
 of those is signalled again.
+
+An MPI launcher kills every rank when one dies of a signal, even if that one is only a script around
+the program. Such a script is parked, which is to say suspended, until all the programs have ended.
 """
 
 from __future__ import annotations
 
 from enum import StrEnum
 
-from obit.decide import programs
+from obit.decide import programs, roles
 from obit.model.process import parents_first
 from obit.model.record import Record
 from obit.model.signals import signal
@@ -64,6 +68,7 @@ class Rules(Record):
 class Plan(Record):
     sends: list[tuple[Process, int]]
     held: dict[int, tuple[Hold, int]]  # by pid: why, and for which process
+    parked: Collection[Process] = ()
 
 
 def unsettled(table: Table, rules: Rules) -> bool:
@@ -92,6 +97,7 @@ class Cascade:
         self._ran_trap: set[int] = set()
         self._signalled_at: dict[int, float] = {}
         self._dry_since: dict[int, float] = {}
+        self._scripts: dict[Process, set[int]] = {}
 
     def signal_for(self, process: Process) -> int:
         """SIGTERM for a process that the chosen signal would not end, and that cannot catch it."""
@@ -107,21 +113,26 @@ class Cascade:
         `doomed_only` passes over each process that handles its signal, and all beneath it. The
         others cannot have begun any clean-up, so the snapshot may still be taken again.
         """
+        if self._rules.scope == "cascade" and not table.keys() <= self._known.keys():
+            self._scripts = roles.rank_scripts(table, self._rules.signal)
         self._known.update(table)
         turn = _Turn(self, table, now)
         spared: set[int] = set()
         for process in parents_first(table):
-            if hold := turn.hold_on(process):
+            if process.ppid in spared:
+                spared.add(process.pid)
+            elif hold := turn.hold_on(process):
                 turn.held[process.pid] = hold
             elif process.identity not in self._ledger:
                 number = self.signal_for(process)
-                if doomed_only and (process.ppid in spared or process.handles(number)):
+                if doomed_only and process.handles(number):
                     spared.add(process.pid)
                 else:
                     turn.sends[process.pid] = number
         for pid in turn.sends:
             self._signalled_at.setdefault(pid, now)
-        return Plan(sends=[(table[pid], n) for pid, n in turn.sends.items()], held=turn.held)
+        sends = [(table[pid], number) for pid, number in turn.sends.items()]
+        return Plan(sends=sends, held=turn.held, parked=turn.parked)
 
 
 class _Turn:
@@ -134,7 +145,12 @@ class _Turn:
         self.sends: dict[int, int] = {}
         self.held: dict[int, tuple[Hold, int]] = {}
         self.relayed: set[int] = set()
-        self.feeding = _feeding(table)
+        self.feeding = roles.feeding(table)
+        self.parked = {
+            script
+            for script, savers in cascade._scripts.items()
+            if script.pid in table and not table.keys().isdisjoint(savers)
+        }
         self.above: dict[int, tuple[Hold, int] | None] = {}
 
     def signal_sent(self, process: Process) -> int | None:
@@ -158,7 +174,7 @@ class _Turn:
         if above and above[0] in (Hold.LAUNCHER, Hold.DRAINING):
             return above
         piped = self.pipe_hold(process) if process.reads_pipe else None
-        if not (piped or above) and self.way_of(process) == "spoils":
+        if not (piped or above) and (process in self.parked or self.way_of(process) == "spoils"):
             return Hold.CHILDREN, process.pid
         return piped or above
 
@@ -196,9 +212,7 @@ class _Turn:
             self.relayed.add(child.pid)
         if way in ("forwards", "relays"):
             return Hold.LAUNCHER, parent.pid
-        return (self.hold_by_handler(parent, child, sent) if parent.handles(sent) else None) or (
-            inherited
-        )
+        return self.hold_by_handler(parent, child, sent) if parent.handles(sent) else inherited
 
     def hold_by_handler(
         self, parent: Process, child: Process, number: int
@@ -207,7 +221,7 @@ class _Turn:
             return None
         if not programs.is_shell(parent) or not parent.handles(number):
             return Hold.ANCESTOR, parent.pid
-        background = _in_background(child, parent)
+        background = roles.in_background(child, parent)
         if background or (background is None and self.has_run_trap(parent)):
             return Hold.ANCESTOR, parent.pid
         since = self.cascade._signalled_at.setdefault(parent.pid, self.now)
@@ -279,33 +293,3 @@ class _Turn:
         if reader.handles(self.rules.signal):
             return (since + self.rules.grace) / 2
         return last_call if self.has_last_words(reader) else min(since + 4 * MOMENT, last_call)
-
-
-def _feeding(table: Table) -> set[int]:
-    """The heads of pipelines, and their ancestors. In `exec tool < <(source)`, one is a child."""
-    found: set[int] = set()
-    for pid in {pid for process in table.values() for pid in process.writers if pid in table}:
-        if not any(writer in table for writer in table[pid].writers):
-            while pid in table and pid not in found:
-                found.add(pid)
-                pid = table[pid].ppid
-    return found
-
-
-def _in_background(child: Process, shell: Process) -> bool | None:
-    """None if it cannot be told.
-
-    Without job control, a shell starts a background child with SIGINT and SIGQUIT ignored and a
-    /dev/null of its own for input. bash ignores SIGQUIT for itself, and a shell that is in the
-    background hands both on to every child.
-    """
-    marked = child.ignores(signal.SIGINT if programs.is_shell(child) else signal.SIGQUIT)
-    if marked and not shell.ignores(signal.SIGINT):
-        return True
-    if child.stdin == "null":
-        return True if marked or programs.resets_signals(child) else None
-    if child.pgid != shell.pgid:
-        return None
-    if child.stdin == "other" and (marked or programs.resets_signals(child)):
-        return None
-    return False

@@ -7,8 +7,8 @@ from time import monotonic, thread_time
 from obit.decide import programs
 from obit.decide.stop import Cascade, Hold, Rules, unsettled
 from obit.keeper.census import Vigil, described
-from obit.keeper.lookout import Lookout
 from obit.keeper.spillway import Spillway, spillways
+from obit.keeper.suspensions import Suspensions
 from obit.linux import procfs
 from obit.model.signals import signal
 
@@ -40,7 +40,7 @@ class Stopper:
         self._loop, self._tree, self.rules, self._began = loop, tree, rules, began
         self._cascade = Cascade(rules, tree.ledger)
         self._vigil = Vigil(loop, tree)
-        self._lookout = Lookout(tree, rules)
+        self._suspensions = Suspensions(tree, rules)
         self._spillways: list[Spillway] = []
         self._members: Table = {}
         self._held: dict[int, Hold] = {}
@@ -91,7 +91,7 @@ class Stopper:
     def finish(self) -> None:
         self._cancel_timers()
         self._vigil.close()
-        self._lookout.close()
+        self._suspensions.close()
         for spillway in self._spillways:
             spillway.close()
 
@@ -154,15 +154,16 @@ class Stopper:
         self._pass()
 
     def _pass(self) -> None:
-        self._vigil.signalled(self._lookout.look())
+        self._vigil.signalled(self._suspensions.forwarded())
         if self._any_untold():
             plan = self._plan()
-            if not self._lookout.is_ready_for(plan, self._members):
+            if not self._suspensions.prepare(plan, self._members):
                 self._schedule(monotonic() + 0.0005, self._pass)
                 return
             self._send(plan)
+            self._suspensions.unpark(keep=plan.parked)
         # With nobody left to signal, there is nothing to look at until the deadline.
-        if self._held or self._lookout.watching or self._any_untold():
+        if self._held or self._suspensions.watching or self._any_untold():
             now = monotonic()
             when = now + min(max(_TICK, (now - self._began) / 20), _LONGEST_TICK)
             if now < (release := self._began + self._cascade.hold_back):

@@ -1,0 +1,62 @@
+"""The part that a process plays in its tree, as far as one snapshot tells."""
+
+from __future__ import annotations
+
+from obit.decide import programs
+from obit.model.process import parents_first
+from obit.model.signals import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from obit.model.process import Process
+
+    Table = dict[int, Process]
+
+
+def rank_scripts(table: Table, number: int) -> dict[Process, set[int]]:
+    """Those that the signal would end at once, each with all that may save under its launcher."""
+    parents = {process.ppid for process in table.values()} & table.keys()
+    savers: dict[int, set[int]] = {p: set() for p in parents if programs.is_all_or_none(table[p])}
+    scripts = {}
+    for process in parents_first(table) if savers else ():
+        if process.ppid not in savers:
+            continue
+        fellows = savers.setdefault(process.pid, savers[process.ppid])
+        is_rank = programs.is_all_or_none(table[process.ppid])
+        dies = not process.handles(number) or programs.catches_everything(process)
+        if is_rank and dies and programs.is_shell(process):
+            scripts[process] = fellows
+        # One that reads what a script writes would wait for that script's end.
+        elif not dies and not any(table.get(pid) in scripts for pid in process.writers):
+            fellows.add(process.pid)
+    return scripts
+
+
+def feeding(table: Table) -> set[int]:
+    """The heads of pipelines, and their ancestors. In `exec tool < <(source)`, one is a child."""
+    found: set[int] = set()
+    for pid in {pid for process in table.values() for pid in process.writers if pid in table}:
+        if not any(writer in table for writer in table[pid].writers):
+            while pid in table and pid not in found:
+                found.add(pid)
+                pid = table[pid].ppid
+    return found
+
+
+def in_background(child: Process, shell: Process) -> bool | None:
+    """None if it cannot be told.
+
+    Without job control, a shell starts a background child with SIGINT and SIGQUIT ignored and a
+    /dev/null of its own for input. bash ignores SIGQUIT for itself, and a shell that is in the
+    background hands both on to every child.
+    """
+    marked = child.ignores(signal.SIGINT if programs.is_shell(child) else signal.SIGQUIT)
+    if marked and not shell.ignores(signal.SIGINT):
+        return True
+    if child.stdin == "null":
+        return True if marked or programs.resets_signals(child) else None
+    if child.pgid != shell.pgid:
+        return None
+    if child.stdin == "other" and (marked or programs.resets_signals(child)):
+        return None
+    return False
