@@ -8,6 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from obit.formats import read_job_file
 from obit.formats.toml import JOB_KEYS, STEP_KEYS
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
@@ -99,6 +100,11 @@ def test_steps_read_the_same_in_each_form(job):
         '[[steps]]\nname="a"\ncommand="x"\n[[steps]]\nname="b"\ncommand="y"\nafter="a"'
     )
     assert tables.steps[1].after == ("a",)
+
+
+def test_a_job_of_several_steps_is_called_after_its_file():
+    Path("nightly.toml").write_text('[steps]\nfetch = "x"\ntrain = "y"')
+    assert read_job_file("./nightly.toml").jobs[0].title == "nightly"
 
 
 def test_a_steps_retries_back_off(job):

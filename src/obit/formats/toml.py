@@ -48,6 +48,10 @@ def read(source: Source) -> JobFile:
     document = _parse(source)
     with at(source.name):
         job = _job(document)
+    # Its first step's name would mislead: "fetch failed: step train failed".
+    if len(job.steps) > 1 and job.name is None:
+        file = os.path.basename(source.name) if source.name != "standard input" else "job"
+        job = job.replace(name=os.path.splitext(file)[0])
     warnings = [f"{source.name}: {warning}" for warning in _strays(document)]
     return JobFile(dialect="toml", jobs=[job], warnings=warnings)
 
