@@ -198,7 +198,7 @@ def test_a_queued_job_is_rehearsed_under_its_own_rules_or_under_others(queue):
     assert queue.row(id)["state"] == "running" and stat(pid_of(""))
     queue.do("stop", id)
     queue.ending(id)
-    assert "is stopped, so there is no stop to rehearse" in queue.refusal("rehearse", id)
+    assert "has ended, so there is no stop to rehearse" in queue.refusal("rehearse", id)
 
 
 def stop_after(script, *options):

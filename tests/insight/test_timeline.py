@@ -243,7 +243,16 @@ def test_a_damaged_timeline_gets_a_clear_message(damage):
     assert obit("why", "-", input=json.dumps(report)).returncode == 0
     Path("report.json").write_text(json.dumps(report | {"timeline": [*report["timeline"], damage]}))
     done = obit("why", "report.json", "--html")
-    assert (done.returncode, done.stdout) == (125, "") and "is damaged" in done.stderr
+    assert (done.returncode, done.stdout) == (125, "")
+    assert re.search("is damaged: (its )?timeline", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [({"state": "fine"}, 'state cannot be "fine"'), ({"limits": {"time": []}}, "limits.time")],
+)
+def test_a_damaged_value_is_named(damage, cause):
+    assert cause in obit("why", "-", input=json.dumps(crowd(3) | damage)).stderr
 
 
 @needs("chromium")

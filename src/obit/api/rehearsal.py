@@ -20,6 +20,7 @@ from obit.keeper.tree import Tree
 from obit.linux import procfs, survey
 from obit.model.errors import BadInput, ObitError
 from obit.model.process import Process
+from obit.model.reasons import State
 from obit.model.spec import JobSpec
 from obit.queue.client import Client
 
@@ -43,7 +44,8 @@ def of_job(id: str, changes: Changes) -> Subject:
     row = client.describe(id)
     if row["state"] != "running":
         advice = "obit why tells of it" if row["started_at"] else "ask again once it runs"
-        raise BadInput(f"job {id} is {row['state']}, so there is no stop to rehearse; {advice}")
+        state = "has ended" if State(row["state"]).ended else f"is {row['state']}"
+        raise BadInput(f"job {id} {state}, so there is no stop to rehearse; {advice}")
     keepers = Keepers(client.home)
     for _ in range(_LOOKS):  # the queue calls a job running just before its keeper begins
         if keeper := keepers.of(row["id"], row["attempt"]):

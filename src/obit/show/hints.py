@@ -84,7 +84,7 @@ def _about_the_status(report: Report) -> Iterator[str]:
 
 
 def _about_the_reason(report: Report) -> Iterator[str]:
-    if report.reason is Kind.MEMORY_LIMIT:
+    if report.reason is Kind.MEMORY_LIMIT and report.reasons:
         if "OOM killer" in report.reasons[0].message:
             yield "raise the container's limit, or set --soft-memory below it to stop with a grace"
         elif "soft limit" in report.reasons[0].message:

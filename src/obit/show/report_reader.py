@@ -34,21 +34,24 @@ def read_report(path: str) -> tuple[Report, dict[str, Any]]:
     try:
         _check(data, schema, schema, "")
         report = Report.from_data(data)
-        story(report, width=100)
+    except (RecursionError, ValueError) as error:  # earlier attempts may nest without end
+        raise BadInput(f"{path}: the report is damaged: {error}") from None
+    try:
+        story(report, width=100)  # it touches every value that any view of a report uses
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        # Telling the story touches every value that any view of a report uses.
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        raise BadInput(f"{path}: the report is damaged: {cause}") from None
+        cause = f"lacks {error}" if isinstance(error, KeyError) else "holds an impossible value"
+        raise BadInput(f"{path}: the report is damaged: its timeline {cause}") from None
     return report, data
 
 
 def _check(value: Any, rule: dict[str, Any], schema: dict[str, Any], place: str) -> None:
-    """Hold a value to the types and required keys of the schema. Raises ValueError."""
+    """Hold a value to the types, words and required keys of the schema. Raises ValueError."""
     if reference := rule.get("$ref"):
         rule = schema if reference == "#" else schema["$defs"][reference.rpartition("/")[2]]
     allowed = rule.get("type", _TYPES[type(value)])
     wrong_number = isinstance(value, float) and not math.isfinite(value)
-    if wrong_number or not any(name in allowed for name in _TYPES[type(value)]):
+    wrong_word = "enum" in rule and value not in rule["enum"]
+    if wrong_number or wrong_word or not any(name in allowed for name in _TYPES[type(value)]):
         raise ValueError(f"{place[1:]} cannot be {json.dumps(value)[:40]}")
     if isinstance(value, list):
         for at, item in enumerate(value):
@@ -57,9 +60,9 @@ def _check(value: Any, rule: dict[str, Any], schema: dict[str, Any], place: str)
         for key in rule.get("required", ()):
             if key not in value:
                 raise ValueError(f"{f'{place}.{key}'[1:]} is missing")
-        for key, part in rule.get("properties", {}).items():
-            if key in value:
-                _check(value[key], part, schema, f"{place}.{key}")
+        for key, item in value.items():
+            if part := rule.get("properties", {}).get(key) or rule.get("additionalProperties"):
+                _check(item, part, schema, f"{place}.{key}")
 
 
 def _read_json(path: str) -> object:
