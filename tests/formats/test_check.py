@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from obit.formats.htcondor.commands import POLICIES
 from obit.formats.source import MAX_FILE
 from obit.model.errors import BadInput
+from obit.show.check import in_words
 
 from harness import SHARED, needs_shared, obit
 
@@ -128,3 +130,10 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(read, dialect):
             assert str(error).startswith("job: ")
 
     damage()
+
+
+def test_each_policy_is_put_in_words(read):
+    rules = "".join(f"{name} = NumJobStarts > 1\n" for name in POLICIES)
+    words = "\n".join(in_words(read(f"executable = /bin/true\n{rules}queue")))
+    assert "Stopped for good once NumJobStarts > 1  (periodic_remove)" in words
+    assert all(f"({name})" in words for name in POLICIES)

@@ -31,6 +31,15 @@ _AUDIENCES = {
     "leader": "the job's first process alone",
     "tree": "every process",
 }
+_POLICIES = {
+    "periodic_remove": "Stopped for good once",
+    "periodic_hold": "Stopped and held once",
+    "periodic_vacate": "Stopped and queued again once",
+    "periodic_release": "Released from a hold once",
+    "on_exit_hold": "Held when it exits if",
+    "on_exit_remove": "Run again when it exits unless",
+    "retry_until": "Retried until",
+}
 _KNOWN_AS = {"folder": ".", "env:HOME": "~", "array_id": "{id}"}
 _ON = {"success": "has succeeded", "failure": "has failed", "any": "has ended"}
 
@@ -194,7 +203,7 @@ def _limits(job: JobSpec) -> Iterator[str]:
         if seconds:
             yield f"Stopped after {format_duration(seconds)} {what}."
     for name, expression in job.foreign.get("policies", {}).items():
-        yield f"{name} = {abridged(expression, 200)}"
+        yield f"{_POLICIES[name]} {abridged(expression, 200)}  ({name})"
 
 
 def _time(job: JobSpec) -> Iterator[str]:
