@@ -54,8 +54,8 @@ class Enclosing:
 class Job:
     """One task. `row` is as `obit ls --json` gives it."""
 
-    def __init__(self, row: dict[str, Any], client: Client) -> None:
-        self.row, self._client = row, client
+    def __init__(self, row: dict[str, Any], client: Client, sibling: "Job | None" = None) -> None:
+        self.row, self._client, self._sibling = row, client, sibling
         self.id: str = row["id"]
         self.number: int = row["job"]
         self.index: int | None = row["index"]
@@ -82,6 +82,11 @@ class Job:
         return spec
 
     @property
+    def submission(self) -> JobSpec:
+        """A spec for what an array's tasks have alike, which one request can tell for them all."""
+        return (self._sibling or self).spec
+
+    @property
     def recent(self) -> bool:
         return not self.state.ended or time.time() - (self.ended or 0) < KEPT
 
@@ -103,7 +108,7 @@ class Job:
         """The name that its script sees, unless it is in a queue of obit's by another name."""
         if self.row["queue"] not in (None, "default"):
             return str(self.row["queue"])
-        return printable(self.spec.foreign.get("queue", default))
+        return printable(self.submission.foreign.get("queue", default))
 
 
 def _unix(stamp: str | None) -> int | None:
@@ -144,7 +149,11 @@ class Jobs:
         """A look is no reason to start a daemon for a queue that has never had a job."""
         if not os.path.exists(self.client.home.database):
             return []
-        return [Job(row, self.client) for row in self.client.rows(**chosen)]
+        jobs, firsts = [], dict[int, Job]()
+        for row in self.client.rows(**chosen):
+            jobs.append(job := Job(row, self.client, firsts.get(row["job"])))
+            firsts.setdefault(job.number, job)
+        return jobs
 
     def queued(self, states: Sequence[State] = ()) -> list[Job]:
         return self._rows(states=list(states))

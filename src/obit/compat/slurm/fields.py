@@ -140,7 +140,7 @@ def end(job: Job) -> float | None:
 
 
 def _option(name: str) -> Callable[[Job], str]:
-    return lambda job: printable(job.spec.foreign.get("options", {}).get(name, ""))
+    return lambda job: printable(job.submission.foreign.get("options", {}).get(name, ""))
 
 
 def _size(size: int) -> str:
@@ -169,7 +169,7 @@ FIELDS: dict[str, Callable[[Job], object]] = {
     "reason": reason,
     "exitcode": lambda job: exit_code(job.exit),
     "nodelist": lambda job: HOST if job.started else "",
-    "nnodes": lambda job: job.spec.nodes,
+    "nnodes": lambda job: job.submission.nodes,
     "ntasks": lambda job: job.spec.tasks,
     "ncpus": lambda job: int(job.row["cpus"]),
     "cpuspertask": lambda job: _option("cpus-per-task")(job) or 1,
