@@ -123,6 +123,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(page, reader):
+    if any("--engine slurm" in text for *_, text in examples(page)):
+        run([OBIT, "pause"], reader)  # they are checked and queued, but there is no cluster
     for mark, argument, language, text in examples(page):
         if mark == "file":
             Path(argument).write_text(text)
