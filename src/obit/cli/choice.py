@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 from obit.cli.parser import Arguments, flag
 from obit.linux.streams import say
@@ -13,6 +12,10 @@ from obit.model.reasons import State
 from obit.model.report import OWN_ERROR
 from obit.model.settings import Setting, parse_text
 from obit.queue.protocol import parse_id
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def _parse_states(text: str) -> tuple[str, ...]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from obit.cli.choice import CHOICE, JSON, chosen, print_json
 from obit.cli.parser import Arguments, Command
 from obit.linux.streams import say
 from obit.queue.client import Client
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 COMMAND = Command(
     name="wait",
