@@ -26,6 +26,7 @@ from obit.queue.resident import stop_reason
 from obit.queue.site import Site
 
 _LOOK, _LOOK_WHEN_QUIET = 0.1, 0.5  # between two looks at the shared folder
+_LONGEST_REST = 5.0
 _VERDICT_PATIENCE = 10.0  # after which a whole journal stands without Slurm's word
 _CAUSE_PATIENCE = 600.0  # the same, if Slurm stopped it; it says why only after its epilog
 _LAST_LINES = 3.0  # how long a journal that is there may take to show its end
@@ -47,6 +48,7 @@ class SlurmEngine:
         self._liaison = Liaison(site, loop, self._batches, self._refused)
         self._timer: Timer | None = None
         self._looking = False
+        self._look_took = 0.0
 
     def adopt(self) -> None:
         """The latest first: an attempt is in two batches only if the earlier was recalled."""
@@ -150,8 +152,10 @@ class SlurmEngine:
             self._looking = False
             slots = list(self._slots.values())
             pressing = any(slot.cancel_at or slot.awaited or slot.ended_at for slot in slots)
-            # A slow file server, or a great many jobs, get a rest in proportion.
-            rest = min(4 * (monotonic() - began), 5.0)
+            # A slow file server, or a great many jobs, get a rest in proportion. One slow look
+            # shows neither, but only that this machine was busy.
+            before, self._look_took = self._look_took, monotonic() - began
+            rest = min(4 * min(before, self._look_took), _LONGEST_REST)
             self._look_soon(max(_LOOK if pressing else _LOOK_WHEN_QUIET, rest))
             for slot in slots:
                 self._follow(slot)
