@@ -16,7 +16,7 @@ from harness import obit, until
 
 # Runs until the file "$0.go" exists, or for a minute; "$0.pid" holds its pid and its keeper's.
 GATE = (
-    'echo $$ $PPID > "$0.new"; mv "$0.new" "$0.pid"; echo "$0" >> runs; n=0;'
+    'echo "$0" >> runs; echo $$ $PPID > "$0.new"; mv "$0.new" "$0.pid"; n=0;'
     ' while [ ! -e "$0.go" ] && [ $((n += 1)) -lt 1200 ]; do sleep 0.05; done; exit ${1:-0}'
 )
 # Notes each SIGTERM in "$0.terms", and carries on.

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from obit.linux import pidfd, procfs
+from obit.model.spec import JobSpec
 
 from harness import OBIT, obit, until
 
@@ -31,9 +32,11 @@ def test_a_job_outlives_the_daemon_and_wait_gets_its_true_status(queue):
 
 
 def test_limits_hold_and_endings_are_kept_while_there_is_no_daemon(queue):
-    limited = queue.gated("limited", "--time", "1", "--grace", "0.2", stubborn=True)
+    limited = queue.gated("limited", "--grace", "0.2", stubborn=True)
     ending = queue.gated("ending", code=5)
+    queue.started("limited")
     queue.started("ending")
+    queue.client.update(JobSpec(time=queue.row(limited)["wall"] + 1), ids=[limited])
     queue.kill(queue.daemon())
     queue.open("ending")
     until(lambda: not queue.parts(), "the keepers to finish")

@@ -145,14 +145,17 @@ def test_a_job_continues_after_its_time_limit_as_often_as_it_may(cluster):
 
 
 @needs_shared
+@pytest.mark.timeout(300)
 def test_the_gauntlet(cluster):
     gauntlet = (SHARED / "gauntlet/gauntlet.py", "obit-queue", "--at-once", 6)
 
     def failures(*only):
         output = cluster.pool.run("env", "OBIT_SUBMIT=--engine slurm", *gauntlet, *only).stdout
         assert "obit-queue: " in output
+        assert "processes alive" not in output and "its next step" not in output
         return [line for line in output.splitlines()[:-1] if not line.endswith(" ok")]
 
-    # Some scenarios time the stop, which the other tests' load can spoil. Those run again alone.
+    # The other checks depend on a clock that starts before `obit stop` does, and on a loaded
+    # machine that command can wait seconds for a CPU. A scenario that fails them runs again alone.
     for name in [line.split()[0] for line in failures()]:
         assert not failures("--only", name) or not failures("--only", name)

@@ -96,7 +96,8 @@ def test_an_absent_controller_loses_no_job(own_cluster):
 def test_an_id_that_was_never_recorded_is_found_and_not_submitted_again(cluster):
     submit = 'echo >> calls; until [ -e go ]; do sleep .05; done; $real "$@" > id'
     cluster.wrap("sbatch", submit)
-    id = cluster.shell("echo >> ran", "--partition", "closed")
+    id = cluster.shell("echo >> ran", "--partition", "closed", "--hold")
+    cluster.obit("release", id)  # submit would wait for sbatch
     until(Path("calls").exists, "sbatch")
     cluster.pool.kill(cluster.daemon())
     assert cluster.row(id)["state"] == "queued"  # the next daemon starts while sbatch still runs

@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from obit.engines.slurm import verdict
 from obit.engines.slurm.request import arguments
@@ -133,15 +131,15 @@ WHOLE = [
     {"event": "end", "at": 1, "time": 1, "usage": {}},
 ]
 STATES = ("COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "PREEMPTED", "NODE_FAIL", "CANCELLED")
-standings = st.just(FORGOTTEN) | st.builds(Standing, st.sampled_from(STATES), restarts=st.just(0))
 
 
-@given(standings, st.integers(1, len(WHOLE)))
-def test_only_a_whole_journal_that_slurm_does_not_contradict_succeeds(standing, length):
-    report = verdict.merged("7", WHOLE[:length], {}, standing, 2.0)
+@pytest.mark.parametrize("standing", [FORGOTTEN, *map(Standing, STATES)], ids=lambda s: s.state)
+def test_only_a_whole_journal_that_slurm_does_not_contradict_succeeds(standing):
     quiet = standing.state in ("COMPLETED", "FAILED", "FORGOTTEN")
-    assert report.state.ended and report.reasons
-    assert report.succeeded == (quiet and length == len(WHOLE))
+    for length in range(1, len(WHOLE) + 1):
+        report = verdict.merged("7", WHOLE[:length], {}, standing, 2.0)
+        assert report.state.ended and report.reasons
+        assert report.succeeded == (quiet and length == len(WHOLE))
 
 
 def test_out_of_memory_comes_first_even_if_the_script_went_on():
