@@ -76,6 +76,14 @@ def test_only_as_many_are_preempted_as_are_needed_and_the_newest_go_first():
     assert (sorted(decided.preempt), decided.start) == ([rank(3), rank(4)], [])
 
 
+def test_a_preemptible_task_gives_up_its_queues_slot_too():
+    spare, firm = shape(preemptible=True, gates=("q",)), shape(gates=("q",))
+    holders = [running(1, spare), running(2, spare, since=1), running(3, shape(preemptible=True))]
+    decided = decide({4: spare, 5: firm}, holders, gates={"q": 2})
+    assert (decided.preempt, decided.start) == ([rank(2)], [])
+    assert decide({5: firm}, holders, gates={"q": 0}).preempt == []
+
+
 def test_room_that_is_being_given_up_is_not_asked_for_twice_nor_given_to_another():
     spare = shape(2, preemptible=True)
     decided = decide(

@@ -7,8 +7,9 @@ The rules:
    time limits promise it room. A later task may start ahead of it (*backfill*) only if it will be
    over by then, or needs nothing that is reserved. So small tasks never starve a large one, even
    where nothing has a time limit.
-3. Ordinary tasks are planned as if no preemptible one were running. If one of them needs room that
-   preemptible tasks hold, as few as will do are preempted, and it starts once they have ended.
+3. Ordinary tasks are planned as if no preemptible one were running. If one of them needs room or a
+   queue's slot that preemptible tasks hold, as few as will do are preempted, and it starts once
+   they have ended.
 4. Preemptible tasks are then planned, by the same rules, in the room that is left.
 
 Waiting tasks of one Shape differ only in their order, so if the first cannot start, none can. A
@@ -18,6 +19,7 @@ plan looks at the first of each shape, and its cost does not grow with the lengt
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import inf
@@ -167,14 +169,16 @@ class _Planner:
         self.firm: list[Holder] = []  # those whom the tasks being served must wait for
         self.yielding: list[Holder] = []
         self.promised: list[Holder] = []  # waiting only for preempted tasks to end
-        self.openings = dict(machine.gates)
+        self.openings = dict(machine.gates)  # at this moment
         self.reservation: tuple[Rank, float, Room] | None = None  # whose, when, what is left then
         for holder in holders:
             self._admit(holder)
             (self.yielding if holder.shape.preemptible else self.firm).append(holder)
         self.room = self.free  # once the preemptible tasks have given way
+        self.regained: Counter[str] = Counter()  # the openings that they then give back
         for holder in self.yielding:
             self.room = self.room.plus(holder.shape.need, holder.devices)
+            self.regained.update(holder.shape.gates)
 
     def serve(self, shapes: list[Shape]) -> None:
         firsts = [(rank, shape) for shape in shapes if (rank := self.line.first(shape))]
@@ -191,6 +195,7 @@ class _Planner:
     def turn_to_preemptible(self) -> None:
         self.firm += self.yielding
         self.yielding, self.room, self.reservation = [], self.free, None
+        self.regained.clear()
 
     def relieve_memory(self) -> None:
         """One at a time, since the first to go may be enough."""
@@ -206,7 +211,7 @@ class _Planner:
     def _try(self, rank: Rank, shape: Shape) -> Obstacle | None:
         need, avoid, room = shape.need, self.machine.taken_gpus, self.room
         for gate in shape.gates:
-            if self.openings.get(gate, 1) <= 0:
+            if self.openings.get(gate, 1) + self.regained.get(gate, 0) <= 0:
                 return Obstacle("gate", gate)
         if shape.preemptible and self.machine.short_of_memory:
             return Obstacle("short-of-memory")
@@ -224,7 +229,8 @@ class _Planner:
             return Obstacle("reserved", reserved and reserved[0])
         if reserved:
             self.reservation = (reserved[0], reserved[1], reserved[2].less(need, devices))
-        self._grant(Holder(rank, shape, devices, self.now), at_once is not None)
+        is_open = all(self.openings.get(gate, 1) > 0 for gate in shape.gates)
+        self._grant(Holder(rank, shape, devices, self.now), is_open and at_once is not None)
         return None
 
     def _grant(self, holder: Holder, at_once: bool) -> None:
@@ -253,14 +259,18 @@ class _Planner:
         need, devices = newcomer.shape.need, newcomer.devices
         others = [at for at in range(len(self.room.gpus)) if at not in devices]
         room = self.room
+        limited = (gate for gate in newcomer.shape.gates if gate in self.openings)
+        spare = {gate: self.openings[gate] + self.regained[gate] - 1 for gate in limited}
         for holder in sorted(self.yielding, key=_dispensability, reverse=True):
             if holder.leaving or holder.rank in self.plan.preempt:
                 continue
             beside = room.less(holder.shape.need, holder.devices)
-            if beside.lacks(need, others):
+            shared = spare.keys() & holder.shape.gates
+            if beside.lacks(need, others) or any(spare[gate] <= 0 for gate in shared):
                 self.plan.preempt.append(holder.rank)
             else:
                 room = beside
+                spare.update((gate, spare[gate] - 1) for gate in shared)
 
 
 def _dispensability(holder: Holder) -> tuple[int, float]:
