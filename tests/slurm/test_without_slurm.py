@@ -48,12 +48,14 @@ def test_options_that_would_mislead_are_refused(daemon, options, words):
 
 def test_submit_fails_with_the_words_of_an_sbatch_that_rejects_the_job(daemon, monkeypatch):
     """A stand-in, since submit gives up on the real one if a loaded machine makes it slow."""
-    Path("sbatch").write_text("#!/bin/sh\necho 'sbatch: error: Invalid account' >&2; exit 1\n")
+    lines = ["sbatch: error: name an account and try again"]
+    lines += ["sbatch: error: Batch job submission failed: Invalid account"]
+    Path("sbatch").write_text("#!/bin/sh\n" + "".join(f"echo {s} >&2\n" for s in lines) + "exit 1")
     Path("sbatch").chmod(0o755)
     monkeypatch.setenv("PATH", f"{os.getcwd()}:{os.environ['PATH']}")
     done = obit("submit", "--engine", "slurm", "--array", "1-2", "--", "true")
     assert (done.returncode, done.stdout) == (125, "1\n")
-    assert done.stderr == "obit: job 1 was rejected: sbatch: error: Invalid account\n"
+    assert done.stderr == f"obit: job 1 was rejected: {'; '.join(lines)}\n"
     assert ending(1)["reason"] == "launch-failed"
 
 

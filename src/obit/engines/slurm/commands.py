@@ -71,14 +71,20 @@ def call(
     if done.returncode:
         words = "; ".join(filter(None, done.stderr.decode(errors="replace").splitlines()))
         words = words[-1000:] or f"{name} ended with status {done.returncode}"
-        passing = done.returncode < 0 or any(sign in words.lower() for sign in _PASSING)
-        raise (NoAnswer if passing else Refused)(words)
+        raise (NoAnswer if done.returncode < 0 or _will_pass(words) else Refused)(words)
     return os.fsdecode(done.stdout or b"")
 
 
-# From slurm_errno.c, and the limits on how many jobs a user may have waiting.
+def _will_pass(words: str) -> bool:
+    """What comes before sbatch's own verdict is a site's message, or quotes the user."""
+    before, _, verdict = words.lower().rpartition("batch job submission failed:")
+    too_many_waiting = "maxsubmit" in before + verdict
+    return too_many_waiting or any(sign in verdict for sign in _PASSING)
+
+
+# From slurm_errno.c.
 _PASSING = (
     *("unable to contact slurm controller", "timed out", "temporarily", "zero bytes"),
-    *("connection", "standby mode", "communication", "transport endpoint", "maxsubmit"),
+    *("connection", "standby mode", "communication", "transport endpoint"),
     *("authentication", "unexpected message", "try again"),
 )
