@@ -44,6 +44,12 @@ def test_wait_exits_as_run_would_for_the_first_job_that_did_not_succeed(queue):
     assert "exited 3" in table and "signalled SIGSEGV" in table and "stop-requested" in table
 
 
+def test_a_line_that_was_meant_for_a_shell_gets_a_warning(queue):
+    assert "sh -c" in obit("submit", "--hold", "make && make test").stderr
+    Path("my job").touch()
+    assert obit("submit", "--hold", "./my job").stderr == ""
+
+
 def test_wait_on_many_jobs_shows_progress_on_a_terminal(queue):
     ids = [queue.submit("true"), queue.gated("slow")]
     terminal, its_end = pty.openpty()

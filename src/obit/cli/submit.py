@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from obit.cli.jobs import FILE_OPTIONS, jobs_from
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux.streams import say
@@ -40,6 +42,7 @@ def main(arguments: Arguments) -> int:
     options = dict(arguments.options)
     lines, at_once, as_json = (options.pop(option.name, None) for option in _OWN)
     specs = jobs_from(arguments.replace(options=options))
+    _warn_of_a_shell_line(arguments.operands)
     items = None
     if lines or at_once is not None:
         from obit.queue.items import limited, over_items, read_items
@@ -58,3 +61,9 @@ def main(arguments: Arguments) -> int:
     print(codec.dumps(ids) if as_json else "\n".join(ids))
     say(*rejections)
     return OWN_ERROR if rejections else 0
+
+
+def _warn_of_a_shell_line(command: list[str]) -> None:
+    """Other queues give one to a shell. Here it would fail only when its turn came."""
+    if len(command) == 1 and " " in command[0] and not os.path.exists(command[0]):
+        say(f"warning: {command[0]!r} is taken for a program's name; for a shell, put sh -c first")
