@@ -38,11 +38,11 @@ def main(arguments: Arguments) -> int:
         os.execve(words[0], words, launch.environment())
     if action == "unit":
         return _unit(client, arguments.options.get("install", False))
+    status = None
     if action == "stop":
         client.shut_down()
-    status = {"start": lambda: client.request("status"), "status": client.status}.get(
-        action, dict
-    )()
+    else:
+        status = client.request("status") if action == "start" else client.status()
     if as_json:
         absent = {"running": False, "pid": None, "home": client.home.path}
         print_json({"running": True, **status} if status else absent)
