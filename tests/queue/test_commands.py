@@ -192,6 +192,18 @@ def test_clean_forgets_ended_jobs_with_their_logs_and_never_reuses_an_id(queue):
     assert queue.submit("true") == "4"
 
 
+def test_wait_still_tells_of_a_job_that_was_cleaned_away_meanwhile(queue):
+    failed = queue.submit("--each-line", "-", "false", input="item\n", cwd="/")
+    last = queue.submit("--hold", "true")
+    queue.ending(failed)
+    lines = iter(queue.client.open("wait", chosen={"ids": [failed, last]}))
+    assert "notice" in next(lines)
+    queue.do("clean")
+    queue.do("release", last)
+    answer = next(lines)
+    assert (answer["status"], answer["failures"][0]["id"]) == (1, "1.1")
+
+
 def test_a_job_can_submit_and_wait_for_another(queue):
     id = queue.shell(f"{OBIT} wait $({OBIT} submit sh -c 'echo $OBIT_JOB_ID; exit 7')")
     assert obit("wait", id).returncode == 7

@@ -146,8 +146,10 @@ class Store:
         return int(found.fetchone()[0])
 
     def _context(self, key: int) -> Any:
-        found = self._db.execute("SELECT data FROM contexts WHERE id = ?", (key,))
-        return codec.loads(found.fetchone()[0])
+        found = self._db.execute("SELECT data FROM contexts WHERE id = ?", (key,)).fetchone()
+        if found is None:
+            raise KeyError(key)
+        return codec.loads(found[0])
 
     def add_job(self, job: Job, token: str) -> None:
         """Gives the job its number."""

@@ -133,7 +133,10 @@ class Views:
         """With the placeholders that the queue knows as well as the keeper does."""
         if "\0" not in text:
             return text
-        context = self._register.store.context(task.job.context)
+        try:
+            context = self._register.store.context(task.job.context)
+        except KeyError:  # the job was cleaned away while a client waited for it and others
+            context = {"environ": {}, "folder": ""}
         values = {f"env:{name}": value for name, value in context["environ"].items()} | {
             "id": task.id,
             "array_id": str(task.job.number),
