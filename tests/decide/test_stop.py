@@ -125,6 +125,30 @@ def test_torchrun_is_left_to_forward_only_if_it_would_wait_out_the_grace():
         ]
 
 
+def test_a_launcher_that_was_passed_over_is_not_told_while_its_workers_live():
+    table = {
+        100: Process(100, 1, "pt_elastic", caught=TERM),
+        101: Process(101, 100, "python", caught=TERM),
+    }
+    ledger = {}
+    cascade = Cascade(Rules(grace=45), ledger)
+    for now in range(45):
+        ledger.update((process.identity, n) for process, n in cascade.plan(table, now).sends)
+    assert [pid for pid, _ in ledger] == [101]
+
+
+def test_mpich_is_left_to_forward_if_it_has_ranks_on_other_machines():
+    table = {
+        100: Process(100, 1, "mpiexec.hydra", caught=TERM),
+        101: Process(101, 100, "hydra_pmi_proxy"),
+        102: Process(102, 101, "python", caught=TERM),
+        103: Process(103, 102, "loader"),
+    }
+    for more, first in (({}, 102), ({104: Process(104, 100, "ssh")}, 100)):
+        plan = Cascade(Rules(grace=GRACE), {}).plan(table | more, 0)
+        assert [process.pid for process, _ in plan.sends] == [first]
+
+
 @given(trees(["python"], pipes=False))
 def test_a_message_goes_to_each_topmost_handler_and_no_other(table):
     def beneath_a_handler(process):

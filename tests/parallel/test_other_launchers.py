@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,7 @@ def test_mpich_s_launcher_is_left_to_tell_its_ranks(program):
 
 
 @needs("mpiexec.mpich")
-def test_a_program_whose_wrapper_mpich_has_told_is_not_told_again():
-    """The rank itself lives on, since MPICH may kill every rank when one dies of a signal."""
+def test_a_program_beneath_a_rank_s_script_that_traps_is_told_once():
     rank = "trap : TERM; sh -c '$A r --saves --takes=0.5; echo on' </dev/null; sleep 1"
     Path("rank.sh").write_text(rank)
     Running(f"{MPICH} -n 2 sh rank.sh").stop_when_ready(2)
@@ -44,6 +44,16 @@ def test_a_rank_s_script_outlasts_every_program_and_goes_no_further(launcher, op
     job = Running(f"{launcher} -n 1 bash rank.sh 0.1 : -n 1 bash rank.sh 2.5", "--grace", "10m")
     job.stop_when_ready(2)
     assert (signals("r"), saved("r"), events("next")) == (["SIGTERM"] * 2, 2, [])
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_rank_has_its_workers_until_it_has_saved(launcher):
+    """Its input stays open, as a terminal would, and so does the launcher's pipe to rank 0."""
+    script = f"{launcher} -n 1 $A r --saves --needs-child -- $A loader"
+    job = Running(script, "--grace", "10m", stdin=subprocess.PIPE)
+    with job.process.stdin:
+        job.stop_when_ready(2)
+    assert (signals("r"), saved("r")) == (["SIGTERM"], 1)
 
 
 def test_open_mpi_s_ranks_are_told_in_place_of_their_launcher(open_mpi_program):

@@ -40,18 +40,21 @@ class Launcher(Record):
     patience: float = float("inf")  # it kills them this long after it has told them
     otherwise: Literal["spoils", "forwards"] | None = None  # its way with any other signal
     all_or_none: bool = False  # when one of its children dies of a signal, it kills the others
+    to_groups: bool = False  # it forwards to each rank's process group, and so to all beneath it
 
 
 _FORWARDS, _RELAYS = Launcher(way="forwards"), Launcher(way="relays")
 _SPOILS = Launcher(way="spoils")
-_TORCHRUN = Launcher(way="forwards", patience=30, all_or_none=True)
+_TORCHRUN = Launcher(way="forwards", patience=30, all_or_none=True, to_groups=True)
 # Its mpirun answers SIGTERM with SIGTERM, and soon SIGKILL.
 _OPEN_MPI = Launcher(way="forwards", signals=(_USR1, _USR2), otherwise="spoils", all_or_none=True)
 _TORCH_MODULES = ("torch.distributed.run", "torch.distributed.launch")
 _LAUNCHERS = {
     "obit": _FORWARDS,
     # MPICH's. Another signal kills it, and its proxy then kills the ranks.
-    "mpiexec.hydra": Launcher(way="forwards", signals=(_TERM, _INT, _USR1), otherwise="spoils"),
+    "mpiexec.hydra": Launcher(
+        way="forwards", signals=(_TERM, _INT, _USR1), otherwise="spoils", to_groups=True
+    ),
     "hydra_pmi_proxy": Launcher(way="spoils", otherwise="spoils", all_or_none=True),
     "srun": Launcher(way="forwards", otherwise="forwards"),  # see keeper/srun.py
     **dict.fromkeys(("torchrun", "pt_elastic", *_TORCH_MODULES), _TORCHRUN),
@@ -131,6 +134,11 @@ def is_launcher(process: Process) -> bool:
 def is_all_or_none(process: Process) -> bool:
     launcher = _launcher(process)
     return launcher is not None and launcher.all_or_none
+
+
+def forwards_to_groups(process: Process) -> bool:
+    launcher = _launcher(process)
+    return launcher is not None and launcher.to_groups
 
 
 def launcher_way(process: Process, number: int, time_left: float) -> str | None:

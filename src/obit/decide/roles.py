@@ -32,6 +32,42 @@ def rank_scripts(table: Table, number: int) -> dict[Process, set[int]]:
     return scripts
 
 
+def would_reach_helpers(launcher: Process, table: Table) -> bool:
+    """Whether it would forward a signal to its ranks' children too, such as their data loaders.
+
+    Not if it has ranks on other machines, which only it can reach.
+    """
+    if not programs.forwards_to_groups(launcher):
+        return False
+    children = [process for process in table.values() if process.ppid == launcher.pid]
+    hosts = [launcher] if programs.is_all_or_none(launcher) else children
+    if not all(map(programs.is_all_or_none, hosts)):
+        return False
+    ranks = {process.pid for process in table.values() if table.get(process.ppid) in hosts}
+    return any(process.ppid in ranks for process in table.values())
+
+
+def fed_by_launchers(table: Table) -> set[int]:
+    """Those whose input is a pipe from their launcher, as rank 0's is. They end no pipeline."""
+    return {
+        pid
+        for pid, reader in table.items()
+        if reader.writers
+        and all(
+            writer in _ancestors(reader, table) and programs.is_launcher(table[writer])
+            for writer in reader.writers
+        )
+    }
+
+
+def _ancestors(process: Process, table: Table) -> list[int]:
+    line: list[int] = []
+    while process.ppid in table and process.ppid not in line:
+        process = table[process.ppid]
+        line.append(process.pid)
+    return line
+
+
 def feeding(table: Table) -> set[int]:
     """The heads of pipelines, and their ancestors. In `exec tool < <(source)`, one is a child."""
     found: set[int] = set()

@@ -95,6 +95,8 @@ class Cascade:
         self._first_seen_at: dict[int, str] = {}
         self._left_to: dict[int, int] = {}
         self._ran_trap: set[int] = set()
+        self._fed: set[int] = set()
+        self._passed_over: set[int] = set()
         self._signalled_at: dict[int, float] = {}
         self._dry_since: dict[int, float] = {}
         self._scripts: dict[Process, set[int]] = {}
@@ -115,6 +117,7 @@ class Cascade:
         """
         if self._rules.scope == "cascade" and not table.keys() <= self._known.keys():
             self._scripts = roles.rank_scripts(table, self._rules.signal)
+            self._fed = roles.fed_by_launchers(table)
         self._known.update(table)
         turn = _Turn(self, table, now)
         spared: set[int] = set()
@@ -174,7 +177,7 @@ class _Turn:
         if above and above[0] in (Hold.LAUNCHER, Hold.DRAINING):
             return above
         piped = self.pipe_hold(process) if process.reads_pipe else None
-        if not (piped or above) and (process in self.parked or self.way_of(process) == "spoils"):
+        if not (piped or above) and (process in self.parked or self.would_spoil(process)):
             return Hold.CHILDREN, process.pid
         return piped or above
 
@@ -183,9 +186,15 @@ class _Turn:
         launcher = self.cascade._left_to.get(process.pid, 0)
         return (Hold.LAUNCHER, launcher) if launcher in self.table else None
 
-    def way_of(self, process: Process) -> str | None:
+    def would_spoil(self, process: Process) -> bool:
+        """Once those beneath a launcher are told in its place, it would only tell them again."""
         if process.pid not in self.parents:
-            return None
+            return False
+        if self.way_of(process) == "spoils" or roles.would_reach_helpers(process, self.table):
+            self.cascade._passed_over.add(process.pid)
+        return process.pid in self.cascade._passed_over
+
+    def way_of(self, process: Process) -> str | None:
         sent = self.signal_sent(process)
         left = 0.0 if sent else self.rules.grace - self.now
         return programs.launcher_way(process, sent or self.cascade.signal_for(process), left)
@@ -251,7 +260,7 @@ class _Turn:
     def worth_draining(self, reader: Process) -> bool:
         if self.rules.leftovers or programs.is_filter(reader):
             return True
-        if not reader.writers:
+        if not reader.writers or reader.pid in self.cascade._fed:
             return False
         if programs.starts_work(reader):  # an idle `while read` loop may well be writing a log
             idle = programs.is_shell(reader) and reader.pid not in self.parents
