@@ -137,3 +137,12 @@ def test_each_policy_is_put_in_words(read):
     words = "\n".join(in_words(read(f"executable = /bin/true\n{rules}queue")))
     assert "Stopped for good once NumJobStarts > 1  (periodic_remove)" in words
     assert all(f"({name})" in words for name in POLICIES)
+
+
+def test_run_warns_of_what_the_machine_lacks_and_runs_the_file():
+    script = "#PBS -l nodes=1:ppn=9999:gpus=99,mem=900tb\ntouch $PBS_O_WORKDIR/ran\n"
+    Path("big.pbs").write_text(script)
+    done = obit("run", "--file", "big.pbs")
+    assert (done.returncode, Path("ran").exists()) == (0, True)
+    for asked in ("9999 CPUs", "99 GPUs", "900 TiB"):
+        assert f"warning: it asks for {asked}, and this machine has" in done.stderr

@@ -138,6 +138,8 @@ def test_final_steps_learn_how_the_job_ended_and_change_nothing(command, options
     )
     assert job.finish()["state"] == learnt.split()[0]
     assert (Path("learnt").read_text().strip(), job.status) == (learnt, status)
+    assert "step tell has failed: exited with code 1" in job.said
+    assert "step work has failed" not in job.said
 
 
 def test_final_steps_share_their_time_and_are_stopped_after_it():

@@ -10,10 +10,14 @@ from obit.model.units import format_size
 def warn_of_requests(specs: list[JobSpec]) -> None:
     cpus = len(os.sched_getaffinity(0))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    gpus = sum(name.startswith("nvidia") and name[6:].isdigit() for name in os.listdir("/dev"))
     warnings = []
     for spec in specs:
         if spec.cpus > cpus:
             warnings.append(f"it asks for {spec.cpus:g} CPUs, and this machine has {cpus}")
+        if spec.gpus > gpus:
+            asked_gpus = f"{spec.gpus:g} GPU{'s' * (spec.gpus != 1)}"
+            warnings.append(f"it asks for {asked_gpus}, and this machine has {gpus} of NVIDIA's")
         if (asked := spec.request_memory or 0) > memory:
             has = format_size(memory)
             warnings.append(f"it asks for {format_size(asked)}, and this machine has {has}")

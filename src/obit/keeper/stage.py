@@ -76,6 +76,11 @@ class Stage:
             next=progress.verdict,
             **({"error": run.error} if run.error else {}),
         )
+        # No obituary tells of a failure that the job gets over.
+        goes_on = run.step.final or not self.planner.outcome
+        if progress.verdict == "failed" and goes_on and self.job.several_steps:
+            how = run.error or "was " * bool(exit.signal) + exit.describe()
+            self.job.log.note(f"step {name} has failed: {how}")
         if self.planner.outcome:
             self._advance_at(0)
 

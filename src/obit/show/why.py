@@ -26,7 +26,7 @@ _SIZES = ("memory", "soft_memory", "disk")
 _ABOUT_PROCESSES = {
     "signal": "sent {signal} to {who}",
     "message": "passed {signal} to {who}",
-    "outside-signal": "{who} had {signal} from outside obit",
+    "outside-signal": "{who} had {signal} from {source}",
     "leftover": "left behind: {who}",
 }
 
@@ -145,7 +145,7 @@ def _timeline(report: Report) -> Iterator[str]:
     def likeness(event: Event) -> object:
         if event["event"] not in _ABOUT_PROCESSES:
             return id(event)
-        return event["event"], event.get("signal"), round(event["at"] or 0, 1)
+        return event["event"], event.get("signal"), event.get("by"), round(event["at"] or 0, 1)
 
     for _, group in groupby(report.timeline, likeness):
         events = list(group)
@@ -158,8 +158,9 @@ def _describe(events: list[Event], several_steps: bool) -> str | None:
     who = f"step {event.get('step')}" if several_steps else "the leader"
     match event["event"]:
         case kind if kind in _ABOUT_PROCESSES:
-            words = _ABOUT_PROCESSES[kind]
-            return words.format(signal=event.get("signal"), who=name_processes(events))
+            source = f"pid {event['by']}" if event.get("by") else "outside obit"
+            facts = {"signal": event.get("signal"), "who": name_processes(events), "source": source}
+            return _ABOUT_PROCESSES[kind].format(**facts)
         case "run" if event["pid"]:
             return f"started {who} (pid {event['pid']})"
         case "exit":
