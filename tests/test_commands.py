@@ -72,3 +72,9 @@ def test_zsh_completes():
     """
     screen = subprocess.check_output(["zsh", "-fc", script], text=True, timeout=60)
     assert "got:run --grace 5 --scope tree:" in screen
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("cancel", "stop"), ("status", "ls")])
+def test_another_queue_s_word_leads_to_the_command(theirs, ours):
+    done = obit(theirs)
+    assert (done.returncode, done.stderr.endswith(f"try obit {ours}\n")) == (125, True)

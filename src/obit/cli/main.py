@@ -46,6 +46,13 @@ COMMANDS = {
     "schema": "print the JSON Schema of a report or a job file",
     "completion": "print the completion script for a shell",
 }
+# What other queues call them.
+_ELSEWHERE = {
+    **dict.fromkeys(("cancel", "kill", "rm", "remove"), "stop"),
+    **dict.fromkeys(("status", "list", "ps", "jobs", "queue"), "ls"),
+    **dict.fromkeys(("log", "follow", "tail"), "logs"),
+    **{"add": "submit", "restart": "rerun", "resume": "pause --resume"},
+}
 
 
 def load(name: str) -> Any:
@@ -89,6 +96,8 @@ def _dispatch(words: list[str]) -> int:
 
         if name in compat.NAMES:
             return compat.run(name, words[1:])
+        if name in _ELSEWHERE:
+            raise BadInput(f"there is no command {name!r}; try obit {_ELSEWHERE[name]}")
         hint = nearest(name, [*COMMANDS, *compat.NAMES]) or "; see obit --help"
         raise BadInput(f"there is no command {name!r}{hint}")
     # Importing makes no garbage, and a fork shares the pages that the collector never visits.

@@ -128,7 +128,7 @@ class Advisor:
         holders = {e.holder.pid for e in self._all.values() if e.holder and e.hold is Hold.ANCESTOR}
         if parents := self._those(lambda entry: entry.process.pid in holders):
             found.append(
-                f"whether {_who(parents)} will pass the signal on; a child that is told, and"
+                f"whether {_who(parents)} will pass the signal on; a child that is told late, and"
                 " outlasts its parent or the hold-back, gets it twice"
             )
         if self._traps:
