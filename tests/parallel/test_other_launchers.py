@@ -41,8 +41,23 @@ def test_a_program_beneath_a_rank_s_script_that_traps_is_told_once():
 @pytest.mark.parametrize("opening", ["", "trap 'echo bye' EXIT"])
 def test_a_rank_s_script_outlasts_every_program_and_goes_no_further(launcher, opening):
     Path("rank.sh").write_text(f"{opening}\n$A r --saves --takes=$1 | tee log$1\n$A next")
-    job = Running(f"{launcher} -n 1 bash rank.sh 0.1 : -n 1 bash rank.sh 2.5", "--grace", "10m")
-    job.stop_when_ready(2)
+    script = f"{opening}\n{launcher} -n 1 bash rank.sh 0.1 : -n 1 bash rank.sh 2.5"
+    Running(script, "--grace", "10m").stop_when_ready(2)
+    assert (signals("r"), saved("r"), events("next")) == (["SIGTERM"] * 2, 2, [])
+
+
+@needs("mpiexec.mpich")
+@pytest.mark.parametrize(
+    "rank",
+    [
+        "exec > >(tee log | gzip > log.gz); $A r --saves; $A next",
+        "out=$($A r --saves '--then=head -c 200000 /dev/zero'); $A next",
+        "$A r --saves & sleep 50; $A next",
+    ],
+)
+def test_a_rank_s_suspended_script_holds_nothing_up(rank):
+    Path("rank.sh").write_text(rank)
+    Running(f"{MPICH} -n 2 bash rank.sh", "--grace", "10m").stop_when_ready(2)
     assert (signals("r"), saved("r"), events("next")) == (["SIGTERM"] * 2, 2, [])
 
 

@@ -192,6 +192,22 @@ def test_a_suspended_process_is_woken_to_save():
     assert saved("saver") == 1
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "$A saver --saves | gzip > out.gz",
+        "exec $A parent --saves --forwards -- $A saver --saves",
+    ],
+)
+def test_a_suspended_process_is_woken_though_it_is_held_back(script):
+    job = Running(script, "--grace", "10m")
+    ready(1 + ("parent" in script))
+    os.killpg(os.getpgid(pid_of("saver")), signal.SIGSTOP)
+    until(lambda: stat(pid_of("saver"))[0] == "T")
+    job.stop_when_ready()
+    assert (signals("saver"), saved("saver")) == (["SIGTERM"], 1)
+
+
 def test_a_daemon_with_no_environment_is_found():
     Running("env -i $A saver --saves --daemon; exec $A plain").stop_when_ready(2)
     assert (signals("saver"), saved("saver")) == (["SIGTERM"], 1)
@@ -270,6 +286,12 @@ def test_a_stop_under_way_is_not_repeated_when_the_keeper_is_killed():
     send(job.keeper, signal.SIGKILL)
     report = job.finish()
     assert (signals("slow"), report["escalated"]) == (["SIGTERM"], True)
+
+
+def test_what_a_killed_keeper_had_suspended_is_woken():
+    script = "trap 'kill -KILL $PPID; kill $p; wait' TERM; $A saver --saves & p=$!; wait"
+    Running(script, "--grace", "10m").stop_when_ready()
+    assert (signals("saver"), saved("saver")) == (["SIGTERM"], 1)
 
 
 def test_the_children_that_obit_inherits_are_bystanders_even_in_a_rescue():

@@ -1,6 +1,7 @@
 """Real programs, under the wrappers that people use, save on exactly one signal."""
 
 import gzip
+import os
 import signal
 import sys
 from pathlib import Path
@@ -110,6 +111,30 @@ def test_a_saver_can_write_though_the_stop_has_ended_its_reader(script, reader):
 
 def test_more_than_a_pipeful_can_be_written_to_a_reader_that_has_ended():
     saves_once(f"out=$({SAVER} '--then=head -c 1000000 /dev/zero'); $A next")
+
+
+def test_nothing_is_taken_from_a_reader_whose_descriptors_are_hidden():
+    """As gpg's are, and a setuid program's. The shell around it is the only reader in sight."""
+    Path("hidden.py").write_text("""
+import ctypes, os, signal, sys, time
+PR_SET_DUMPABLE = 4
+signal.signal(signal.SIGTERM, lambda *_: None)
+ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0)
+os.system("$A plain </dev/null &")
+first = os.read(0, 1)
+time.sleep(0.5)
+print(len(first + sys.stdin.buffer.read()))
+""")
+    script = f"{SAVER} '--then=head -c 200000 /dev/zero' | ({sys.executable} hidden.py; true)"
+    as_a_user = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    saves_once(script, count=2, prefix=as_a_user)
+    assert int(Path("stdout").read_text()) == 200000 + len("saver says goodbye\n")
+
+
+def test_nothing_is_taken_from_a_loop_that_keeps_moving_its_input():
+    loop = "while read n; do : </dev/null; : </dev/null; echo $n; done"
+    saves_once(f"{SAVER} '--then=seq 40000' | {loop}")
+    assert len(Path("stdout").read_text().splitlines()) == 40001
 
 
 def test_a_parent_can_still_end_its_child_by_closing_their_pipe():

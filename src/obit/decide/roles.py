@@ -26,10 +26,24 @@ def rank_scripts(table: Table, number: int) -> dict[Process, set[int]]:
         dies = not process.handles(number) or programs.catches_everything(process)
         if is_rank and dies and programs.is_shell(process):
             scripts[process] = fellows
-        # One that reads what a script writes would wait for that script's end.
-        elif not dies and not any(table.get(pid) in scripts for pid in process.writers):
+        elif not dies:
             fellows.add(process.pid)
+    # Whatever reads a script's output, at any remove, would wait for that script's end.
+    behind = _downstream(table, [script.pid for script in scripts]) if scripts else set()
+    for pid in behind & savers.keys():
+        savers[pid].discard(pid)
     return scripts
+
+
+def _downstream(table: Table, sources: list[int]) -> set[int]:
+    readers: dict[int, list[int]] = {}
+    for pid, process in table.items():
+        for writer in process.writers:
+            readers.setdefault(writer, []).append(pid)
+    reached = list(sources)
+    for pid in reached:
+        reached.extend(readers.pop(pid, ()))
+    return set(reached)
 
 
 def would_reach_helpers(launcher: Process, table: Table) -> bool:

@@ -135,7 +135,7 @@ class Cascade:
         for pid in turn.sends:
             self._signalled_at.setdefault(pid, now)
         sends = [(table[pid], number) for pid, number in turn.sends.items()]
-        return Plan(sends=sends, held=turn.held, parked=turn.parked)
+        return Plan(sends=sends, held=turn.held, parked=set(filter(turn.may_park, turn.parked)))
 
 
 class _Turn:
@@ -180,6 +180,13 @@ class _Turn:
         if not (piped or above) and (process in self.parked or self.would_spoil(process)):
             return Hold.CHILDREN, process.pid
         return piped or above
+
+    def may_park(self, script: Process) -> bool:
+        """Not if another signal has reached it, such as Ctrl-C, for which it may have a trap."""
+        why, holder = self.held.get(script.pid, (None, 0))
+        if why is Hold.LAUNCHER:
+            return self.signal_sent(self.table[holder]) == self.rules.signal
+        return why is not None
 
     def hold_on_orphan(self, process: Process) -> tuple[Hold, int] | None:
         """A launcher that has told a wrapper has told the program that the wrapper leaves."""

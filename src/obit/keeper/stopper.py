@@ -7,7 +7,7 @@ from time import monotonic, thread_time
 from obit.decide import programs
 from obit.decide.stop import Cascade, Hold, Rules, unsettled
 from obit.keeper.census import Vigil, described
-from obit.keeper.spillway import Spillway, spillways
+from obit.keeper.spillway import Spillways
 from obit.keeper.suspensions import Suspensions
 from obit.linux import procfs
 from obit.model.signals import signal
@@ -41,7 +41,7 @@ class Stopper:
         self._cascade = Cascade(rules, tree.ledger)
         self._vigil = Vigil(loop, tree)
         self._suspensions = Suspensions(tree, rules)
-        self._spillways: list[Spillway] = []
+        self._spillways = Spillways(loop, tree, self._suspensions.parked)
         self._members: Table = {}
         self._held: dict[int, Hold] = {}
         self._next: Timer | None = None
@@ -80,6 +80,7 @@ class Stopper:
             self._cancel_timers()
             self.killed_at = monotonic()
             self._kill_round(escalated)
+            self._suspensions.close()
 
     def look_again(self) -> None:
         """A process has ended, which may release others."""
@@ -92,8 +93,7 @@ class Stopper:
         self._cancel_timers()
         self._vigil.close()
         self._suspensions.close()
-        for spillway in self._spillways:
-            spillway.close()
+        self._spillways.close()
 
     def _cancel_timers(self) -> None:
         self._vigil.pause()
@@ -121,13 +121,16 @@ class Stopper:
             return
         if self.on_snapshot:
             self.on_snapshot(self._members)
-        self._spillways = spillways(self._loop, self._tree, self._members, self.rules.signal)
+        self._spillways.open(self._members, self.rules.signal)
+        self._suspensions.adopt(self._members)
         self._doomed_pass()
 
     def _doomed_pass(self) -> None:
         """What forks between the snapshot and its own death leaves a child that is no clean-up."""
         self._next = None
-        sent = self._send(self._plan(doomed_only=True))
+        plan = self._plan(doomed_only=True)
+        self._suspensions.park(plan.parked)
+        sent = self._send(plan)
         # A shell puts its signal off while it forks. Any other process cannot fork once it is sent.
         self._dying += [p for p in sent if p.state != "S" and programs.is_shell(p)]
         dying = [shell for shell in self._dying if procfs.is_running(*shell.identity)]

@@ -1,6 +1,7 @@
 """The processes that a stop has suspended.
 
 Some are watched for a forwarded signal (`decide.forwarding`), and some are parked (`decide.stop`).
+Those that it finds suspended, as by Ctrl-Z or by a keeper that has died, are watched too.
 """
 
 from __future__ import annotations
@@ -32,25 +33,36 @@ class Suspensions:
         self._span = min(max(MOMENT, rules.grace / 100), rules.grace / 10, _LONGEST_WATCH)
         self._watched: dict[Process, int] = {}  # and the pid of its holder
         self._tried: set[tuple[Process, int]] = set()
-        self._parked: set[Process] = set()
+        self.parked: set[Process] = set()
         self._asleep_by = self._until = 0.0
 
     @property
     def watching(self) -> bool:
         return bool(self._watched)
 
+    def adopt(self, table: Table) -> None:
+        """One that is held back gets no signal that would wake it."""
+        self._watched.update((p, p.ppid) for p in table.values() if p.state == "T")
+        self._until = monotonic() + self._span
+
+    def park(self, scripts: Collection[Process]) -> None:
+        """A SIGSTOP that is only pending keeps a script from its next command as well."""
+        for script in filter(self._suspend, set(scripts) - self.parked):
+            self.parked.add(script)
+            self._watched.pop(script, None)
+
     def prepare(self, plan: Plan, table: Table) -> bool:
         """Suspends those that must be so before the plan's signals go out. False until they are."""
+        self.park(plan.parked)
         if not (plan.sends and plan.held):
             return True
-        self._parked.update(filter(self._suspend, set(plan.parked) - self._parked))
         for pair in worth_suspending(table, plan, self._tree.ledger, self._number, os.getsid(0)):
             process, holder = pair
             if pair not in self._tried and self._suspend(process):
                 self._tried.add(pair)
                 self._watched[process], self._until = holder, monotonic() + self._span
         # One that has yet to take its SIGSTOP would take a SIGTERM first, by its lower number.
-        fresh = (procfs.read(process.pid) for process in (*self._watched, *self._parked))
+        fresh = (procfs.read(process.pid) for process in (*self._watched, *self.parked))
         return monotonic() >= self._asleep_by or not any(p and p.state in "RS" for p in fresh)
 
     def forwarded(self) -> list[Process]:
@@ -67,9 +79,9 @@ class Suspensions:
         return told
 
     def unpark(self, keep: Collection[Process]) -> None:
-        for process in self._parked.difference(keep):
+        for process in self.parked.difference(keep):
             _wake(process)
-        self._parked.intersection_update(keep)
+        self.parked.intersection_update(keep)
 
     def close(self) -> None:
         self.unpark(keep=())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 
 from obit.linux import procfs
 
@@ -66,11 +67,11 @@ def writers(
 
 
 def readers(
-    processes: Iterable[Process], pipes: Container[str]
+    processes: Iterable[Process], pipes: Container[str], thorough: bool = False
 ) -> dict[str, list[tuple[Process, str]]]:
-    """Each with the path of its descriptor. In a crowd, the later ones are asked only for input."""
+    """Each with the path of its descriptor. Unless `thorough`, a crowd is asked only for input."""
     found: dict[str, list[tuple[Process, str]]] = {}
-    budget = _SEARCHED_FOR_READERS
+    budget = sys.maxsize if thorough else _SEARCHED_FOR_READERS
     for process in processes:
         descriptors = _descriptors(process.pid)[:budget] if budget > 0 else ["0"]
         budget -= len(descriptors)
@@ -84,6 +85,36 @@ def outputs(pid: int) -> set[str]:
     """The unnamed pipes among a process's standard output and error."""
     base = procfs.folder(pid) + "/fd/"
     return {link for fd in "12" if (link := procfs.link(base + fd)).startswith("pipe:")}
+
+
+def held_by(pid: int) -> set[str]:
+    """All that a process has open, pipes among them."""
+    base = procfs.folder(pid) + "/fd/"
+    return {procfs.link(base + fd) for fd in _descriptors(pid)}
+
+
+def are_hidden(pid: int) -> bool:
+    """Whether it may have pipes that we cannot see: it is another user's, or not dumpable."""
+    try:
+        os.readlink(procfs.folder(pid) + "/cwd")
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def backlog(fd: int) -> int:
+    """How many bytes wait in a pipe."""
+    import fcntl
+    import termios
+
+    return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
+def is_filling(fd: int) -> bool:
+    """Its pages need not be full, so a writer can block long before its size is reached."""
+    import fcntl
+
+    return backlog(fd) >= fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) // 4
 
 
 def reopen(path: str, pipe: str) -> int | None:
