@@ -51,7 +51,9 @@ _ELSEWHERE = {
     **dict.fromkeys(("cancel", "kill", "rm", "remove"), "stop"),
     **dict.fromkeys(("status", "list", "ps", "jobs", "queue"), "ls"),
     **dict.fromkeys(("log", "follow", "tail"), "logs"),
-    **{"add": "submit", "restart": "rerun", "resume": "pause --resume"},
+    "add": "submit",
+    "restart": "rerun",
+    "resume": "pause --resume",
 }
 
 
