@@ -47,6 +47,13 @@ def test_a_rank_s_script_outlasts_every_program_and_goes_no_further(launcher, op
 
 
 @needs("mpiexec.mpich")
+def test_a_rank_s_wrapper_outlasts_every_program_as_a_script_does():
+    rank = "-n 1 perl -e 'system @ARGV' $A r --saves"
+    Running(f"{MPICH} {rank} : {rank} --takes=0.8", "--grace", "10m").stop_when_ready(2)
+    assert (signals("r"), saved("r")) == (["SIGTERM"] * 2, 2)
+
+
+@needs("mpiexec.mpich")
 @pytest.mark.parametrize(
     "rank",
     [

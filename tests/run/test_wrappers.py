@@ -96,6 +96,11 @@ def test_a_child_is_left_running_if_its_parent_would_notice_a_suspension():
     assert signals("parent") == signals("child") == ["SIGTERM"]
 
 
+def test_a_child_is_left_running_if_its_parent_waits_for_suspensions():
+    parent = "fork or exec @ARGV; waitpid -1, 2; system qq($ENV{A} next)"  # 2 is WUNTRACED
+    saves_once(f"trap 'sleep 0.1; kill $p; wait' TERM; perl -e '{parent}' {SAVER} & p=$!; wait")
+
+
 @pytest.mark.parametrize(
     ("script", "reader"),
     [

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from obit.model.process import Process
 
 MOST_SUSPENDED = 64  # more would put the first signals off
+_WUNTRACED = 2
 
 
 def worth_suspending(
@@ -47,6 +48,8 @@ def _goes_unnoticed(process: Process, parent: Process, session: int) -> bool:
         return False
     if programs.is_plain_shell(parent):  # it asks after suspended children only under job control
         return process.pgid in (parent.pgid, process.session)
+    if (parent.wait_options or 0) & _WUNTRACED:  # nsenter, for one, would suspend itself too
+        return False
     if programs.is_node(parent):  # it catches SIGCHLD, but asks only after those that have ended
         return True
     return not parent.handles(signal.SIGCHLD) and not programs.is_launcher(parent)

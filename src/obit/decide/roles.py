@@ -24,7 +24,8 @@ def rank_scripts(table: Table, number: int) -> dict[Process, set[int]]:
         fellows = savers.setdefault(process.pid, savers[process.ppid])
         is_rank = programs.is_all_or_none(table[process.ppid])
         dies = not process.handles(number) or programs.catches_everything(process)
-        if is_rank and dies and programs.is_shell(process):
+        wraps = programs.is_shell(process) or process.wait_options is not None  # as time(1) does
+        if is_rank and dies and wraps:
             scripts[process] = fellows
         elif not dies:
             fellows.add(process.pid)

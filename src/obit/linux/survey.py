@@ -61,6 +61,19 @@ def identify(process: Process) -> None:
         words = procfs.contents(base + "/cmdline", limit=_SCRIPT_READ)
         process.argv = tuple(os.fsdecode(words).removesuffix("\0").split("\0"))
         process.blocked |= awaited(process.pid)
+        process.wait_options = _wait_options(base)
+
+
+def _wait_options(base: str) -> int | None:
+    """Only the lowest two bits, WNOHANG and WUNTRACED.
+
+    They are in the third argument of wait4 and the fourth of waitid. The other of the two is an
+    aligned pointer, so the call need not be known by its number, which differs among machines.
+    """
+    if procfs.contents(base + "/wchan") != b"do_wait":
+        return None
+    third, fourth, *_ = *procfs.contents(base + "/syscall").split()[3:5], b"0", b"0"
+    return (int(third, 16) | int(fourth, 16)) & 3
 
 
 def _compare_stdin(child: Process, link: str, parents: str) -> Stdin:

@@ -21,6 +21,7 @@ class Process:
     reads_pipe: bool = False  # its input is a pipe that the job made
     writers: tuple[int, ...] = ()  # the processes that held the other end
     waiting_at: str = ""  # the place in its code at which a shell sleeps
+    wait_options: int | None = None  # those of the wait(2) for a child in which it sleeps
     script: str = ""  # a shell's
 
     def __init__(
