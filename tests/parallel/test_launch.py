@@ -280,3 +280,7 @@ def test_output_that_nobody_reads_costs_no_rank_its_signal_or_status():
         launcher.terminate()
         launcher.wait(PATIENCE)
     assert checked_report()["ranks"][0]["exit"]["signal"] == "SIGTERM"
+
+
+def test_the_count_can_be_joined_to_its_option():
+    assert obit("mpiexec", "-n3", "echo", "rank").stdout == "rank\n" * 3

@@ -142,11 +142,25 @@ def test_steps_can_come_from_a_file_or_a_spec():
         (["true"], {"env": {"A=B": "c"}}, "name of a variable"),
         (["true"], {"report": "missing/report.json"}, "cannot write"),
         (["true"], {"stdout": subprocess.PIPE}, "use obit.start"),
+        (["true"], {"stdout": "out.log"}, "stdout: 'out.log' is not an open file"),
+        (["true"], {"pass_fds": [9999]}, "pass_fds: 9999 is not an open file"),
+        (["true"], {"timeout": 5}, "timeout is called time here"),
+        (["true"], {"env": {"A": 1}}, "env: .* strings"),
     ],
 )
 def test_bad_arguments_raise(command, options, words):
     with pytest.raises(obit.BadInput, match=words):
         obit.run(command, **options)
+
+
+def test_a_bad_argument_to_a_handle_raises_and_the_job_goes_on():
+    with obit.start(["sleep", "50"]) as job:
+        with pytest.raises(obit.BadInput, match="not a duration"):
+            job.stop(grace="soon")
+        with pytest.raises(obit.BadInput, match="not one of"):
+            job.signal("USR1", to="all")
+        with pytest.raises(TimeoutError, match="sleep is still running"):
+            job.wait(0)
 
 
 def test_a_missing_program_is_an_ending():

@@ -1,6 +1,7 @@
 """Bad input gets one clear line and the right status, and nothing runs."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,15 @@ def test_a_bad_option_is_named(options, words):
     assert not Path("ran").exists()
 
 
+def test_a_report_to_a_pipe_that_nobody_opens_is_given_up():
+    os.mkfifo("pipe")
+    assert "nothing is reading it" in refusal(obit("run", "--report", "pipe", "true"))
+
+
+def test_a_report_named_dash_goes_to_standard_output():
+    assert json.loads(obit("run", "--report", "-", "true").stdout)["state"] == "succeeded"
+
+
 def test_a_missing_or_misspelt_command_is_named():
     assert "nothing to run" in refusal(obit("run"))
     assert "did you mean run?" in refusal(obit("rnu"))
@@ -56,6 +66,8 @@ def test_a_missing_or_misspelt_command_is_named():
     [
         (None, 0, "no-such-program", 127, "command not found"),
         (None, 0, "", 127, "command not found"),
+        (None, 0, "echo hello", 127, "needs sh -c"),
+        (None, 0, "A=1", 127, "needs env"),
         (None, 0, "./program", 127, "no such file"),
         (None, 0, "/", 126, "is a folder"),
         (b"#!/bin/sh\n", 0o755, "program", 127, "write ./program"),

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from obit.model.errors import BadInput
 from obit.model.settings import spec_from_settings
@@ -67,6 +67,20 @@ def plain(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def setting(name: str, value: object) -> Any:
+    """One setting, checked and parsed. None stays None."""
+    return None if value is None else getattr(spec_from_settings({name: plain(value)}), name)
+
+
+def check_stream(name: str, stream: Any) -> None:
+    try:
+        fd = stream if stream is None or isinstance(stream, int) else stream.fileno()
+        if fd is not None and fd >= 0:
+            os.fstat(fd)
+    except (AttributeError, OSError, ValueError):  # a file's name, a StringIO, or a closed file
+        raise BadInput(f"{name}: {stream!r} is not an open file or descriptor") from None
+
+
 def spec_of(
     command: Command, env: Mapping[str, str] | None, settings: Mapping[str, object]
 ) -> JobSpec:
@@ -83,7 +97,10 @@ def spec_of(
     )
     if not env:
         return spec
-    names, values = as_words(env), as_words(env.values())
+    try:
+        names, values = as_words(env), as_words(env.values())
+    except BadInput as error:
+        raise BadInput(f"env: {error}") from None
     if bad := [name for name in names if not name or "=" in name]:
         raise BadInput(f"{bad[0]!r} cannot be the name of a variable")
     return spec.replace(env={**spec.env, **dict(zip(names, values, strict=True))})

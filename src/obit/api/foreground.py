@@ -15,7 +15,16 @@ from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import IO, Any, Literal, Self, TypedDict, Unpack
 
-from obit.api.arguments import Command, Duration, PathLike, Settings, Signal, plain, spec_of
+from obit.api.arguments import (
+    Command,
+    Duration,
+    PathLike,
+    Settings,
+    Signal,
+    check_stream,
+    setting,
+    spec_of,
+)
 from obit.keeper.assignment import Assignment
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.linux.spawn import python_command
@@ -28,6 +37,7 @@ from obit.model.signals import parse_signal
 from obit.model.spec import JobSpec
 
 Stream = int | IO[Any] | None
+_SUBPROCESS_NAMES = {"cwd": "folder", "timeout": "time"}
 
 
 class _Surroundings(TypedDict, total=False):
@@ -85,18 +95,23 @@ class Job:
 
     def stop(self, grace: Duration | None = None) -> None:
         """Begin the stop, and return. Asking again sends nothing, but can shorten the grace."""
-        self._ask("stop", grace=plain(grace), message=f"asked by its caller (pid {os.getpid()})")
+        message = f"asked by its caller (pid {os.getpid()})"
+        self._ask("stop", grace=setting("grace", grace), message=message)
 
     def signal(
         self, signal: Signal, to: Literal["handlers", "leader", "tree"] | None = None
     ) -> list[int]:
         """Returns the pids that it was sent to: by default, the topmost that handle it."""
-        pids: list[int] = self._ask("signal", signal=parse_signal(signal), to=to).get("pids", [])
+        reply = self._ask("signal", signal=parse_signal(signal), to=setting("to", to))
+        pids: list[int] = reply.get("pids", [])
         return pids
 
     def wait(self, timeout: float | None = None) -> Report:
         """Returns when no process of the job is left. Raises TimeoutError, and the job goes on."""
-        return self._ending.result(timeout)
+        try:
+            return self._ending.result(timeout)
+        except TimeoutError:
+            raise TimeoutError(f"{self._name} is still running after {timeout} s") from None
 
     def __await__(self) -> Generator[Any, None, Report]:
         import asyncio
@@ -182,8 +197,14 @@ def start(
     else:
         raise BadInput("give either a command or file=")
     settings = {k: v for k, v in options.items() if k not in _Surroundings.__annotations__}
+    if foreign := settings.keys() & _SUBPROCESS_NAMES.keys():
+        raise BadInput(f"{min(foreign)} is called {_SUBPROCESS_NAMES[min(foreign)]} here")
     if for_a_queue := settings.keys() & {setting.name for setting in REQUESTS}:
         raise BadInput(f"{min(for_a_queue)} is a request to a queue; see obit.Queue")
+    for name in ("stdin", "stdout", "stderr"):
+        check_stream(name, options.get(name))
+    for fd in options.get("pass_fds", ()):
+        check_stream("pass_fds", fd)
     spec = spec_of(base, options.get("env"), settings)
     check_together(spec)
     job = Job(spec, options)

@@ -61,6 +61,8 @@ def parse(command: Command, words: Sequence[str]) -> Arguments:
             raise HelpWanted
         else:
             name, equals, text = word.partition("=")
+            if word[:2] in command.short and word[2:].isdigit():  # as in -n4
+                name, equals, text = word[:2], "=", word[2:]
             if name not in known:
                 hint = nearest(name, list(known)) or f"; see obit {command.name} --help"
                 raise BadInput(f"obit {command.name} has no option {name}{hint}")

@@ -24,6 +24,7 @@ def report_text(report: Report) -> str:
 class ReportFile:
     def __init__(self, path: str) -> None:
         """Raises BadInput if it could not be written."""
+        path = "/dev/stdout" if path == "-" else path
         try:
             self.path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
             self._replaceable = check_writable(self.path)

@@ -1,7 +1,11 @@
 """Files that others see whole or not at all."""
 
+import errno
 import os
 import stat
+import time
+
+_READER_PATIENCE = 3.0
 
 
 def _is_stream(path: str) -> bool:
@@ -31,9 +35,26 @@ def check_writable(path: str) -> bool:
     return True
 
 
+def _open_stream(path: str, flags: int) -> int:
+    """A plain open of a named pipe would wait for a reader for ever, deaf to blocked signals."""
+    deadline = time.monotonic() + _READER_PATIENCE
+    while True:
+        try:
+            fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
+        except OSError as error:
+            if error.errno != errno.ENXIO or not stat.S_ISFIFO(os.stat(path).st_mode):
+                raise
+            if time.monotonic() > deadline:
+                raise OSError(errno.EPIPE, "nothing is reading it") from None
+            time.sleep(0.02)
+        else:
+            os.set_blocking(fd, True)
+            return fd
+
+
 def write_atomically(path: str, data: bytes) -> None:
     if _is_stream(path):
-        with open(path, "ab") as stream:
+        with open(path, "ab", opener=_open_stream) as stream:
             stream.write(data)
         return
     target = os.path.realpath(path)

@@ -126,8 +126,15 @@ def find_program(name: str, search: str | None) -> str:
         for path in paths:
             if os.access(path, mode) and not os.path.isdir(path):
                 return path
-    hint = f"; write ./{name} for the one in this folder" if os.path.isfile(name) else ""
-    raise LaunchError(f"{name}: command not found{hint}", NOT_FOUND)
+    raise LaunchError(f"{name or repr(name)}: command not found{_hint(name)}", NOT_FOUND)
+
+
+def _hint(name: str) -> str:
+    if os.path.isfile(name):
+        return f"; write ./{name} for the one in this folder"
+    if " " in name:
+        return "; a shell's command line needs sh -c before it"
+    return "; a variable needs env before it" if "=" in name else ""
 
 
 def _first_line(path: str) -> bytes:
