@@ -157,7 +157,7 @@ def test_256_ranks_share_one_grace():
     """No rank may exit before all have been signalled, so a stop of one at a time never ends."""
     os.mkfifo("gate")
     gate = os.open("gate", os.O_RDWR)
-    rank = 'trap "echo >>told; read x <gate; exit 3" TERM; echo >>up; sleep 60 & wait'
+    rank = 'trap "echo >>told; read x <gate; exit 3" TERM; sleep 60 & echo >>up; wait'
     job = Running(f"$OBIT mpiexec -n 256 sh -c '{rank}'; echo on")
     until(lambda: Path("up").exists() and Path("up").stat().st_size == 256)
     job.stop()

@@ -289,7 +289,8 @@ def test_a_stop_under_way_is_not_repeated_when_the_keeper_is_killed():
 
 
 def test_what_a_killed_keeper_had_suspended_is_woken():
-    script = "trap 'kill -KILL $PPID; kill $p; wait' TERM; $A saver --saves & p=$!; wait"
+    trap = 'trap "" TERM; kill $p; kill -KILL $PPID; wait'
+    script = f"trap '{trap}' TERM; $A saver --saves & p=$!; wait"
     Running(script, "--grace", "10m").stop_when_ready()
     assert (signals("saver"), saved("saver")) == (["SIGTERM"], 1)
 
