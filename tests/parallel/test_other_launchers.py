@@ -54,6 +54,15 @@ def test_a_rank_s_wrapper_outlasts_every_program_as_a_script_does():
 
 
 @needs("mpiexec.mpich")
+def test_a_rank_s_script_outlasts_the_readers_of_every_program_s_output():
+    reader = "perl -e '@all = <STDIN>; sleep shift; print @all' $1"
+    Path("rank.sh").write_text(f"$A r --saves | {reader} >>log; $A next")
+    job = Running(f"{MPICH} -n 1 bash rank.sh 0 : -n 1 bash rank.sh 1", "--grace", "10m")
+    job.stop_when_ready(2)
+    assert Path("log").read_text() == "r says goodbye\n" * 2
+
+
+@needs("mpiexec.mpich")
 @pytest.mark.parametrize(
     "rank",
     [

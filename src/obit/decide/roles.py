@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def rank_scripts(table: Table, number: int) -> dict[Process, set[int]]:
-    """Those that the signal would end at once, each with all that may save under its launcher."""
+    """Those that the signal would end at once, each with all under its launcher that need time."""
     parents = {process.ppid for process in table.values()} & table.keys()
     savers: dict[int, set[int]] = {p: set() for p in parents if programs.is_all_or_none(table[p])}
     scripts = {}
@@ -27,7 +27,7 @@ def rank_scripts(table: Table, number: int) -> dict[Process, set[int]]:
         wraps = programs.is_shell(process) or process.wait_options is not None  # as time(1) does
         if is_rank and dies and wraps:
             scripts[process] = fellows
-        elif not dies:
+        elif not dies or process.reads_pipe:  # a reader has the last output to write
             fellows.add(process.pid)
     # Whatever reads a script's output, at any remove, would wait for that script's end.
     behind = _downstream(table, [script.pid for script in scripts]) if scripts else set()
