@@ -193,6 +193,21 @@ def test_a_hangup_stops_the_job_once(terminal):
     assert (signals("apart"), saved("")) == (["SIGTERM"], 2)
 
 
+def test_a_script_can_ask_for_the_stop_and_exit_at_once(terminal):
+    """Its exit orphans the process group, and the kernel hangs up one that is suspended."""
+    Path("script").write_text(
+        f"{RUN} --grace 10m -- $A parent --saves --gate=go -- $A child --saves &\n"
+        "read go; kill $!; until grep -q signal events; do sleep 0.01; done"
+    )
+    terminal.type("bash script\n")
+    ready(2)
+    terminal.type("\n")
+    assert terminal.prompt() == 0
+    Path("go").touch()
+    until(lambda: not alive(pid_of("child")))
+    assert (signals("child"), saved("")) == (["SIGTERM"], 2)
+
+
 @pytest.mark.parametrize("options", ["", "--idle-timeout 50"])
 def test_the_window_size_reaches_the_job(terminal, options):
     show = "until stty size <&2 | grep 33; do sleep 0.01; done; exit"

@@ -25,15 +25,19 @@ _WUNTRACED = 2
 
 
 def worth_suspending(
-    table: Table, plan: Plan, ledger: Ledger, number: int, session: int
+    table: Table, plan: Plan, ledger: Ledger, number: int, session: int, frail: int | None = None
 ) -> list[tuple[Process, int]]:
-    """Each with the pid of its holder, which is about to be told. `session` is the keeper's."""
+    """Each with the pid of its holder, which is about to be told. `session` is the keeper's.
+
+    `frail` is a process group that may be orphaned at any moment.
+    """
     found = [
         (process, holder)
         for pid, (hold, holder) in plan.held.items()
         if hold in (Hold.ANCESTOR, Hold.SHELL)
         and table[holder].identity not in ledger
         and (process := table[pid]).handles(number)
+        and process.pgid != frail
         and _goes_unnoticed(process, table[process.ppid], session)
     ]
     return found if len(found) <= MOST_SUSPENDED else []

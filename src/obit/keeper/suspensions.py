@@ -12,6 +12,7 @@ from time import monotonic
 from obit.decide.forwarding import told_by, worth_suspending
 from obit.decide.stop import MOMENT
 from obit.linux import pidfd, procfs, survey
+from obit.model.reasons import Kind
 from obit.model.signals import signal
 
 TYPE_CHECKING = False
@@ -56,7 +57,8 @@ class Suspensions:
         self.park(plan.parked)
         if not (plan.sends and plan.held):
             return True
-        for pair in worth_suspending(table, plan, self._tree.ledger, self._number, os.getsid(0)):
+        ledger, frail = self._tree.ledger, self._frail_group()
+        for pair in worth_suspending(table, plan, ledger, self._number, os.getsid(0), frail):
             process, holder = pair
             if pair not in self._tried and self._suspend(process):
                 self._tried.add(pair)
@@ -87,6 +89,17 @@ class Suspensions:
         self.unpark(keep=())
         while self._watched:
             _wake(self._watched.popitem()[0])
+
+    def _frail_group(self) -> int | None:
+        """On a terminal, the job shares the group of a script or program that has started obit.
+
+        If that one has asked for the stop, it may be about to exit, which orphans the group.
+        """
+        if not any(reason.kind is Kind.STOP_REQUESTED for reason in self._tree.log.reasons):
+            return None
+        front = procfs.read(os.getppid())
+        starter = front and procfs.read(front.ppid)
+        return starter.pgid if starter and starter.pgid == os.getpgrp() else None
 
     def _suspend(self, process: Process) -> bool:
         self._asleep_by = monotonic() + self._span / 4
