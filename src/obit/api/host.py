@@ -10,8 +10,7 @@ from obit.keeper.assignment import assignment_from_data
 from obit.keeper.front import Mourner, supervise
 from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model.codec import dumps, loads
-from obit.model.errors import ObitError
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR, ObitError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

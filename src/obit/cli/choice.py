@@ -7,9 +7,8 @@ import sys
 from obit.cli.parser import Arguments, flag
 from obit.linux.streams import say
 from obit.model import codec
-from obit.model.errors import BadInput, nearest
+from obit.model.errors import OWN_ERROR, BadInput, nearest
 from obit.model.reasons import State
-from obit.model.report import OWN_ERROR
 from obit.model.settings import Setting, parse_text
 from obit.queue.protocol import parse_id
 

@@ -3,7 +3,7 @@
 from obit.cli.choice import CHOICE, JSON, chosen, print_json
 from obit.cli.parser import Arguments, Command
 from obit.linux.streams import say
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR
 from obit.model.settings import Setting
 from obit.model.text import counted
 from obit.model.units import parse_duration

@@ -8,8 +8,7 @@ from typing import Any
 from obit.cli.choice import JSON, print_json
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux.streams import say
-from obit.model.errors import BadInput, nearest
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR, BadInput, nearest
 from obit.model.text import printable
 from obit.model.units import format_size
 from obit.queue import launch, unit

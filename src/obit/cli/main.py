@@ -9,8 +9,7 @@ import sys
 from obit import __version__
 from obit.cli.parser import HelpWanted, parse
 from obit.linux.streams import say
-from obit.model.errors import BadInput, ObitError, nearest
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR, BadInput, ObitError, nearest
 from obit.model.signals import signal
 
 TYPE_CHECKING = False

@@ -12,9 +12,7 @@ from obit.keeper.front import Mourner, supervise
 from obit.linux import inherited
 from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model import settings
-from obit.model.errors import ObitError
-from obit.model.reasons import Kind
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR, ObitError
 from obit.model.signals import signal
 
 TYPE_CHECKING = False
@@ -132,6 +130,8 @@ class Obituaries(Mourner):
             self._file.write(report)
 
     def _status_of(self, report: Report) -> int:
+        from obit.model.reasons import Kind
+
         interrupted = report.reason is Kind.STOP_REQUESTED and report.reasons[0].signal == "SIGINT"
         own = report.exit.status if self.preserve_status else None
         if interrupted and own in (None, 128 + signal.SIGINT) and _was_ctrl_c(report):

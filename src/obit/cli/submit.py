@@ -8,7 +8,7 @@ from obit.cli.jobs import FILE_OPTIONS, jobs_from
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux.streams import say
 from obit.model import codec, settings
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR
 from obit.model.settings import Setting, parse_text
 from obit.model.units import parse_count
 from obit.queue.client import Client

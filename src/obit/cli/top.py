@@ -4,8 +4,7 @@ import os
 import signal
 
 from obit.cli.parser import Arguments, Command, flag
-from obit.model.errors import BadInput
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR, BadInput
 
 COMMAND = Command(
     name="top",

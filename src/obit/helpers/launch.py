@@ -24,9 +24,9 @@ from obit.keeper.loop import Loop
 from obit.linux.inherited import MESSAGES, REQUESTS
 from obit.linux.libc import name_process
 from obit.linux.signalfd import KERNEL, SignalFd
-from obit.model.errors import ObitError
+from obit.model.errors import OWN_ERROR, ObitError
 from obit.model.reasons import Kind
-from obit.model.report import OWN_ERROR, Exit
+from obit.model.report import Exit
 from obit.model.signals import signal
 
 TYPE_CHECKING = False

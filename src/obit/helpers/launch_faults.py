@@ -58,8 +58,7 @@ class Faults:
         closed = sockets.closed_at.get(rank, end) if sockets else end
         self._ended_at[rank] = closed if end - _DYING < closed < end else end
         if exit.status != 0:
-            words = "was " * bool(exit.signal) + exit.describe()
-            self._add(rank, words, exit.status or 1, signal=exit.signal)
+            self._add(rank, exit.as_predicate(), exit.status or 1, signal=exit.signal)
         elif sockets and rank in sockets.pmi.active:
             self._add(rank, "exited with code 0 without calling MPI_Finalize", 1)
 

@@ -14,8 +14,7 @@ from obit.linux import inherited, procfs
 from obit.linux.libc import become_subreaper, name_process
 from obit.linux.signalfd import SHIELDED, SignalFd, act_by_default
 from obit.linux.streams import say
-from obit.model.errors import ObitError
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR, ObitError
 from obit.model.signals import signal
 
 TYPE_CHECKING = False

@@ -79,8 +79,7 @@ class Stage:
         # No obituary tells of a failure that the job gets over.
         goes_on = run.step.final or not self.planner.outcome
         if progress.verdict == "failed" and goes_on and self.job.several_steps:
-            how = run.error or "was " * bool(exit.signal) + exit.describe()
-            self.job.log.note(f"step {name} has failed: {how}")
+            self.job.log.note(f"step {name} has failed: {run.error or exit.describe()}")
         if self.planner.outcome:
             self._advance_at(0)
 

@@ -82,8 +82,7 @@ class Watch:
 
         if journal.events[-1]["event"] == "job" and roots():  # the job had a head start
             Log(journal).write("start", time=self._began[0], clock=self._began[1])
-        how = f"{'was ' * bool(self.exit.signal)}{self.exit.describe()}"
-        rescue(journal, roots, f"its keeper (pid {self._keeper}) {how}")
+        rescue(journal, roots, f"its keeper (pid {self._keeper}) {self.exit.as_predicate()}")
         _wait_for_helpers([event["pid"] for event in journal.events if event["event"] == "helper"])
         mourner.conclude(fold(journal.events))
         return self.status or mourner.status

@@ -7,7 +7,7 @@ import os
 from obit.linux.libc import libc, sigset
 from obit.linux.spawn import LaunchError, close_private_descriptors, fork
 from obit.linux.streams import say
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR
 from obit.model.signals import signal
 
 TYPE_CHECKING = False

@@ -1,5 +1,7 @@
 """The errors that obit explains in one line."""
 
+OWN_ERROR = 125  # the status that obit then exits with
+
 
 class ObitError(Exception):
     """Something that obit could not do. The message names the cause."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from obit.model.errors import OWN_ERROR
 from obit.model.reasons import Kind, Source, State
 from obit.model.record import Record
 from obit.model.signals import signal, signal_name, signal_number
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 FORMAT = 1
-OWN_ERROR = 125
 LIMIT_REACHED = 124
 
 _CLD_EXITED, _CLD_DUMPED = 1, 3
@@ -45,6 +45,10 @@ class Exit(Record):
         if self.signal is not None:
             return f"killed by {self.signal}" + (" (core dumped)" if self.core else "")
         return "status unknown" if self.code is None else f"exited with code {self.code}"
+
+    def as_predicate(self) -> str:
+        """What follows a process's name in a sentence."""
+        return "was " * bool(self.signal) + self.describe()
 
 
 class Reason(Record):

@@ -7,7 +7,6 @@ these tables, so a setting is spelt and checked in one way everywhere.
 from __future__ import annotations
 
 from obit.model.errors import BadInput, nearest
-from obit.model.reasons import Kind
 from obit.model.signals import parse_signal, signal, signal_name
 from obit.model.spec import JobSpec
 from obit.model.units import (
@@ -83,6 +82,8 @@ def _parse_warning(value: str | tuple[str | int, str | float]) -> tuple[int, flo
 
 def parse_retry_on(value: str | list[str | int]) -> tuple[str, ...]:
     """Reason kinds and `exit:N`, from a list or from one string with commas."""
+    from obit.model.reasons import Kind
+
     conditions = []
     for entry in value.split(",") if isinstance(value, str) else value:
         word = str(entry).strip().lower()

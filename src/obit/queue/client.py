@@ -17,7 +17,6 @@ import os
 from obit.linux import inherited
 from obit.model import codec
 from obit.model.errors import BadInput, ObitError
-from obit.model.report import Report
 from obit.model.spec import spec_from_data
 from obit.model.units import format_size
 from obit.queue.home import Home
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
     from typing import Any
 
+    from obit.model.report import Report
     from obit.model.spec import JobSpec
 
     Data = dict[str, Any]
@@ -166,6 +166,8 @@ class Client:
 
     def report(self, id: str) -> Report:
         """As it stands, if the job has not ended. An array's is that of its most telling task."""
+        from obit.model.report import Report
+
         return Report.from_data(self.request("report", id=id)["report"])
 
     def describe(self, id: str) -> Data:

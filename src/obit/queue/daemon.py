@@ -17,8 +17,7 @@ from logging.handlers import RotatingFileHandler
 
 from obit.keeper.loop import Loop
 from obit.linux.inotify import watch_removals
-from obit.model.errors import ObitError
-from obit.model.report import OWN_ERROR
+from obit.model.errors import OWN_ERROR, ObitError
 from obit.queue.dispatch import Dispatcher
 from obit.queue.home import Home
 from obit.queue.local import LocalEngine

@@ -59,9 +59,10 @@ def _about_the_kill(report: Report) -> Iterator[str]:
         if event["event"] == "stop":
             grace = event["grace"]
         elif event["event"] == "kill" and event["escalated"]:
+            # A shell that waits for the process at fault is listed before it. obit only ever waits.
+            killed = [p for p in reversed(event["processes"]) if p["command"] != "obit"]
             for how, words in _AT_THE_KILL.items():
-                # A shell that waits for the process at fault is listed before it.
-                if those := [p for p in reversed(event["processes"]) if p["was"] == how]:
+                if those := [process for process in killed if process["was"] == how]:
                     was = "was" if len(those) == 1 else "were"
                     yield words.format(
                         who=name_processes(those), was=was, grace=format_duration(grace)

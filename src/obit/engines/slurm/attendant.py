@@ -17,8 +17,8 @@ from obit.keeper.journal import Journal
 from obit.keeper.loop import Loop
 from obit.linux import inherited
 from obit.linux.streams import say
-from obit.model.errors import ObitError
-from obit.model.report import OWN_ERROR, Report
+from obit.model.errors import OWN_ERROR, ObitError
+from obit.model.report import Report
 from obit.model.units import format_duration
 
 _LOOK = 0.2  # no file system that is shared tells of another machine's writes

@@ -26,8 +26,9 @@ from obit.linux.libc import name_process
 from obit.linux.spawn import python_command
 from obit.linux.streams import say
 from obit.model.codec import dumps
+from obit.model.errors import OWN_ERROR
 from obit.model.reasons import Kind
-from obit.model.report import OWN_ERROR, Exit
+from obit.model.report import Exit
 from obit.model.signals import signal
 from obit.model.spec import command_job, spec_from_data
 
