@@ -247,6 +247,9 @@ def test_a_vacated_job_gets_its_checkpoint_back(site, finish):
 
 
 def test_a_plain_submit_file_starts_no_helper(site):
-    site.write("job.sh", "#!/bin/sh\ncat /proc/$PPID/task/$PPID/children; echo $$\n")
+    """The founder of the job's process group may still be there, as a zombie."""
+    living = "for p in $(cat /proc/$PPID/task/$PPID/children); do grep -qs . /proc/$p/cmdline &&"
+    site.write("job.sh", f"#!/bin/sh\n{living} echo $p; done; echo $$\n")
     site.write("job.sub", "executable = job.sh\nqueue")
-    assert len(set(site.do("obit run --file job.sub").split())) == 1
+    *children, leader = site.do("obit run --file job.sub").split()
+    assert children == [leader]
