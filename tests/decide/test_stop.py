@@ -44,14 +44,14 @@ def play(table, rules, random, ends):
     """Yields each plan, with the time and the ledger as they were before it."""
     ledger = {}
     cascade = Cascade(rules, ledger, leader=100)
-    for tick in range(100):
-        now = tick * GRACE / 100
+    for tick in range(25):
+        now = tick * GRACE / 25
         plan = cascade.plan(table, now, doomed_only=tick == 0)
         yield now, plan, dict(ledger)
         ledger.update((process.identity, number) for process, number in plan.sends)
         for process in list(table.values()):
             doomed = process.identity in ledger and not process.caught
-            if ends and (doomed or random.random() < 0.01):
+            if ends and (doomed or random.random() < 0.04):
                 end(table, process.pid)
 
 

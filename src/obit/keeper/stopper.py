@@ -122,7 +122,7 @@ class Stopper:
         if self.on_snapshot:
             self.on_snapshot(self._members)
         self._spillways.open(self._members, self.rules.signal)
-        self._suspensions.adopt(self._members)
+        self._suspensions.adopt(self._members.values())
         self._doomed_pass()
 
     def _doomed_pass(self) -> None:
@@ -153,6 +153,8 @@ class Stopper:
         self._members = self._tree.refresh(self._members, self.rules.signal)
         if self.rules.scope == "leader" and had_leader and leader not in self._members:
             self._members = self._snapshot()
+        # A suspension may have been on its way to one of them during the snapshot.
+        self._suspensions.adopt(p for p in self._members.values() if p.pid in self._held)
         self._not_before = monotonic() + 4 * (thread_time() - cost)
         self._pass()
 

@@ -17,7 +17,7 @@ from obit.model.signals import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Collection, Iterable
 
     from obit.decide.stop import Plan, Rules
     from obit.keeper.tree import Table, Tree
@@ -34,6 +34,7 @@ class Suspensions:
         self._span = min(max(MOMENT, rules.grace / 100), rules.grace / 10, _LONGEST_WATCH)
         self._watched: dict[Process, int] = {}  # and the pid of its holder
         self._tried: set[tuple[Process, int]] = set()
+        self._ever: set[Process] = set()  # all that have been suspended, by anyone
         self.parked: set[Process] = set()
         self._asleep_by = self._until = 0.0
 
@@ -41,10 +42,12 @@ class Suspensions:
     def watching(self) -> bool:
         return bool(self._watched)
 
-    def adopt(self, table: Table) -> None:
-        """One that is held back gets no signal that would wake it."""
-        self._watched.update((p, p.ppid) for p in table.values() if p.state == "T")
-        self._until = monotonic() + self._span
+    def adopt(self, processes: Iterable[Process]) -> None:
+        """One that is held back gets no signal that would wake it. Each is woken only once."""
+        for process in processes:
+            if process.state == "T" and process not in self._ever:
+                self._ever.add(process)
+                self._watched[process], self._until = process.ppid, monotonic() + self._span
 
     def park(self, scripts: Collection[Process]) -> None:
         """A SIGSTOP that is only pending keeps a script from its next command as well."""
@@ -102,6 +105,7 @@ class Suspensions:
         return starter.pgid if starter and starter.pgid == os.getpgrp() else None
 
     def _suspend(self, process: Process) -> bool:
+        self._ever.add(process)
         self._asleep_by = monotonic() + self._span / 4
         return pidfd.send(*process.identity, signal.SIGSTOP)
 
