@@ -269,7 +269,7 @@ def test_under_a_launcher_that_passes_the_signal_on(launcher, command):
     ],
 )
 def test_under_a_launcher_that_would_kill_it_early(launcher):
-    saves_once(f'{launcher} "{SAVER} --takes=2.3"; $A next')
+    saves_once(f'{launcher} "exec {SAVER} --takes=2.3"; $A next')
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
