@@ -41,10 +41,7 @@ def _ignored_by_shell() -> int:
     parent = procfs.read(os.getppid())
     if parent is None or not parent.ignored & _IGNORED_BY_PYTHON:
         return 0
-    try:
-        program = os.readlink(procfs.folder(parent.pid) + "/exe").rpartition("/")[2]
-    except OSError:  # it is another user's
-        return 0
+    program = procfs.link(procfs.folder(parent.pid) + "/exe").rpartition("/")[2]
     return parent.ignored & _IGNORED_BY_PYTHON if program in _SHELLS else 0
 
 

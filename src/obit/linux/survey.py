@@ -129,11 +129,7 @@ def read_script(shell: Process) -> None:
 
 def listening_at(pid: int) -> list[str]:
     """The names of the Unix sockets on which a process listens. An abstract one begins with @."""
-    base = procfs.folder(pid)
-    try:
-        held = {procfs.link(f"{base}/fd/{fd}") for fd in os.listdir(base + "/fd")}
-    except OSError:  # it has gone, or it is not ours to read
-        return []
+    base, held = procfs.folder(pid), pipes.held_by(pid)
     rows = (line.split() for line in os.fsdecode(procfs.contents(base + "/net/unix")).splitlines())
     # The fourth column has the flag __SO_ACCEPTCON, the seventh the inode, and the last the name.
     return [r[7] for r in rows if len(r) == 8 and r[3] == "00010000" and f"socket:[{r[6]}]" in held]
