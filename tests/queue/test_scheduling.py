@@ -251,3 +251,10 @@ def test_very_short_tasks_each_run_once_through_holds_pauses_and_a_long_one(queu
     queue.do("stop", "1.40")
     assert queue.client.wait(ids=[id])["counts"] == {"succeeded": 599, "stopped": 1}
     assert sorted(map(int, queue.runs())) == list(range(1, 601))
+
+
+def test_short_tasks_with_specs_of_their_own_all_run(queue):
+    specs = [queue.spec("sh", "-c", f"echo {n} >> runs") for n in range(200)]
+    (id,) = queue.client.submit(specs, together=True)
+    assert queue.client.wait(ids=[id])["counts"] == {"succeeded": 200}
+    assert sorted(map(int, queue.runs())) == list(range(200))

@@ -45,8 +45,9 @@ class Resident:
     def serve(self) -> None:
         fields: Event = {}
         for message in self._messages():
-            if "spec" in message["fields"]:
-                message["fields"]["spec"] = spec_from_data(message["fields"]["spec"])
+            for changes in (message["fields"], *message["offer"]):
+                if "spec" in changes:
+                    changes["spec"] = spec_from_data(changes["spec"])
             fields |= message["fields"]
             self._offer = message["offer"][::-1]
             timer = self._offer and self._keeper.loop.call_later(OFFER_LASTS, self._tell)
