@@ -12,6 +12,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from obit.linux.libc import pidfd_open, pidfd_send_signal
+
 from harness import OBIT, PATIENCE, ROOT, read_json, until
 
 ACTOR = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("actor.py"))])
@@ -63,9 +65,9 @@ def children(pid):
 
 def send(pid, number):
     """For a process that the test has started and knows to be running."""
-    fd = os.pidfd_open(pid)
+    fd = pidfd_open(pid)
     try:
-        signal.pidfd_send_signal(fd, number)
+        pidfd_send_signal(fd, number)
     finally:
         os.close(fd)
 

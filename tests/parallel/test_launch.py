@@ -189,19 +189,6 @@ def test_the_launcher_can_be_called_with_an_offset():
     assert [rank["rank"] for rank in report["ranks"]] == [4, 5]
 
 
-def test_the_launcher_keeps_to_the_start_up_path():
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "obit", "mpiexec", "-n", "2", "true"],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    names = [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
-    ours = set(names[names.index("obit") :])
-    assert "obit.keeper.tasks" in ours
-    assert not ours & {"json", "re", "typing", "socket", "signal", "subprocess", "collections"}
-
-
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [

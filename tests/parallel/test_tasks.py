@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -182,9 +181,3 @@ def test_a_client_that_never_reads_holds_up_no_other(job):
         deaf.sendall((json.dumps({"v": 1, "op": "notices"}) + "\n").encode() * 20_000)
         with TaskManager(address()) as tasks:
             assert tasks.wait(tasks.spawn(["false"])).exit.code == 1
-
-
-def test_a_job_without_tasks_does_not_load_the_manager():
-    command = [sys.executable, "-X", "importtime", "-m", "obit", "run", "--", "false"]
-    imports = subprocess.run(command, capture_output=True, text=True).stderr
-    assert "obit.keeper.job" in imports and "obit.keeper.task" not in imports

@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from obit.linux import pidfd, procfs
 
+from harness import read_json
 from stage import Running, saved, signals
 
 REFUSE = """
@@ -54,16 +56,15 @@ def test_a_pid_with_another_start_time_is_not_signalled():
     assert process.returncode == -9
 
 
-def test_a_python_without_pidfd_functions_still_signals_by_pidfd():
-    code = """
-import _signal, subprocess
-del _signal.pidfd_send_signal
-from obit.linux import pidfd, procfs
-process = subprocess.Popen(["sleep", "50"])
-assert pidfd.available() and pidfd.send(process.pid, procfs.read(process.pid).start, 15)
-assert process.wait() == -15
-"""
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_a_python_built_against_old_kernel_headers_runs_and_stops_a_job(monkeypatch):
+    Path("sitecustomize.py").write_text(
+        "import _signal, os\n"
+        "for name in ('memfd_create', 'pidfd_open', 'P_PIDFD', 'pidfd_send_signal'):\n"
+        "    vars(os).pop(name, None), vars(_signal).pop(name, None)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", os.getcwd())
+    Running("$A saver --saves; true", "--on-end", "cat > told").stop_when_ready()
+    assert (signals("saver"), read_json("told")["state"]) == (["SIGTERM"], "stopped")
 
 
 def test_a_kernel_without_child_lists_gives_the_same_tree(monkeypatch):

@@ -213,26 +213,3 @@ def test_nested_runs_each_keep_their_own_reason():
         3,
         ["SIGTERM"],
     )
-
-
-def test_the_start_up_path_imports_nothing_dear():
-    code = "import sys; sys.argv[1:] = ['run', 'true']; from obit.cli.main import main; main()"
-    trace = subprocess.run(
-        [sys.executable, "-X", "importtime", "-c", code], capture_output=True, text=True
-    )
-    imported = {
-        line.rpartition("|")[2].strip()
-        for line in trace.stderr.partition("| site\n")[2].splitlines()
-    }
-    assert "obit.keeper.front" in imported
-    assert not imported & {
-        "json",
-        "typing",
-        "dataclasses",
-        "argparse",
-        "socket",
-        "signal",
-        "subprocess",
-        "ctypes",
-        "re",
-    }

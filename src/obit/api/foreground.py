@@ -27,6 +27,7 @@ from obit.api.arguments import (
 )
 from obit.keeper.assignment import Assignment
 from obit.keeper.client import KeeperClient, KeeperGone
+from obit.linux.libc import memory_file
 from obit.linux.spawn import python_command
 from obit.model.codec import dumps, loads
 from obit.model.errors import BadInput
@@ -169,7 +170,7 @@ def _start_host(
         from obit.keeper.report_file import ReportFile
 
         path = ReportFile(os.fspath(options["report"])).path
-    with open(os.memfd_create("obit-order"), "w+") as order:
+    with open(memory_file("obit-order"), "w+") as order:
         order.write(dumps({"assignment": assignment, "report": path, "caller": os.getpid()}))
         order.seek(0)
         fds = (order.fileno(), control, tell)

@@ -7,6 +7,7 @@ from time import monotonic
 
 from obit.decide.blame import Failure
 from obit.helpers.pmi import Abort
+from obit.linux.libc import pidfd_open
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,11 +32,11 @@ class Faults:
     def watch(self, rank: int, pid: int) -> None:
         """The keeper reaps in the order of birth, but pidfds wake in the order of death."""
         try:
-            fd = os.pidfd_open(pid)
+            fd = pidfd_open(pid)
         except ProcessLookupError:  # it has been reaped already
             self._ended_at[rank] = monotonic()
             return
-        except (OSError, AttributeError):  # there are no pidfds, so the keeper's order must do
+        except OSError:  # there are no pidfds, so the keeper's order must do
             return
 
         def ended() -> None:

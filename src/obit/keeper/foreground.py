@@ -8,6 +8,7 @@ from itertools import chain
 from obit.keeper.journal import Journal
 from obit.keeper.keeper import Keeper
 from obit.linux import procfs
+from obit.linux.libc import pidfd_open
 from obit.model.reasons import Kind
 from obit.model.signals import signal
 
@@ -49,8 +50,8 @@ class Foreground:
         message = f"the program that started it (pid {pid}) has ended"
         self._keeper.serve(sock).on_close.append(lambda: self._abandon(message))
         try:
-            ended = os.pidfd_open(pid)  # its forks may hold the socket open
-        except (OSError, AttributeError):  # it has ended already, or there are no pidfds
+            ended = pidfd_open(pid)  # its forks may hold the socket open
+        except OSError:  # it has ended already, or there are no pidfds
             return
 
         def on_end() -> None:

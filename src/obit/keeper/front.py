@@ -11,7 +11,7 @@ import os
 
 from obit.keeper.outset import Outset, can_have_head_start, new_address
 from obit.linux import inherited, procfs
-from obit.linux.libc import become_subreaper, name_process
+from obit.linux.libc import become_subreaper, memory_file, name_process
 from obit.linux.signalfd import SHIELDED, SignalFd, act_by_default
 from obit.linux.streams import say
 from obit.model.errors import OWN_ERROR, ObitError
@@ -73,7 +73,7 @@ def supervise(
     become_subreaper()
     name_process("obit")
     strangers = _has_children() or os.getpid() == 1
-    journal_fd = os.memfd_create("obit-journal") if journal_file is None else journal_file
+    journal_fd = memory_file("obit-journal") if journal_file is None else journal_file
     ours, theirs = _socket.socketpair()
     front, address = os.getpid(), new_address()
     others = iter(assignments)

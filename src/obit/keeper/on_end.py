@@ -12,6 +12,7 @@ import sys
 from obit.keeper.assignment import Assignment, assignment_from_data
 from obit.keeper.front import Mourner, supervise
 from obit.keeper.report_file import report_text
+from obit.linux.libc import memory_file
 from obit.linux.spawn import python_command
 from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model.codec import dumps, loads
@@ -44,7 +45,7 @@ def start(job: Assignment, report: Report, detached: bool = False) -> int:
     order = job.replace(spec=spec.replace(env=facts), attempt=report.attempt, leader=None)
     if job.folder and not os.path.isdir(job.folder):
         order = order.replace(folder="/")
-    with open(os.memfd_create("obit-on-end"), "w+") as file:
+    with open(memory_file("obit-on-end"), "w+") as file:
         file.write(dumps(order) + "\n" + report_text(report))
         file.seek(0)
         command = python_command(__name__)
@@ -81,7 +82,7 @@ def main() -> None:
     reserve_standard_descriptors()
     order, _, report = sys.stdin.buffer.read().partition(b"\n")
     # A file of its own, since a command that opens /dev/stdin reads from the start.
-    with open(os.memfd_create("obit-report"), "w+b") as file:
+    with open(memory_file("obit-report"), "w+b") as file:
         file.write(report)
         file.seek(0)
         os.dup2(file.fileno(), 0)

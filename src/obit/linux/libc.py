@@ -33,6 +33,8 @@ address_of = _c.addressof
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGSET_BYTES = 128
+_MFD_CLOEXEC = 1
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434  # on every architecture but Alpha and MIPS
 _KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272, "ppc64le": 354, "s390x": 343}
 
 
@@ -82,6 +84,21 @@ def become_subreaper() -> None:
 
 def name_process(name: str) -> None:
     libc.prctl(_PR_SET_NAME, name.encode(), Long(0), Long(0), Long(0))
+
+
+def memory_file(name: str) -> int:
+    """A descriptor of a file that exists only in memory. conda's Python lacks `os.memfd_create`."""
+    return checked(libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def pidfd_open(pid: int) -> int:
+    """conda's Python lacks `os.pidfd_open`, and glibc before 2.36 its wrapper."""
+    return checked(libc.syscall(*map(Long, (_SYS_PIDFD_OPEN, pid, 0))))
+
+
+def pidfd_send_signal(fd: int, number: int) -> None:
+    """conda's Python lacks `signal.pidfd_send_signal`, and glibc before 2.36 its wrapper."""
+    checked(libc.syscall(*map(Long, (_SYS_PIDFD_SEND_SIGNAL, fd, number, 0, 0))))
 
 
 def share_stdin(first: int, second: int) -> bool | None:

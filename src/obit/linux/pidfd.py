@@ -9,18 +9,7 @@ from __future__ import annotations
 import os
 
 from obit.linux import procfs
-from obit.linux.libc import Long, checked, libc
-from obit.model.signals import signal
-
-_SYS_PIDFD_SEND_SIGNAL = 424  # the same on every architecture but Alpha and MIPS
-
-
-def _by_system_call(fd: int, number: int) -> None:
-    checked(libc.syscall(*map(Long, (_SYS_PIDFD_SEND_SIGNAL, fd, number, 0, 0))))
-
-
-# A Python that was built against old kernel headers, as conda's is, lacks the function.
-_send = getattr(signal, "pidfd_send_signal", _by_system_call)
+from obit.linux.libc import pidfd_send_signal
 
 
 def available() -> bool:
@@ -28,7 +17,7 @@ def available() -> bool:
     try:
         fd = os.open("/proc/self", os.O_RDONLY | os.O_DIRECTORY)
         try:
-            _send(fd, 0)
+            pidfd_send_signal(fd, 0)
         finally:
             os.close(fd)
     except OSError:
@@ -46,7 +35,7 @@ def send(pid: int, start: int, *signals: int) -> bool:
     try:
         if procfs.start_of(fd) == start:
             for number in signals:
-                _send(fd, number)
+                pidfd_send_signal(fd, number)
                 sent = True
     except ProcessLookupError:  # it has gone
         pass

@@ -9,6 +9,7 @@ import os
 import time
 from itertools import chain
 
+from obit.linux.libc import pidfd_open
 from obit.model.process import Process
 
 TYPE_CHECKING = False
@@ -78,7 +79,7 @@ def folder(pid: int) -> str:
     if not _DEPTH:
         return f"/proc/{pid}"
     try:
-        fd = os.pidfd_open(pid)
+        fd = pidfd_open(pid)
     except OSError:  # it has gone
         return "/proc/0"
     listed = field(contents(f"/proc/self/fdinfo/{fd}"), b"Pid")

@@ -169,7 +169,7 @@ class _Attempt:
 
 
 def _reason(event: Event) -> Reason:
-    kind = Kind(event["kind"])
+    kind = Kind.read(event["kind"])
     return Reason(
         kind=kind,
         source=kind.source,

@@ -1,9 +1,24 @@
 """Why a job ends, and the state in which each reason leaves it."""
 
 from enum import StrEnum
+from typing import Self
 
 
-class State(StrEnum):
+class Word(StrEnum):
+    """A word of a stored format, to which a later release may add."""
+
+    @classmethod
+    def read(cls, word: str) -> Self:
+        """The member for a stored word. An unknown word is kept, and equals no listed member."""
+        try:
+            return cls(word)
+        except ValueError:
+            unknown = str.__new__(cls, word)
+            unknown._name_, unknown._value_ = word, word
+            return unknown
+
+
+class State(Word):
     QUEUED = "queued"
     HELD = "held"
     RUNNING = "running"
@@ -18,7 +33,7 @@ class State(StrEnum):
         return self in (State.SUCCEEDED, State.FAILED, State.STOPPED, State.LOST)
 
 
-class Source(StrEnum):
+class Source(Word):
     """Who ended the job, in the order in which a report lists reasons."""
 
     ENFORCER = "enforcer"
@@ -26,7 +41,7 @@ class Source(StrEnum):
     JOB = "job"
 
 
-class Kind(StrEnum):
+class Kind(Word):
     MEMORY_LIMIT = "memory-limit"
     DISK_LIMIT = "disk-limit"
     CPU_TIME_LIMIT = "cpu-time-limit"

@@ -163,11 +163,6 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def _kind(word: str) -> str:
-    """A kind that a later release has added stays a plain string."""
-    return next((kind for kind in Kind if kind == word), str(word))
-
-
 _PARTS: dict[str, Any] = {
     "earlier_attempts": Report,
     "reasons": Reason,
@@ -179,10 +174,10 @@ _PARTS: dict[str, Any] = {
     "leftovers": Leftover,
 }
 _WORDS: dict[tuple[type, str], Any] = {
-    (Report, "state"): State,
-    (Report, "reason"): _kind,
-    (Reason, "kind"): _kind,
-    (Reason, "source"): Source,
+    (Report, "state"): State.read,
+    (Report, "reason"): Kind.read,
+    (Reason, "kind"): Kind.read,
+    (Reason, "source"): Source.read,
 }
 
 
