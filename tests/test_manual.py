@@ -18,7 +18,6 @@ import pytest
 
 from obit import compat
 from obit.cli.main import COMMANDS, load
-from obit.cli.parser import spelling
 
 from harness import OBIT, ROOT, obit
 
@@ -60,7 +59,7 @@ def test_every_command_and_option_that_is_named_exists(page):
         if name in COMMANDS:
             options = [o for group in load(name).COMMAND.options.values() for o in group]
             own = re.split(r" -- | '| \./|#", rest)[0]
-            assert set(re.findall(r" (--[a-z-]+)", own)) <= {"--help", *map(spelling, options)}
+            assert set(re.findall(r" (--[a-z-]+)", own)) <= {"--help", *(o.spelling for o in options)}
         elif f"`obit {name}" in page.read_text():
             assert name in compat.NAMES
 

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from obit.model import codec
 from obit.model.errors import BadInput
 from obit.model.settings import BY_NAME, spec_from_settings
 from obit.model.signals import parse_signal, signal_name
-from obit.model.spec import command_job, spec_from_data
+from obit.model.spec import JobSpec, command_job
 from obit.model.text import printable, storable
 from obit.model.units import format_duration, format_size, parse_duration, parse_size
+from obit.wire import codec
 
 ANY_TEXT = st.binary().map(lambda data: data.decode(errors="surrogateescape")) | st.text()
 
@@ -90,7 +90,7 @@ def test_a_setting_is_read_or_refused_and_what_is_read_can_be_sent(name, value):
     except BadInput as error:
         assert name in str(error)
     else:
-        assert spec_from_data(codec.loads(codec.dumps(spec))) == spec
+        assert JobSpec.from_data(codec.loads(codec.dumps(spec))) == spec
 
 
 @given(ANY_TEXT)

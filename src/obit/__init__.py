@@ -6,17 +6,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from obit.api.foreground import Job, run, start
     from obit.api.queue import Queue, QueuedJob
-    from obit.keeper.task_client import Notice, TaskManager
+    from obit.api.tasks import Notice, TaskManager
     from obit.model.errors import BadInput, ObitError
     from obit.model.reasons import Kind, Source, State
-    from obit.model.report import Exit, Report
+    from obit.model.report import Report
     from obit.model.spec import JobSpec, Step
+    from obit.model.status import Exit
 else:
     # The command imports this package too, and must not pay for what it does not use.
     _HOMES = {
         "api.foreground": ("Job", "run", "start"),
         "api.queue": ("Queue", "QueuedJob"),
-        "keeper.task_client": ("Notice", "TaskManager"),
+        "api.tasks": ("Notice", "TaskManager"),
         "model.errors": ("BadInput", "ObitError"),
         "model.reasons": ("Kind", "Source", "State"),
         "model.report": ("Exit", "Report"),

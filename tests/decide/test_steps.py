@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from obit.decide.steps import Planner
 from obit.model.reasons import Kind
-from obit.model.report import Exit
 from obit.model.spec import Step
+from obit.model.status import Exit
 
 GOOD, BAD, CRASH = Exit(code=0), Exit(code=1), Exit(signal="SIGSEGV")
 LUCKY_RUNS = 40

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from obit.decide.audience import audience
 from obit.decide.forwarding import worth_suspending
-from obit.decide.stop import Cascade, Hold, Rules
+from obit.decide.stop import Cascade, Hold
 from obit.model.process import Process
+from obit.model.stop import Rules
 
 TERM = 1 << (signal.SIGTERM - 1)
 BACKGROUND = 1 << (signal.SIGINT - 1) | 1 << (signal.SIGQUIT - 1)

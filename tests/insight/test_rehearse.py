@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from obit.decide.rehearse import Scene, forecast
-from obit.decide.stop import Rules
 from obit.model.process import Process
+from obit.model.stop import Rules
 from obit.show.advice import Advisor
 
 from harness import PATIENCE, SHARED, needs_shared, obit, read_json, until

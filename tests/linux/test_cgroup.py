@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from obit.linux import cgroup, cgroup_place
+from obit.linux import cgroup
+from obit.linux.cgroup import place as cgroup_place
 from obit.linux.oom import OomWatch
 
 from harness import PATIENCE, needs_root, until

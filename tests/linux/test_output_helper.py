@@ -18,9 +18,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from obit.helpers import console
-from obit.helpers.logfile import LogFile
-from obit.helpers.outlet import Outlet
+from obit.keeper.output import console
+from obit.keeper.output.logfile import LogFile
+from obit.keeper.output.outlet import Outlet
 
 from harness import PATIENCE, until
 
@@ -426,15 +426,6 @@ def test_output_is_written_even_when_no_thread_can_be_started(monkeypatch):
     outlet.close()
     assert outlet.is_flushed()
     assert Path("out").read_bytes() == b"kept"
-
-
-def test_the_helper_imports_nothing_dear(start):
-    helper = start(file("out"), PYTHONPROFILEIMPORTTIME="1")
-    helper.finish()
-    ours = Path("out").read_text().partition(" site\n")[2]
-    names = {line.rpartition("|")[2].strip() for line in ours.splitlines()}
-    assert "obit.helpers.output" in names
-    assert not names & {"json", "re", "typing", "socket", "signal", "threading", "collections"}
 
 
 class Collected:

@@ -178,7 +178,7 @@ def test_ranks_reach_the_report_of_a_queued_job():
 def test_the_launcher_can_be_called_with_an_offset():
     code = """if True:
         import os
-        from obit.helpers.launch import Plan, RankSpec, launch
+        from obit.launcher.launch import Plan, RankSpec, launch
         words = ["sh", "-c", "echo $RANK $LOCAL_RANK $WORLD_SIZE $MINE ${PMI_FD-none}; exit $RANK"]
         ranks = [RankSpec(argv=words, env={"MINE": name}, label=f"{name}: ") for name in "ab"]
         plan = Plan(ranks=ranks, environ=os.environ, first_rank=4, size=6, stop_on_failure=False)

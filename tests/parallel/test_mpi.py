@@ -22,12 +22,13 @@ def mpiexec(*words, **options):
 def test_every_rank_s_status_arrives_at_the_time_limit(program):
     """The limit is brought forward once the ranks are ready, however long they took."""
     from obit.keeper.client import KeeperClient
+    from obit.keeper.protocol import Update
 
     script = f"echo $OBIT_SOCKET >socket; $OBIT mpiexec -n 4 {program} checkpoint 2>said; echo on"
     job = Running(script, "--time", "1h")
     ready(4)
     with KeeperClient(Path("socket").read_text().strip()) as keeper:
-        keeper.request("update", time=0.01)
+        keeper.request(Update(time=0.01))
     report = job.finish()
     assert [signals(f"r{rank}") for rank in range(4)] == [["SIGTERM"]] * 4
     assert saved("r") == 4

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from obit.decide.blame import Failure, culprit
-from obit.helpers.pmi import Abort, Pmi, Violation
-from obit.model.report import Exit
+from obit.launcher.pmi import Abort, Pmi, Violation
+from obit.model.status import Exit
 from obit.show.ranks import name_ranks, summary
 
 

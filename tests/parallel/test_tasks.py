@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from obit import BadInput, ObitError, TaskManager
+from obit.keeper import protocol
 from obit.keeper.client import KeeperClient
 
 from harness import obit, until
@@ -59,8 +60,8 @@ def test_it_is_in_full_service_during_a_stop_with_the_shell_dead(job):
     job.stop()
     until(lambda: signals("holder"))
     with KeeperClient(address()) as keeper:
-        keeper.request("watch")
-        while keeper.receive()["event"] != "exit":
+        keeper.request(protocol.Watch())
+        while keeper.receive().tag != "exit":
             pass
     with TaskManager(address()) as tasks:
         task = tasks.spawn([*A, "late", "--saves", "--code=6"])
@@ -153,6 +154,12 @@ def test_the_client_s_errors_name_their_cause(job):
             tasks.wait(9)
 
 
+def unchecked(fields):
+    request = protocol.Request()
+    vars(request).update(fields)
+    return request
+
+
 def test_a_bad_request_is_refused_and_leaks_nothing(job):
     spawn = {"op": "spawn", "argv": ["true"], "targets": [0]}
     bad = [
@@ -165,13 +172,13 @@ def test_a_bad_request_is_refused_and_leaks_nothing(job):
         {"op": "launch"},
     ]
     with KeeperClient(address()) as keeper, open(os.devnull) as null:
-        keeper.request("notices")
+        keeper.request(protocol.Notices())
         before = os.listdir(f"/proc/{job.keeper}/fd")
         for request in bad:
             with pytest.raises(ObitError) as refusal:
-                keeper.request(fds=[null.fileno()], **request)
+                keeper.request(unchecked(request), [null.fileno()])
             assert type(refusal.value) is ObitError, request
-        assert keeper.request("notices")["tasks"] == 0
+        assert keeper.request(protocol.Notices()).tasks == 0
         assert os.listdir(f"/proc/{job.keeper}/fd") == before
 
 

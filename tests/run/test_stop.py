@@ -13,6 +13,7 @@ from stage import (
     Running,
     alive,
     checked_report,
+    children,
     events,
     kinds,
     pid_of,
@@ -343,3 +344,25 @@ open("outlived", "w").close()
 
 def test_no_grace_is_no_escalation_for_a_process_that_the_signal_ends():
     assert not Running("exec $A plain", "--grace", 0).stop_when_ready()["escalated"]
+
+
+def test_a_suspended_keeper_still_holds_the_time_limit():
+    job = Running("$A saver --saves", "--time", 2)
+    ready()
+    send(job.keeper, signal.SIGSTOP)
+    assert (job.finish()["reason"], saved("saver")) == ("wall-time-limit", 1)
+
+
+def test_a_suspended_helper_does_not_hold_up_the_end():
+    Path("job.toml").write_text("".join(f'[steps.{n}]\ncommand = "$A {n} --saves"\n' for n in "ab"))
+    job = Running("", "--file", "job.toml")
+    ready(2)
+    for helper in children(job.keeper):
+        send(helper, signal.SIGSTOP)
+    assert (job.stop_when_ready(2)["state"], saved("")) == ("stopped", 2)
+
+
+def test_a_signal_during_the_on_end_command_stops_it_with_the_grace():
+    job = Running("exit 3", "--on-end", "$A hook --saves --takes=2.5; true")
+    assert job.stop_when_ready()["state"] == "failed"
+    assert (signals("hook"), saved("hook"), job.status) == (["SIGTERM"], 1, 3)

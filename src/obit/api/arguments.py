@@ -6,7 +6,8 @@ from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
 from obit.model.errors import BadInput
-from obit.model.settings import spec_from_settings
+from obit.model.graph import check_steps
+from obit.model.settings import parse_setting, spec_from_settings
 from obit.model.spec import JobSpec, command_job
 
 PathLike = str | os.PathLike[str]
@@ -69,7 +70,7 @@ def plain(value: object) -> object:
 
 def setting(name: str, value: object) -> Any:
     """One setting, checked and parsed. None stays None."""
-    return None if value is None else getattr(spec_from_settings({name: plain(value)}), name)
+    return parse_setting(name, plain(value))
 
 
 def check_stream(name: str, stream: Any) -> None:
@@ -89,8 +90,6 @@ def spec_of(
             raise BadInput("the command is empty")
         command = command_job(argv)
     else:
-        from obit.model.graph import check_steps
-
         check_steps(command.steps)
     spec = spec_from_settings({name: plain(value) for name, value in settings.items()}).over(
         command

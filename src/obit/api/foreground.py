@@ -6,6 +6,7 @@ to itself. If the caller ends, the job is stopped.
 
 from __future__ import annotations
 
+import asyncio
 import os
 import socket
 import subprocess
@@ -25,17 +26,22 @@ from obit.api.arguments import (
     setting,
     spec_of,
 )
-from obit.keeper.assignment import Assignment
+from obit.api.host import Order
+from obit.formats import read_job_file
+from obit.front.report_file import ReportFile
+from obit.keeper import protocol
 from obit.keeper.client import KeeperClient, KeeperGone
+from obit.keeper.protocol import R, Request
 from obit.linux.libc import memory_file
 from obit.linux.spawn import python_command
-from obit.model.codec import dumps, loads
+from obit.model.assignment import Assignment
 from obit.model.errors import BadInput
 from obit.model.reasons import Kind, State
 from obit.model.report import Reason, Report
 from obit.model.settings import REQUESTS, check_together
 from obit.model.signals import parse_signal
 from obit.model.spec import JobSpec
+from obit.wire.codec import dumps, loads
 
 Stream = int | IO[Any] | None
 _SUBPROCESS_NAMES = {"cwd": "folder", "timeout": "time"}
@@ -87,7 +93,8 @@ class Job:
     @property
     def pid(self) -> int | None:
         """The leader's, while it runs; with several steps, the first running step's."""
-        return next(iter(self._ask("status").get("leaders", {}).values()), None)
+        status = self._ask(protocol.Status())
+        return next(iter(status.leaders.values()), None) if status else None
 
     @property
     def report(self) -> Report | None:
@@ -97,15 +104,14 @@ class Job:
     def stop(self, grace: Duration | None = None) -> None:
         """Begin the stop, and return. Asking again sends nothing, but can shorten the grace."""
         message = f"asked by its caller (pid {os.getpid()})"
-        self._ask("stop", grace=setting("grace", grace), message=message)
+        self._ask(protocol.Stop(grace=setting("grace", grace), message=message))
 
     def signal(
         self, signal: Signal, to: Literal["handlers", "leader", "tree"] | None = None
     ) -> list[int]:
         """Returns the pids that it was sent to: by default, the topmost that handle it."""
-        reply = self._ask("signal", signal=parse_signal(signal), to=setting("to", to))
-        pids: list[int] = reply.get("pids", [])
-        return pids
+        reply = self._ask(protocol.Signal(signal=parse_signal(signal), to=setting("to", to)))
+        return list(reply.pids) if reply else []
 
     def wait(self, timeout: float | None = None) -> Report:
         """Returns when no process of the job is left. Raises TimeoutError, and the job goes on."""
@@ -115,8 +121,6 @@ class Job:
             raise TimeoutError(f"{self._name} is still running after {timeout} s") from None
 
     def __await__(self) -> Generator[Any, None, Report]:
-        import asyncio
-
         return asyncio.wrap_future(self._ending).__await__()
 
     def __enter__(self) -> Self:
@@ -136,12 +140,12 @@ class Job:
     def __repr__(self) -> str:
         return f"<obit.Job {self._name!r}: {self.report.state if self.report else 'running'}>"
 
-    def _ask(self, op: str, **fields: Any) -> dict[str, Any]:
+    def _ask(self, request: Request[R]) -> R | None:
         with self._lock:
             try:
-                return self._keeper.request(op, **fields)
+                return self._keeper.request(request)
             except KeeperGone:  # the job has ended
-                return {}
+                return None
 
     def _await_report(self, pipe: int) -> None:
         with open(pipe, "rb") as reports:
@@ -167,11 +171,9 @@ def _start_host(
     )
     path = None
     if options.get("report") is not None:
-        from obit.keeper.report_file import ReportFile
-
         path = ReportFile(os.fspath(options["report"])).path
     with open(memory_file("obit-order"), "w+") as order:
-        order.write(dumps({"assignment": assignment, "report": path, "caller": os.getpid()}))
+        order.write(dumps(Order(assignment=assignment, report=path, caller=os.getpid())))
         order.seek(0)
         fds = (order.fileno(), control, tell)
         return subprocess.Popen(
@@ -209,7 +211,7 @@ def start(
     spec = spec_of(base, options.get("env"), settings)
     check_together(spec)
     job = Job(spec, options)
-    job._ask("status")
+    job._ask(protocol.Status())
     return job
 
 
@@ -224,8 +226,6 @@ def run(
 
 
 def _only_job(path: str) -> JobSpec:
-    from obit.formats import read_job_file
-
     jobs = read_job_file(path, run_commands=True).jobs
     if len(jobs) > 1 or jobs[0].array is not None:
         raise BadInput(f"{path} holds several jobs; use obit.Queue, or obit run --file")

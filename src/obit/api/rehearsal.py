@@ -11,18 +11,20 @@ from typing import Any
 
 from obit.api.keepers import Keepers
 from obit.decide.rehearse import Scene
-from obit.decide.stop import Rules, unsettled
+from obit.decide.stop import unsettled
+from obit.keeper import protocol
 from obit.keeper.client import KeeperClient, KeeperGone
-from obit.keeper.journal import Journal
-from obit.keeper.log import Log, rule_fields
-from obit.keeper.scene import look_at
-from obit.keeper.tree import Tree
+from obit.keeper.log import Log
+from obit.keeper.stop.scene import look_at
+from obit.keeper.stop.tree import Trees
 from obit.linux import procfs, survey
 from obit.model.errors import BadInput, ObitError
 from obit.model.process import Process
 from obit.model.reasons import State
 from obit.model.spec import JobSpec
+from obit.model.stop import Rules
 from obit.queue.client import Client
+from obit.wire.journal import Journal
 
 Changes = Mapping[str, Any]  # to the rules
 
@@ -81,7 +83,7 @@ def _keepers_beside(process: Process) -> Iterator[int]:
 
 def _leads(pid: int, address: str) -> bool:
     with KeeperClient(address, _PATIENCE) as keeper:
-        return pid in keeper.request("status")["leaders"].values()
+        return pid in keeper.request(protocol.Status()).leaders.values()
 
 
 def _settled(look: Callable[..., Subject], *arguments: object) -> Subject:
@@ -95,35 +97,35 @@ def _settled(look: Callable[..., Subject], *arguments: object) -> Subject:
 
 
 def _look(root: Process, changes: Changes) -> Subject:
-    rules = Rules(**rule_fields(JobSpec()) | dict(changes))
+    rules = JobSpec().stop_rules().replace(**changes)
 
     def roots() -> list[int]:
         return [root.pid] if procfs.is_running(*root.identity) else []
 
-    tree = Tree(roots, Log(Journal(-1)), {}, "", [survey.stdin_of(root.pid)])
+    tree = Trees(Log(Journal(-1)), [survey.stdin_of(root.pid)]).under(roots)
     table = look_at(tree, rules.signal)
     table.pop(os.getpid(), None)
     return Subject(str(root), rules, [Scene(table, root.pid)])
 
 
 def _ask(address: str, changes: Changes, id: str | None = None) -> Subject:
-    fields: dict[str, Any] = {"signal": changes.get("signal")} | ({"job": id} if id else {})
+    request = protocol.Scenes(signal=changes.get("signal"))
     try:
         with KeeperClient(address, _PATIENCE) as keeper:
-            answer = keeper.request("scenes", **fields)
+            answer = keeper.request(request.replace(job=id) if id else request)
     except TimeoutError:
         raise ObitError("the job's keeper does not answer; it may be suspended") from None
     scenes = [
         Scene(
-            {facts["pid"]: _process(facts) for facts in scene["processes"]},
-            scene["leader"],
-            scene["step"],
-            dict(scene["launches"]),
+            {process.pid: process for process in map(_process, scene.processes)},
+            scene.leader,
+            scene.step,
+            {launcher: list(ranks) for launcher, ranks in scene.launches},
         )
-        for scene in answer["scenes"]
+        for scene in answer.scenes
     ]
-    rules = Rules(**answer["rules"] | dict(changes))
-    return Subject(f"job {answer['job']} ({answer['name']})", rules, scenes, answer["job"])
+    rules = answer.rules.replace(**changes)
+    return Subject(f"job {answer.job} ({answer.name})", rules, scenes, answer.job)
 
 
 def _process(facts: Mapping[str, Any]) -> Process:

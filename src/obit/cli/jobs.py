@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from obit.cli.parser import flag
+from obit.cli.parser import Arguments, flag
 from obit.linux.streams import say
 from obit.model.errors import BadInput
-from obit.model.settings import BY_NAME, Setting, parse_text
+from obit.model.options import Option, text
+from obit.model.settings import BY_NAME
 from obit.model.spec import JobSpec, command_job
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from obit.cli.parser import Arguments
-
 FILE_OPTIONS = (
-    Setting("file", "FILE", parse_text, "a job file: TOML, Thermos, PBS, Slurm or HTCondor"),
+    Option("file", text("FILE"), "a job file: TOML, Thermos, PBS, Slurm or HTCondor"),
     flag("enforce", "hold the memory and disk that a foreign job file asks for as limits"),
 )
 
@@ -30,7 +27,7 @@ def jobs_from(arguments: Arguments) -> list[JobSpec]:
         return [given.over(command_job(command))]
     if command:
         raise BadInput(f"give a command or --file, not both: {command[0]!r} follows the options")
-    from obit.formats import read_job_file
+    from obit.formats import read_job_file  # a plain command does without the readers
 
     job_file = read_job_file(options["file"], enforce="enforce" in options, run_commands=True)
     warnings = job_file.warnings

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 import time
 
-from obit.cli.parser import Command, flag, parse
-from obit.helpers.launch_plan import NoJob, Plan, RankSpec, check_descriptors
-from obit.keeper.context import MARKER
-from obit.linux import inherited
+from obit.cli.obituaries import REPORT, Obituaries
+from obit.cli.parser import Arguments, Command, flag, parse
+from obit.front.main import supervise
+from obit.keeper.protocol import SOCKET_VARIABLE
+from obit.launcher.launch import launch
+from obit.launcher.plan import NoJob, Outcome, Plan, RankSpec, check_descriptors
+from obit.linux.environ import environment
 from obit.linux.signalfd import act_by_default
 from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model import settings
+from obit.model.assignment import Assignment
 from obit.model.errors import BadInput
+from obit.model.options import Option, Syntax, text
 from obit.model.reasons import Kind
-from obit.model.signals import signal
 from obit.model.spec import JobSpec, command_job
 from obit.model.units import parse_count
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from obit.cli.parser import Arguments
-    from obit.helpers.launch_plan import Outcome
+from obit.show.ranks import summary
 
 
 def _parse_ranks(text: str) -> int:
@@ -34,8 +33,8 @@ def _parse_ranks(text: str) -> int:
 
 
 _OF_A_PROGRAM = (
-    settings.Setting("ranks", "N", _parse_ranks, "how many ranks run the program (default 1)"),
-    settings.Setting("wdir", "DIR", settings.parse_text, "the folder that they work in"),
+    Option("ranks", Syntax("N", _parse_ranks), "how many ranks run the program (default 1)"),
+    Option("wdir", text("DIR"), "the folder that they work in"),
 )
 _OF_THE_LAUNCH = (
     flag("label", "put [RANK] before each line of output"),
@@ -54,7 +53,7 @@ COMMAND = Command(
     options={
         "The ranks": (*_OF_A_PROGRAM, *_OF_THE_LAUNCH),
         "A job of its own, which these make even within another": (
-            settings.Setting("report", "FILE", settings.parse_text, "write the report, as JSON"),
+            REPORT,
             *(setting for setting in settings.RUN if setting not in _OF_THE_LAUNCH),
         ),
     },
@@ -68,34 +67,27 @@ def main(arguments: Arguments) -> int:
     reserve_standard_descriptors()
     options = arguments.options
     plan = Plan(
-        ranks=_ranks(arguments),
-        environ=inherited.environment(),
+        ranks=tuple(_ranks(arguments)),
+        environ=environment(),
         stop_on_failure="keep_going" not in options,
         grace=options.get("grace"),
         signal=options.get("signal"),
     )
     of_a_job = options.keys() - {setting.name for setting in (*_OF_A_PROGRAM, *_OF_THE_LAUNCH)}
-    if of_a_job or MARKER not in plan.environ:
-        return _in_its_own_job(plan, options)
+    if of_a_job or SOCKET_VARIABLE not in plan.environ:
+        return _in_its_own_job(plan, arguments)
     try:
-        outcome = _spread(plan) if "OBIT_SPREAD" in plan.environ else _launch(plan)
+        outcome = _spread(plan) if "OBIT_SPREAD" in plan.environ else launch(plan)
     except NoJob:
-        return _in_its_own_job(plan, options)
+        return _in_its_own_job(plan, arguments)
     _tell(outcome, len(plan.ranks))
     if outcome.interrupted:  # a shell ends its loop only for a child that died of it
         act_by_default(signal.SIGINT)
     return outcome.status
 
 
-def _launch(plan: Plan) -> Outcome:
-    """Imported late: in a job of its own, it then loads while the keeper does."""
-    from obit.helpers.launch import launch
-
-    return launch(plan)
-
-
 def _spread(plan: Plan) -> Outcome:
-    from obit.engines.slurm.spread import spread
+    from obit.engines.slurm.spread import spread  # only Slurm's nodes need the engine
 
     return spread(plan)
 
@@ -118,7 +110,7 @@ def _ranks(arguments: Arguments) -> list[RankSpec]:
     check_descriptors(sum(counts), each=3 if labelled else 1)
     ranks: list[RankSpec] = []
     for app, (program, count) in enumerate(zip(programs, counts, strict=True)):
-        spec = RankSpec(argv=program.operands, app=app)
+        spec = RankSpec(argv=tuple(program.operands), app=app)
         if folder := program.options.get("wdir"):
             spec = spec.replace(folder=folder, env={"PWD": os.path.abspath(folder)})
         ranks += [spec] * count
@@ -127,20 +119,15 @@ def _ranks(arguments: Arguments) -> list[RankSpec]:
 
 def _tell(outcome: Outcome, count: int) -> None:
     if outcome.status or outcome.stopped:
-        from obit.show.ranks import summary
-
         lines = [words for words in (outcome.failure, outcome.trouble) if words]
         if outcome.reason is not Kind.LAUNCH_FAILED:
             lines += summary({rank: outcome.exits.get(rank) for rank in range(count)})
         say(*lines)
 
 
-def _in_its_own_job(plan: Plan, options: dict[str, Any]) -> int:
-    """The launcher is its leader."""
-    from obit.cli.run import Obituaries
-    from obit.keeper.assignment import Assignment
-    from obit.keeper.front import supervise
-
+def _in_its_own_job(plan: Plan, arguments: Arguments) -> int:
+    """Run the launch as a job whose leader is the launcher."""
+    options = arguments.options
     given = JobSpec(**{name: value for name, value in options.items() if name in settings.BY_NAME})
     step = command_job(plan.ranks[0].argv).steps[0].replace(argv=("obit", *sys.argv[1:]))
     spec = given.replace(steps=(step,))
@@ -151,6 +138,9 @@ def _in_its_own_job(plan: Plan, options: dict[str, Any]) -> int:
         id=str(os.getpid()),
         environ=dict(plan.environ),
         submitted_at=time.time(),
-        leader=lambda environ: _launch(plan.replace(environ=environ)).as_leader(),
     )
-    return supervise([assignment], Obituaries(options.get("report"), several=False))
+    return supervise(
+        [assignment],
+        Obituaries(options.get("report"), several=False),
+        leader=lambda environ: launch(plan.replace(environ=environ)).as_leader(),
+    )

@@ -1,19 +1,17 @@
 """Command lines, parsed from tables that also give the help and the shell completions.
 
-argparse is not used because importing it and building a parser take half of the time that
-`obit run` may add to a job.
+argparse is not used because `obit submit` is called in loops, and importing it and building a
+parser would add half to its time.
 """
 
 from __future__ import annotations
 
-from obit.model.errors import BadInput, nearest
-from obit.model.record import Record
-from obit.model.settings import Setting
+from collections.abc import Sequence
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
+from obit.model.errors import BadInput, nearest
+from obit.model.options import FLAG, Option
+from obit.model.record import Record
 
 
 class Command(Record):
@@ -22,13 +20,13 @@ class Command(Record):
     name: str
     usage: tuple[str, ...]  # each without the leading "obit NAME"
     about: str = ""
-    options: dict[str, Sequence[Setting]] = {}  # by heading
+    options: dict[str, tuple[Option, ...]] = {}  # by heading
     short: dict[str, str] = {}  # "-n": the name of an option
     wraps: bool = False  # its first operand begins another command line, which is left as it is
 
 
 class Arguments(Record):
-    options: dict[str, Any]  # only those that were given, by Setting.name
+    options: dict[str, Any]  # only those that were given, by Option.name
     operands: list[str]
 
 
@@ -36,17 +34,13 @@ class HelpWanted(Exception):
     pass
 
 
-def flag(name: str, help: str) -> Setting:
-    return Setting(name, "", bool, help)
-
-
-def spelling(option: Setting) -> str:
-    return "--" + option.name.replace("_", "-")
+def flag(name: str, help: str) -> Option:
+    return Option(name, FLAG, help)
 
 
 def parse(command: Command, words: Sequence[str]) -> Arguments:
     """The last of a repeated option wins, but those that take a list with commas add up."""
-    known = {spelling(option): option for group in command.options.values() for option in group}
+    known = {option.spelling: option for group in command.options.values() for option in group}
     known |= {short: known["--" + name.replace("_", "-")] for short, name in command.short.items()}
     options: dict[str, Any] = {}
     operands: list[str] = []
@@ -67,21 +61,23 @@ def parse(command: Command, words: Sequence[str]) -> Arguments:
                 hint = nearest(name, list(known)) or f"; see obit {command.name} --help"
                 raise BadInput(f"obit {command.name} has no option {name}{hint}")
             option = known[name]
-            value = _value(option, name, text if equals else option.value and next(rest, None))
-            if option.value.endswith(",..."):
+            value = _value(
+                option, name, text if equals else option.syntax.placeholder and next(rest, None)
+            )
+            if option.syntax.placeholder.endswith(",..."):
                 value = (*options.get(option.name, ()), *value)
             options[option.name] = value
     return Arguments(options=options, operands=operands)
 
 
-def _value(option: Setting, name: str, text: str | None) -> Any:
-    if not option.value:
+def _value(option: Option, name: str, text: str | None) -> Any:
+    if not option.syntax.placeholder:
         if text:
             raise BadInput(f"{name} takes no value")
         return True
     if text is None or text == "--":
-        raise BadInput(f"{name} needs a value: {name} {option.value}")
+        raise BadInput(f"{name} needs a value: {name} {option.syntax.placeholder}")
     try:
-        return option.parse(text)
+        return option.syntax.parse(text)
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
+import signal
+from collections.abc import Collection
+
 from obit.decide import programs
-from obit.model.process import parents_first
-from obit.model.signals import signal
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from obit.model.process import Process
-    from obit.model.spec import Audience
+from obit.model.process import Process, parents_first
+from obit.model.stop import Audience
 
 _FOR_EVERYONE = (
     *(signal.SIGKILL, signal.SIGTERM, signal.SIGABRT),

@@ -8,18 +8,15 @@ SIGPIPE, and is seldom killed by any other signal.
 
 from __future__ import annotations
 
-from obit.model.record import Record
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from collections.abc import Iterable
+from typing import NamedTuple
 
 SETTLING = 0.05  # how long after the first sign of a failure others are heard
 _TOGETHER = 0.01
 _OF_VICTIMS = (None, "SIGPIPE", "SIGABRT")
 
 
-class Failure(Record):
+class Failure(NamedTuple):
     rank: int
     at: float  # when the first sign of it was seen
     words: str  # they continue "rank N ..."

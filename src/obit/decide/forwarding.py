@@ -11,14 +11,11 @@ something else, or if the kernel could send it SIGHUP for it.
 
 from __future__ import annotations
 
-from obit.decide import programs
-from obit.decide.stop import Hold
-from obit.model.signals import signal
+import signal
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from obit.decide.stop import Ledger, Plan, Table
-    from obit.model.process import Process
+from obit.decide import programs
+from obit.decide.stop import Hold, Ledger, Plan
+from obit.model.process import Process, Table
 
 MOST_SUSPENDED = 64  # more would put the first signals off
 _WUNTRACED = 2

@@ -2,37 +2,25 @@
 
 from __future__ import annotations
 
-from obit.model.reasons import Kind
-from obit.model.record import Record
-from obit.model.units import format_duration, format_size
+from typing import NamedTuple
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from obit.model.spec import JobSpec
+from obit.model.reasons import Kind
+from obit.model.spec import JobSpec
+from obit.model.stop import StopRequest
+from obit.model.units import format_duration, format_size
 
 SHORTEST_INTERVAL = 0.1
 LONGEST_INTERVAL = 5.0
 SHARE_OF_A_CORE = 0.005
 
 
-class Sample(Record):
+class Sample(NamedTuple):
     """None is what was not measured."""
 
     cpu: float | None = None
     memory: int | None = None
     processes: int | None = None
     disk: int | None = None
-
-
-class Breach(Record):
-    limit: str
-    kind: Kind
-    message: str
-
-    @property
-    def at_once(self) -> bool:
-        """Memory cannot wait for a grace."""
-        return self.limit == "memory"
 
 
 _LIMITS = (
@@ -44,13 +32,13 @@ _LIMITS = (
 )
 
 
-def breaches(spec: JobSpec, sample: Sample) -> list[Breach]:
+def breaches(spec: JobSpec, sample: Sample) -> list[StopRequest]:
     found = []
     for name, measure, kind, words, message in _LIMITS:
         limit, used = getattr(spec, name), getattr(sample, measure)
         if limit is not None and used is not None and used > limit:
             text = message.format(words(used), words(limit))
-            found.append(Breach(limit=name, kind=kind, message=text))
+            found.append(StopRequest(reason=kind, message=text, limit=name))
     return found
 
 

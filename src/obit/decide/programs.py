@@ -5,14 +5,11 @@ The tests check each entry against the real program.
 
 from __future__ import annotations
 
-from obit.model.record import Record
-from obit.model.signals import signal
+import signal
+from typing import Literal, NamedTuple
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Literal
-
-    from obit.model.process import Process
+from obit.model.process import Process
+from obit.model.signals import signal_number
 
 _PLAIN_SHELLS = {"sh", "bash", "dash", "ash"}
 _SHELLS = {*_PLAIN_SHELLS, "ksh", "ksh93", "mksh", "zsh", "csh", "tcsh", "bsd-csh"}
@@ -26,7 +23,7 @@ _TERM, _INT, _HUP = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 _USR1, _USR2 = signal.SIGUSR1, signal.SIGUSR2
 
 
-class Launcher(Record):
+class Launcher(NamedTuple):
     """A program that starts others and has its own way with a stop signal.
 
     forwards: it tells all that it started, so obit leaves them to it.
@@ -176,8 +173,6 @@ def catches_everything(process: Process) -> bool:
 
 
 def _traps(script: str, number: int) -> bool:
-    from obit.model.signals import signal_number
-
     # A trap's action may span lines, and its signals then follow the closing quote.
     for line in script.splitlines():
         if "trap" in line or line.lstrip()[:1] in ("'", '"') or "' " in line:

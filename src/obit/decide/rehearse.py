@@ -7,14 +7,15 @@ which the real stop would send that signal.
 
 from __future__ import annotations
 
+import signal
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Literal
 
 from obit.decide import programs
-from obit.decide.stop import MOMENT, Cascade, Hold, Rules
+from obit.decide.stop import MOMENT, Cascade, Hold
 from obit.model.process import Process, parents_first
-from obit.model.signals import signal
+from obit.model.stop import Rules
 
 Table = dict[int, Process]
 Response = Literal["handles", "traps", "cleans-up", "ignores", "dies"]

@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-from obit.model.reasons import Kind, State
+from math import ceil
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from obit.model.report import Report
-    from obit.model.spec import JobSpec
+from obit.model.reasons import Kind, State
+from obit.model.report import Report
+from obit.model.spec import JobSpec
+from obit.model.units import LARGEST
 
 LONGEST_BACKOFF = 3600.0
-
-_LIMITS = {
-    Kind.MEMORY_LIMIT: ("memory", "soft_memory", "request_memory"),
-    Kind.DISK_LIMIT: ("disk",),
-    Kind.CPU_TIME_LIMIT: ("cpu_time",),
-    Kind.PROCESS_LIMIT: ("processes",),
-    Kind.WALL_TIME_LIMIT: ("time",),
-    Kind.STALLED: ("idle_timeout",),
-    Kind.START_TIMEOUT: ("start_timeout",),
-}
-# Trying again cannot mend these, so they are retried only when `retry_on` names them.
-_HOPELESS = (Kind.LAUNCH_FAILED, Kind.LIMITS_FAILED)
 
 
 def backed_off(delay: float, factor: float, times: int) -> float:
@@ -38,7 +26,7 @@ def next_attempt(spec: JobSpec, report: Report, retries_used: int) -> tuple[JobS
         return None
     failed = report.state is State.FAILED
     if not spec.retry_on:
-        wanted = failed and report.reason not in _HOPELESS
+        wanted = failed and (report.reason is None or report.reason.meaning.retried)
     else:
         # How a stopped job exited is obit's doing, so only the limit itself counts.
         causes = kinds - {Kind.EXITED, Kind.SIGNALLED}
@@ -49,11 +37,12 @@ def next_attempt(spec: JobSpec, report: Report, retries_used: int) -> tuple[JobS
     raised = {
         name: _raised(limit, spec.retry_raise)
         for kind in kinds
-        for name in _LIMITS.get(kind, ())
+        for name in kind.meaning.limits
         if (limit := getattr(spec, name))
     }
     return spec.replace(**raised), backed_off(spec.retry_delay, spec.retry_backoff, retries_used)
 
 
 def _raised(limit: float, factor: float) -> float:
-    return -int(-limit * factor // 1) if isinstance(limit, int) else limit * factor
+    raised = min(limit * factor, LARGEST)
+    return ceil(raised) if isinstance(limit, int) else raised

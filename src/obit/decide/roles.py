@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
+import signal
+
 from obit.decide import programs
-from obit.model.process import parents_first
-from obit.model.signals import signal
+from obit.model.process import Process, parents_first
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from obit.model.process import Process
-
-    Table = dict[int, Process]
+Table = dict[int, Process]
 
 
 def rank_scripts(table: Table, number: int) -> dict[Process, set[int]]:

@@ -17,24 +17,20 @@ operation takes time in proportion to the steps that it affects.
 
 from __future__ import annotations
 
-from _heapq import heappop, heappush
+from collections.abc import Sequence
+from heapq import heappop, heappush
+from typing import Literal, NamedTuple
 
+from obit.decide.retry import backed_off
 from obit.model.reasons import Kind
-from obit.model.record import Record
+from obit.model.spec import Step
+from obit.model.status import Exit
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Literal
-
-    from obit.model.report import Exit
-    from obit.model.spec import Step
-
-    StepState = Literal["waiting", "ready", "running", "succeeded", "failed", "stopped"]
-    Queue = list[tuple[float, int, "Progress"]]  # a heap, by when each is due and then by its index
+StepState = Literal["waiting", "ready", "running", "succeeded", "failed", "stopped"]
+Queue = list[tuple[float, int, "Progress"]]  # a heap, by when each is due and then by its index
 
 
-class Outcome(Record):
+class Outcome(NamedTuple):
     """`kind` is None for a success."""
 
     kind: Kind | None = None
@@ -121,8 +117,6 @@ class Planner:
         self._unfinished -= not step.ephemeral
         progress.state = progress.verdict
         if progress.state == "ready":
-            from obit.decide.retry import backed_off
-
             delay = backed_off(step.min_duration, step.backoff, progress.failures - 1)
             self._make_ready(progress, now + delay)
         elif progress.state == "succeeded" or (progress.state == "failed" and step.ephemeral):

@@ -25,22 +25,16 @@ the program. Such a script is parked, which is to say suspended, until all the p
 
 from __future__ import annotations
 
+import signal
+from collections.abc import Collection
 from enum import StrEnum
+from typing import NamedTuple
 
 from obit.decide import programs, roles
-from obit.model.process import parents_first
-from obit.model.record import Record
-from obit.model.signals import signal
+from obit.model.process import Identity, Process, Table, parents_first
+from obit.model.stop import Rules
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from obit.model.process import Identity, Process
-    from obit.model.spec import Scope
-
-    Table = dict[int, Process]
-    Ledger = dict[Identity, int]
+Ledger = dict[Identity, int]
 
 MOMENT = 0.25
 _HARMLESS = (signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH)
@@ -57,15 +51,7 @@ class Hold(StrEnum):
     LEADER = "leader"  # under the `leader` scope
 
 
-class Rules(Record):
-    grace: float
-    signal: int = int(signal.SIGTERM)
-    scope: Scope = "cascade"
-    hold_back: float | None = None
-    leftovers: bool = False  # the leader has ended by itself
-
-
-class Plan(Record):
+class Plan(NamedTuple):
     sends: list[tuple[Process, int]]
     held: dict[int, tuple[Hold, int]]  # by pid: why, and for which process
     parked: Collection[Process] = ()

@@ -12,7 +12,7 @@ from obit.formats.templates import Templates
 from obit.model.arrays import parse_array
 from obit.model.errors import BadInput, nearest
 from obit.model.graph import check_step_count, check_step_name, check_steps
-from obit.model.settings import choice
+from obit.model.options import choice
 from obit.model.spec import JobSpec, Step
 from obit.model.units import parse_amount, parse_count, parse_duration, parse_integer, parse_size
 
@@ -47,8 +47,8 @@ _amount = typed(parse_amount, int, float)
 _RESOURCES = {"cpu": _amount, "ram": _bytes, "disk": _bytes, "gpu": _amount}
 _REQUESTS = {"cpu": "cpus", "ram": "request_memory", "disk": "request_disk", "gpu": "gpus"}
 _LOGGER: dict[str, Parser] = {
-    "destination": typed(choice("destination", "file|console|both|none", "").parse, str),
-    "mode": typed(choice("mode", "standard|rotate", "").parse, str),
+    "destination": typed(choice("file", "console", "both", "none").parse, str),
+    "mode": typed(choice("standard", "rotate").parse, str),
     "rotate": lambda value: read_table(value, {"log_size": _bytes, "backups": _count}),
 }
 _PROCESS: dict[str, Parser] = {

@@ -12,8 +12,9 @@ from obit.formats.source import MAX_NESTING, TOO_DEEP, JobFile, Source, at
 from obit.formats.table import boolean, expect, list_of, read_table, string, typed, within, words
 from obit.model.errors import BadInput, nearest
 from obit.model.graph import check_step_count, check_step_name, check_steps
+from obit.model.options import ENDINGS, FACTOR, FLAG, Option, choice
 from obit.model.placeholders import placeholder
-from obit.model.settings import BY_NAME, Setting, choice, parse_factor, parse_retry_on
+from obit.model.settings import BY_NAME
 from obit.model.spec import JobSpec, Step
 from obit.model.units import parse_count, parse_duration, parse_size
 
@@ -197,7 +198,7 @@ def _env(value: object) -> dict[str, str]:
 
 
 def _step_endings(value: str | list[str | int]) -> tuple[str, ...]:
-    endings = parse_retry_on(value)
+    endings: tuple[str, ...] = ENDINGS.parse(value)
     for ending in endings:
         if ending not in _STEP_ENDINGS and not ending.startswith("exit:"):
             raise BadInput(f"{ending} ends the whole job; put it in the job's own retry_on")
@@ -246,19 +247,10 @@ def _steps(value: Any) -> list[dict[str, Any]]:
     return steps
 
 
-def _setting(setting: Setting) -> Parser:
-    if not setting.value:
-        return boolean
-    if setting.value.endswith(",..."):
-        return typed(setting.parse, str, int, list) if setting.name == "after" else _retry_on
-    if setting.value in ("D", "SIZE", "N", "X"):
-        return typed(setting.parse, str, int, float)
-    if setting.name in ("signal", "array"):
-        return typed(setting.parse, str, int)
-    return typed(setting.parse, str)
+def _setting(option: Option) -> Parser:
+    return boolean if option.syntax is FLAG else typed(option.syntax.parse, *option.syntax.types)
 
 
-_retry_on = typed(parse_retry_on, str, list)
 _count = typed(parse_count, int, str)
 _duration = typed(parse_duration, str, int, float)
 _size = typed(parse_size, str, int, float)
@@ -278,12 +270,12 @@ STEP_KEYS: dict[str, Parser] = {
     "retries": _count,
     "retry_on": typed(_step_endings, str, list),
     "retry_delay": _duration,
-    "retry_backoff": typed(parse_factor, str, int, float),
+    "retry_backoff": typed(FACTOR.parse, str, int, float),
     "min_duration": _duration,
     "daemon": boolean,
     "ephemeral": boolean,
     "final": boolean,
-    "output": typed(choice("output", "auto|console|file|both|none", "").parse, str),
+    "output": typed(choice("auto", "console", "file", "both", "none").parse, str),
     "rotate_size": _size,
     "rotate_backups": _count,
 }

@@ -1,1 +1,1 @@
-"""Processes that work beside a keeper, started only when a job needs them."""
+"""Names by which running keepers start their helpers."""

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import _socket
 import os
+import socket
+from collections import deque
+from collections.abc import Sequence
+from typing import Self
 
-from obit.keeper.channel import peer_of, rights, socket_address
-from obit.keeper.control import VERSION
-from obit.model.codec import dumps, loads
+from obit.keeper.protocol import VERSION, Notice, R, Request
 from obit.model.errors import ObitError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any, Self
-
-    from obit.keeper.channel import Message
+from obit.model.events import Event, decode_event
+from obit.model.record import Data
+from obit.wire.codec import line
+from obit.wire.sockets import Connection, peer_of, socket_address
 
 
 class KeeperGone(ObitError):
     """No keeper answers at this address."""
 
 
-def connect(address: str) -> _socket.socket:
+def connect(address: str) -> socket.socket:
     """Raises KeeperGone."""
-    sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     try:
         sock.connect(socket_address(address))
         # Once a keeper has gone, anyone may bind its name.
@@ -39,12 +37,11 @@ def connect(address: str) -> _socket.socket:
 class KeeperClient:
     """For one thread at a time. Lines that answer no request are kept for `receive`."""
 
-    def __init__(self, address: str | _socket.socket, timeout: float | None = None) -> None:
+    def __init__(self, address: str | socket.socket, timeout: float | None = None) -> None:
         self.socket = connect(address) if isinstance(address, str) else address
         self.socket.settimeout(timeout)
-        self._lines: list[bytes] = []
-        self._partial = b""
-        self._unasked: list[Message] = []
+        self._connection = Connection(self.socket)
+        self._unasked: deque[Data] = deque()
         self._sequence = 0
 
     def __enter__(self) -> Self:
@@ -56,41 +53,30 @@ class KeeperClient:
     def close(self) -> None:
         self.socket.close()
 
-    def request(self, op: str, fds: Sequence[int] = (), **fields: Any) -> Message:
+    def request(self, request: Request[R], fds: Sequence[int] = ()) -> R:
         """Raises KeeperGone, or ObitError with the keeper's refusal."""
         self._sequence += 1
-        message = {"v": VERSION, "op": op, "seq": self._sequence, "fds": len(fds), **fields}
-        data = (dumps(message) + "\n").encode()
         try:
-            sent = self.socket.sendmsg([data], rights(fds), _socket.MSG_NOSIGNAL)
-            if sent < len(data):
-                self.socket.sendall(data[sent:], _socket.MSG_NOSIGNAL)
+            sent = request.replace(v=VERSION, seq=self._sequence, fds=len(fds))
+            self._connection.send(line(sent), fds)
         except OSError:
             raise KeeperGone("the job's keeper has gone") from None
         while (reply := self._read()).get("seq") != self._sequence:
             self._unasked.append(reply)
         if "error" in reply:
             raise ObitError(reply["error"])
-        return reply
+        return request.reply_type().from_data(reply)
 
-    def receive(self) -> Message:
+    def receive(self) -> Event | Notice:
         """The next event or notice. Raises KeeperGone, or TimeoutError."""
-        return self._unasked.pop(0) if self._unasked else self._read()
+        data = self._unasked.popleft() if self._unasked else self._read()
+        return Notice.from_data(data) if "notice" in data else decode_event(data)
 
-    def pending(self) -> list[Message]:
-        """Takes the events that came before the last reply."""
-        events, self._unasked = self._unasked, []
-        return events
+    def pending(self) -> list[Event | Notice]:
+        """Takes the events and notices that came before the last reply."""
+        return [self.receive() for _ in range(len(self._unasked))]
 
-    def _read(self) -> Message:
-        while not self._lines:
-            try:
-                data = self.socket.recv(65536)
-            except ConnectionError:  # it exited with a request unread
-                data = b""
-            if not data:
-                raise KeeperGone("the job's keeper has gone")
-            *lines, self._partial = (self._partial + data).split(b"\n")
-            self._lines = lines[::-1]
-        message: Message = loads(self._lines.pop())
-        return message
+    def _read(self) -> Data:
+        if (data := self._connection.receive()) is None:
+            raise KeeperGone("the job's keeper has gone")
+        return data

@@ -6,10 +6,7 @@ import os
 import shlex
 
 from obit.linux.spawn import python_command
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from obit.model.spec import JobSpec
+from obit.model.spec import JobSpec
 
 _FIRST, _LAST = ".commands", ".spare-commands"
 

@@ -6,70 +6,61 @@ control socket. No stop touches it, and the attempt does not end until it has ex
 
 from __future__ import annotations
 
-import _socket
 import os
+import socket
+from collections.abc import Callable
 
-from obit.linux import pidfd, procfs
-from obit.linux.inherited import Signals
-from obit.linux.spawn import ALL_SIGNALS, Heritage, Launch, python_command, spawn
-from obit.model.signals import signal
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from obit.keeper.job import Job
-    from obit.keeper.loop import Timer
-    from obit.model.report import Exit
+from obit.decide.triggers import CompanionDone, Emit, StopAsked
+from obit.keeper.log import Log
+from obit.keeper.spawn.helper import Helper
+from obit.keeper.spawn.reaper import OwnReaper
+from obit.linux.spawn import LaunchError, SpawnPlan
+from obit.model import events
+from obit.model.assignment import Assignment
+from obit.model.reasons import Kind
+from obit.model.status import Exit
+from obit.model.stop import StopRequest
+from obit.wire.loop import Loop, Timer
 
 _PATIENCE = 30.0  # once the job is over
 
 
 class Companion:
-    def __init__(self, job: Job, module: str) -> None:
-        """Raises LaunchError."""
-        self._job = job
-        self._then: Callable[[], object] | None = None
+    def __init__(self, loop: Loop, log: Log, emit: Emit, reaper: OwnReaper) -> None:
+        self._loop, self._log, self._emit, self._reaper = loop, log, emit, reaper
+        self._helper: Helper | None = None
         self._timer: Timer | None = None
-        home = {name: value for name, value in job.spec.env.items() if name == "OBIT_HOME"}
-        heritage = Heritage(
-            env=job.assignment.environ | home,
-            signals=Signals(blocked=ALL_SIGNALS),
-            umask=job.assignment.umask,
-            group="ours",
-        )
-        ours, theirs = _socket.socketpair()
+
+    def start(self, assignment: Assignment, serve: Callable[[socket.socket], object]) -> None:
+        """Does nothing for a job that has no companion."""
+        if not (module := assignment.spec.companion):
+            return
+        home = {name: value for name, value in assignment.spec.env.items() if name == "OBIT_HOME"}
+        plan = SpawnPlan(env=assignment.environ | home, umask=assignment.umask)
         null = os.open(os.devnull, os.O_RDWR)
         try:
-            fds = {0: null, 1: null, 3: theirs.fileno()}
-            pid = spawn(Launch(argv=python_command(module)), fds, heritage)
+            fds = {0: null, 1: null}
+            self._helper = Helper(self._reaper, self._log, module, plan, fds, self._ended)
+        except LaunchError as error:
+            message = f"the helper for its policies did not start: {error}"
+            self._emit(StopAsked(request=StopRequest(reason=Kind.LIMITS_FAILED, message=message)))
+        else:
+            serve(self._helper.socket)
         finally:
-            theirs.close()
             os.close(null)
-        self._process = procfs.read(pid)
-        job.keeper.serve(ours)
-        job.nursery.adopt_helper(pid, self._ended)
-        job.log.write("helper", pid=pid)
 
-    @property
-    def running(self) -> bool:
-        return self._process is not None
-
-    def finish(self, then: Callable[[], object]) -> None:
-        """Tell it that no process is left, and go on when it has exited."""
-        self._then = then
-        self._timer = self._job.loop.call_later(_PATIENCE, self._kill)
-        nursery = self._job.nursery
-        self._job.log.write("over", cpu=nursery.cpu, memory=nursery.largest)
-
-    def _kill(self) -> None:
-        if self._process:
-            pidfd.send(self._process.pid, self._process.start, signal.SIGKILL)
+    def finish(self) -> None:
+        """Tell it that no process is left, and emit CompanionDone when it has exited."""
+        if self._helper and self._helper.running:
+            self._timer = self._loop.call_later(_PATIENCE, self._helper.kill)
+            self._log.write(events.Over(cpu=self._reaper.cpu, memory=self._reaper.largest))
+        else:
+            self._emit(CompanionDone())
 
     def _ended(self, exit: Exit) -> None:
-        self._process = None
         if exit.code != 0:
-            self._job.log.note(f"the helper for its policies and event log {exit.describe()}")
-        if self._timer and self._then:
+            self._log.note(f"the helper for its policies and event log {exit.describe()}")
+        if self._timer:
             self._timer.cancel()
-            self._job.loop.call_later(0, self._then)
+            # Its last requests may still be unread.
+            self._loop.call_later(0, lambda: self._emit(CompanionDone()))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable
 
-from obit.linux.spawn import Launch, LaunchError, python_command
+from obit.keeper.commands import search_path, write_commands
+from obit.keeper.protocol import SOCKET_VARIABLE
+from obit.linux.login import user
+from obit.linux.spawn import Call, LaunchError, SpawnPlan, python_command
+from obit.model.assignment import Assignment
 from obit.model.placeholders import fill
+from obit.model.spec import Step
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from obit.keeper.assignment import Assignment
-    from obit.model.spec import Step
-
-MARKER = "OBIT_SOCKET"
+_PRIVATE = "obit-job-"
 # These describe one job, and must not pass to another that is started from within it.
 _OF_ONE_JOB = (
     *("OBIT_ARRAY_INDEX", "OBIT_DEADLINE", "OBIT_STEP", "OBIT_RUN"),
@@ -23,8 +25,10 @@ _OF_ONE_JOB = (
 
 
 class Context:
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment, self._spec = assignment, assignment.spec
+    """`leader` is obit's own code, to be run in place of the command of the job's one step."""
+
+    def __init__(self, assignment: Assignment, leader: Call | None = None) -> None:
+        self.assignment, self.spec, self.leader = assignment, assignment.spec, leader
         self._values = dict(assignment.values)
         self.private_folder: str | None = None
 
@@ -39,30 +43,28 @@ class Context:
     @property
     def folder(self) -> str | None:
         """None is the keeper's own."""
-        if self._spec.folder is None:
-            return self._assignment.folder
-        return os.path.join(self._assignment.folder or "", self.fill(self._spec.folder))
+        if self.spec.folder is None:
+            return self.assignment.folder
+        return os.path.join(self.assignment.folder or "", self.fill(self.spec.folder))
 
     def path(self, text: str) -> str:
         """Absolute, since the keeper's folder changes while it spawns."""
         return os.path.abspath(os.path.join(self.folder or "", self.fill(text)))
 
     def environment(self, address: str, deadline: float | None) -> dict[str, str]:
-        assignment, keep = self._assignment, self._spec.keep_env
+        assignment, keep = self.assignment, self.spec.keep_env
         env = dict(assignment.environ)
         if keep is not None:
             env = {k: v for k, v in env.items() if k in keep or k == "OBIT_HOME"}
         for name in _OF_ONE_JOB:
             env.pop(name, None)
-        if self._spec.folder is not None and "PWD" in env:
+        if self.spec.folder is not None and "PWD" in env:
             env["PWD"] = self.path(".")
-        own = self._spec.env | (self._spec.retry_env if assignment.attempt > 1 else {})
+        own = self.spec.env | (self.spec.retry_env if assignment.attempt > 1 else {})
         env |= {name: self.fill(value) for name, value in own.items()}
         env |= {"OBIT_JOB_ID": assignment.id, "OBIT_ATTEMPT": str(assignment.attempt)}
-        env[MARKER] = address
-        if self._spec.commands and self.private_folder:
-            from obit.keeper.commands import search_path
-
+        env[SOCKET_VARIABLE] = address
+        if self.spec.commands and self.private_folder:
             env["PATH"] = search_path(env.get("PATH"), self.private_folder)
         if assignment.array_index is not None:
             env["OBIT_ARRAY_INDEX"] = str(assignment.array_index)
@@ -70,33 +72,35 @@ class Context:
             env["OBIT_DEADLINE"] = str(int(deadline))
         return env
 
-    def launch(self, step: Step, env: dict[str, str]) -> Launch:
-        folder = self.folder if step.folder is None else self.path(step.folder)
+    def plan_for(self, step: Step, env: dict[str, str]) -> SpawnPlan:
+        """What the step's leader has beyond the job's plan. `env` is laid over the step's own."""
         own = {name: self.fill(value) for name, value in step.env.items()}
-        launch = Launch(argv=[self.fill(word) for word in step.argv], env=own | env, folder=folder)
-        return launch.replace(call=self._assignment.leader) if self._assignment.leader else launch
+        return SpawnPlan(
+            argv=tuple(map(self.fill, step.argv)),
+            env_changes={**own, **env},
+            folder=self.folder if step.folder is None else self.path(step.folder),
+        )
 
     def write_files(self) -> None:
-        """Raises LaunchError."""
-        if not self._spec.files and not self._spec.commands:
+        """Put the job's own files and commands in a private folder. Raises LaunchError."""
+        if not self.spec.files and not self.spec.commands:
             return
-        import tempfile
-
         try:
-            self.private_folder = tempfile.mkdtemp(prefix="obit-job-")
-            for name, text in self._spec.files.items():
+            self.private_folder = tempfile.mkdtemp(prefix=_PRIVATE)
+            for name, text in self.spec.files.items():
                 path = os.path.join(self.private_folder, name)
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 if not name.endswith("/"):
                     with open(path, "wb") as file:
                         file.write(os.fsencode(self.fill(text)))
                     os.chmod(path, 0o700)
-            if self._spec.commands:
-                from obit.keeper.commands import write_commands
-
-                write_commands(self._spec, self.private_folder)
+            if self.spec.commands:
+                write_commands(self.spec, self.private_folder)
         except OSError as error:
             raise LaunchError(f"cannot write the job's files: {error.strerror}") from None
+
+    def remove_files(self) -> None:
+        remove_private_folder(self.private_folder)
 
     def _value(self, name: str) -> str:
         if name not in self._values:
@@ -104,7 +108,7 @@ class Context:
         return self._values[name]
 
     def _work_out(self, name: str) -> str:
-        assignment = self._assignment
+        assignment = self.assignment
         kind, _, argument = name.partition(":")
         known: dict[str, Callable[[], object]] = {
             "id": lambda: assignment.id,
@@ -112,9 +116,9 @@ class Context:
             "index": lambda: assignment.array_index or 0,
             "attempt": lambda: assignment.attempt,
             "restarts": lambda: assignment.attempt - 1,
-            "name": lambda: self._spec.title,
+            "name": lambda: self.spec.title,
             "host": lambda: os.uname().nodename,
-            "user": _user,
+            "user": user,
             "folder": lambda: assignment.folder or os.getcwd(),
             "env": lambda: assignment.environ.get(argument, ""),
             "file": lambda: os.path.join(self.private_folder or "", argument).rstrip("/"),
@@ -125,8 +129,6 @@ class Context:
         return str(known[kind]()) if kind in known else ""
 
     def _free_port(self) -> int:
-        import socket
-
         while True:
             with socket.socket() as probe:
                 probe.bind(("127.0.0.1", 0))
@@ -135,17 +137,6 @@ class Context:
                 return port
 
 
-def _user() -> str:
-    import pwd
-
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # a container's user need have no name
-        return str(os.getuid())
-
-
 def remove_private_folder(folder: str | None) -> None:
-    if folder and os.path.basename(folder).startswith("obit-job-"):
-        import shutil
-
+    if folder and os.path.basename(folder).startswith(_PRIVATE):
         shutil.rmtree(folder, ignore_errors=True)

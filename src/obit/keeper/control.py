@@ -1,205 +1,194 @@
-"""The keeper's control socket. docs/internals.md has the protocol."""
+"""The keeper's control socket: accepts clients, and answers the requests of protocol.py."""
 
 from __future__ import annotations
 
-import _socket
 import os
+import socket
+from collections.abc import Callable
+from typing import Any
 
-from obit.keeper.channel import Channel, peer_of
+from obit.decide.lifecycle import EARLY, STEPS, Phase
+from obit.decide.triggers import StopAsked
+from obit.keeper import protocol
+from obit.keeper.attempt import Attempt
+from obit.keeper.peer import Peer
+from obit.keeper.process import KeeperProcess
+from obit.keeper.protocol import VERSION, Reply, Request
+from obit.keeper.stop.scene import look_at
+from obit.model import events
 from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import Kind
-from obit.model.settings import BY_NAME
-from obit.model.units import parse_duration
+from obit.model.record import Data
+from obit.model.status import Usage
+from obit.model.stop import NextAction, StopRequest
+from obit.wire.sockets import peer_of
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from obit.keeper.channel import Message
-    from obit.keeper.job import Job
-    from obit.keeper.journal import Event
-    from obit.keeper.keeper import Keeper
-
-VERSION = 1
 _MOST_CLIENTS = 256
-_ASKABLE = (
-    *(Kind.STOP_REQUESTED, Kind.POLICY, Kind.PREEMPTED, Kind.RANK_FAILED),
-    *(Kind.WALL_TIME_LIMIT, Kind.MEMORY_LIMIT, Kind.NODE_FAILED),
-)
+_PHASE_WORDS = {
+    **dict.fromkeys(EARLY, "preparing"),
+    **dict.fromkeys(STEPS, "ordinary"),
+    Phase.FINAL: "final",
+    **dict.fromkeys((Phase.SWEEPING, Phase.CONSULTING), "sweeping"),
+    **dict.fromkeys((Phase.DRAINING, Phase.RECORDED), "draining"),
+    Phase.ENDED: "ended",
+}
 
 
 class ControlSocket:
     """An abstract socket leaves no file behind, but has no permissions, so peers are checked."""
 
-    def __init__(self, keeper: Keeper, listener: _socket.socket) -> None:
-        self._keeper, self._socket = keeper, listener
-        self.clients: set[Client] = set()
+    def __init__(self, process: KeeperProcess) -> None:
+        self._process, self._loop, self._socket = process, process.loop, process.listener
+        self.attempt: Attempt | None = None  # the one that requests are about
+        self._peers: set[Peer] = set()
         self._listen()
 
+    def serve(self, sock: socket.socket) -> Peer:
+        """Treat a socket that is connected already as a client."""
+        self._peers.add(peer := Peer(self._loop, sock, self._answer))
+        peer.on_close.append(lambda: self._peers.discard(peer))
+        return peer
+
     def _listen(self) -> None:
-        self._keeper.loop.add_reader(self._socket.fileno(), self._accept)
+        self._loop.add_reader(self._socket.fileno(), self._accept)
 
     def _accept(self) -> None:
         try:
-            if len(self.clients) >= _MOST_CLIENTS:
+            if len(self._peers) >= _MOST_CLIENTS:
                 raise OSError
-            accept: Any = self._socket
-            sock = _socket.socket(fileno=accept._accept()[0])
+            sock, _ = self._socket.accept()
         except OSError:  # out of descriptors: the client waits in the backlog
-            self._keeper.loop.remove_reader(self._socket.fileno())
-            self._keeper.loop.call_later(0.05, self._listen)
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.call_later(0.05, self._listen)
             return
         if peer_of(sock)[1] in (os.geteuid(), 0):
             self.serve(sock)
         else:
             sock.close()
 
-    def serve(self, sock: _socket.socket) -> Client:
-        self.clients.add(client := Client(self._keeper, sock))
-        client.on_close.append(lambda: self.clients.discard(client))
-        return client
-
-
-class Client:
-    """One connection. Each `_op_` method answers one request with the fields of its reply."""
-
-    def __init__(self, keeper: Keeper, sock: _socket.socket) -> None:
-        self._keeper = keeper
-        self.pid = peer_of(sock)[0]
-        self.on_close: list[Callable[[], object]] = []
-        self.channel = Channel(keeper.loop, sock, self.answer, self._closed)
-
-    def _closed(self) -> None:
-        for callback in self.on_close:
-            callback()
-
-    def answer(self, request: Message) -> None:
+    def _answer(self, peer: Peer, data: Data) -> None:
+        fds = peer.channel.take_fds(data)
         try:
-            reply = {"ok": True, **self._obey(request)}
+            reply = self._obey(peer, data, fds).replace(seq=data.get("seq"), ok=True)
         except ObitError as error:
-            reply = {"error": str(error)}
-        for fd in self.channel.take_fds(request):
+            reply = Reply(seq=data.get("seq"), error=str(error))
+        for fd in fds:
             os.close(fd)
-        send = self.channel.send_soon if request.get("op") == "spawn" else self.channel.send
-        send({"seq": request.get("seq"), **reply})
+        # A launcher sends its spawns in bursts, and need not be woken for each reply.
+        send = peer.channel.send_soon if data.get("op") == "spawn" else peer.channel.send
+        send(reply)
 
-    def _obey(self, request: Message) -> Message:
-        if request.get("v") != VERSION:
-            raise BadInput(f"this keeper speaks version {VERSION}, not {request.get('v')!r}")
-        operation = getattr(self, f"_op_{request.get('op')}", None)
-        if operation is None:
-            raise BadInput(f"there is no operation {request.get('op')!r}")
-        job = self._keeper.job
-        if job is None or request.get("job", job.id) != job.id:
+    def _obey(self, peer: Peer, data: Data, fds: list[int]) -> Reply:
+        if data.get("v") != VERSION:
+            raise BadInput(f"this keeper speaks version {VERSION}, not {data.get('v')!r}")
+        request: Request[Any] = Request.from_request(data)
+        if type(request) is Request:
+            raise BadInput(f"there is no operation {data.get('op')!r}")
+        attempt = self.attempt
+        if attempt is None or request.job not in (None, attempt.assignment.id):
             raise ObitError("the job has ended")
-        reply: Message = operation(job, request)
-        return reply
-
-    def _op_status(self, job: Job, _: Message) -> Message:
-        return {
-            "job": job.id,
-            "attempt": job.assignment.attempt,
-            "phase": job.phase,
-            "stopping": bool(job.stage and job.stage.halt),
-            "leaders": {name: run.pid for name, run in job.runs.items()},
-            "keeper": self._keeper.identity,
-        }
-
-    def _op_stop(self, job: Job, request: Message) -> Message:
-        kind = request.get("reason", Kind.STOP_REQUESTED)
-        if kind not in _ASKABLE:
-            raise BadInput(f"{kind!r} is not a reason that a client can give")
-        grace, number = setting(request, "grace"), setting(request, "signal")
-        message = str(request.get("message") or f"asked by pid {self.pid}")
-        under_way = bool(job.stage and job.stage.halt)
-        if halt := job.stop(Kind(kind), message, grace=grace, signal=number, then=_then(request)):
-            halt.shorten(grace) if under_way and grace is not None else halt.start(hook=True)
-        return {}
-
-    def _op_signal(self, job: Job, request: Message) -> Message:
-        from obit.model.signals import parse_signal
-
-        number = parse_signal(str(request.get("signal")))
-        return {"pids": [process.pid for process in job.signal(number, setting(request, "to"))]}
-
-    def _op_update(self, job: Job, request: Message) -> Message:
-        if (limit := setting(request, "time")) is not None:
-            if job.stage and job.stage.halt:
-                raise ObitError("the job is being stopped already")
-            job.set_time(limit)
-        return {}
-
-    def _op_spawn(self, job: Job, request: Message) -> Message:
-        if job.tasks is None:
-            from obit.keeper.tasks import Tasks
-
-            job.tasks = Tasks(job)
-        return job.tasks.answer(self, request)
-
-    _op_notices = _op_signal_task = _op_spawn
-    _op_launch = _op_stop_launch = _op_signal_launch = _op_fail_launch = _op_spawn
-
-    def _op_describe(self, job: Job, _: Message) -> Message:
-        return {
-            "assignment": job.assignment.replace(spec=job.spec, environ={}, leader=None),
-            "folder": job.assignment.folder or os.getcwd(),
-            "private_folder": job.context.private_folder,
-            "usage": {
-                "wall": job.log.at(),
-                "cpu": job.nursery.cpu,
-                "peak_memory": job.nursery.largest,
-            },
-            "foreground": len(self._keeper.own_pids) > 1 and not job.assignment.queued,
-        }
-
-    def _op_scenes(self, job: Job, request: Message) -> Message:
-        from obit.keeper.scene import scenes_of
-
-        if job.stage and job.stage.halt:
-            raise ObitError("the job is being stopped already, so there is no stop to rehearse")
-        rules = job.rules(signal=setting(request, "signal") or job.spec.signal_before.get("end"))
-        name = job.context.fill(job.spec.title)
-        return {"job": job.id, "name": name, "rules": rules, "scenes": scenes_of(job, rules.signal)}
-
-    def _op_note(self, job: Job, request: Message) -> Message:
-        job.log.note(str(request.get("message")))
-        return {}
-
-    def _op_sequel(self, job: Job, request: Message) -> Message:
-        """Says what is to follow the attempt, and stops nothing. A `message` is a reason."""
-        then, delay = _then(request) or "retry", parse_duration(str(request.get("delay", 0)))
-        if message := request.get("message"):
-            job.log.reason(Kind.POLICY, str(message))
-        job.log.write("sequel", then=then, delay=delay, details=request.get("details"))
-        return {}
-
-    def _op_watch(self, job: Job, _: Message) -> Message:
-        """The events so far and all that follow, each as a line of its own."""
-        journal = job.log.journal
-
-        def tell(event: Event) -> None:
-            self.channel.send(event)
-
-        for event in journal.events:
-            tell(event)
-        if not self.channel.closed:
-            journal.listeners.append(tell)
-            self.on_close.append(lambda: journal.listeners.remove(tell))
-        return {}
+        if answer := _ANSWERS.get(type(request)):
+            return answer(attempt, peer, request)
+        return attempt.tasks.answer(peer, request, fds)
 
 
-def _then(request: Message) -> str | None:
-    from obit.decide.sequel import SEQUELS
+def _status(attempt: Attempt, _peer: Peer, _request: protocol.Status) -> Reply:
+    phase: Any = _PHASE_WORDS[attempt.life.phase]
+    return protocol.StatusReply(
+        job=attempt.assignment.id,
+        attempt=attempt.assignment.attempt,
+        phase=phase,
+        stopping=attempt.steps.job_stop is not None,
+        leaders={name: run.pid for name, run in attempt.steps.runs.items()},
+        keeper=attempt.process.identity,
+    )
 
-    if (then := request.get("then")) not in (None, *SEQUELS):
-        raise BadInput(f"{then!r} cannot follow an attempt; write end, hold or requeue")
-    return then
+
+def _stop(attempt: Attempt, peer: Peer, request: protocol.Stop) -> Reply:
+    meaning = request.reason.meaning
+    if not (meaning.user_may_give or meaning.client_may_give):
+        raise BadInput(f"{request.reason.value!r} is not a reason that a client can give")
+    message = request.message or f"asked by pid {peer.pid}"
+    attempt.emit(StopAsked(request=request.replace(message=message)))
+    return Reply()
 
 
-def setting(request: Message, name: str) -> Any:
-    """A field of a request, read as the setting of that name is."""
-    value = request.get(name)
-    if value is not None and not isinstance(value, str | int | float):
-        raise BadInput(f"{name}: {value!r} is of the wrong type")
-    return None if value is None else BY_NAME[name].parse(value)
+def _signal(attempt: Attempt, _: Peer, request: protocol.Signal) -> Reply:
+    sent = attempt.steps.send_signal(request.signal, request.to)
+    return protocol.SignalReply(pids=tuple(process.pid for process in sent))
+
+
+def _update(attempt: Attempt, _: Peer, request: protocol.Update) -> Reply:
+    if request.time is not None:
+        if attempt.steps.job_stop:
+            raise ObitError("the job is being stopped already")
+        attempt.set_time_limit(request.time)
+    return Reply()
+
+
+def _describe(attempt: Attempt, _peer: Peer, _request: protocol.Describe) -> Reply:
+    assignment, process = attempt.assignment, attempt.process
+    return protocol.Description(
+        assignment=assignment.replace(environ={}),
+        folder=assignment.folder or os.getcwd(),
+        private_folder=attempt.context.private_folder,
+        usage=Usage(
+            wall=attempt.log.at(), cpu=process.reaper.cpu, peak_memory=process.reaper.largest
+        ),
+        foreground=process.front is not None and not assignment.queued,
+    )
+
+
+def _scenes(attempt: Attempt, _: Peer, request: protocol.Scenes) -> Reply:
+    if attempt.steps.job_stop:
+        raise ObitError("the job is being stopped already, so there is no stop to rehearse")
+    spec = attempt.assignment.spec
+    rules = spec.stop_rules(StopRequest(signal=request.signal))
+    scenes = tuple(
+        protocol.Scene(
+            step=name,
+            leader=run.pid,
+            processes=tuple(map(vars, look_at(run.tree, rules.signal).values())),
+            launches=attempt.tasks.launches_of(run),
+        )
+        for name, run in attempt.steps.runs.items()
+    )
+    name = attempt.context.fill(spec.title)
+    return protocol.ScenesReply(job=attempt.assignment.id, name=name, rules=rules, scenes=scenes)
+
+
+def _note(attempt: Attempt, _: Peer, request: protocol.AddNote) -> Reply:
+    attempt.log.note(request.message)
+    return Reply()
+
+
+def _choose_next(attempt: Attempt, _: Peer, request: protocol.ChooseNext) -> Reply:
+    if request.message:
+        attempt.log.reason(StopRequest(reason=Kind.POLICY, message=request.message))
+    then = request.then or NextAction.RETRY
+    attempt.log.write(events.NextChosen(then=then, delay=request.delay, details=request.details))
+    return Reply()
+
+
+def _watch(attempt: Attempt, peer: Peer, _: protocol.Watch) -> Reply:
+    journal, tell = attempt.log.journal, peer.channel.send
+    for event in journal.events:
+        tell(event)
+    if not peer.channel.closed:
+        journal.listeners.append(tell)
+        peer.on_close.append(lambda: journal.listeners.remove(tell))
+    return Reply()
+
+
+# The task manager answers the other requests.
+_ANSWERS: dict[type, Callable[[Attempt, Peer, Any], Reply]] = {
+    protocol.Status: _status,
+    protocol.Stop: _stop,
+    protocol.Signal: _signal,
+    protocol.Update: _update,
+    protocol.Describe: _describe,
+    protocol.Scenes: _scenes,
+    protocol.AddNote: _note,
+    protocol.ChooseNext: _choose_next,
+    protocol.Watch: _watch,
+}

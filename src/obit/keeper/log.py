@@ -1,74 +1,97 @@
-"""Writes one attempt's events, timed from its start."""
+"""Writes one attempt's events to a journal, timed from the attempt's start."""
 
 from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 
 from obit.keeper.context import Context
+from obit.model import events
+from obit.model.events import Event
 from obit.model.reasons import Kind
-from obit.model.report import FORMAT, Reason
+from obit.model.report import FORMAT
+from obit.model.settings import LIMITS
+from obit.model.stop import StopRequest
+from obit.wire.journal import Journal
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from obit.keeper.assignment import Assignment
-    from obit.keeper.journal import Journal
-    from obit.model.spec import JobSpec
-
-_LIMITS = (
-    *("time", "cpu_time", "memory", "soft_memory", "disk", "processes"),
-    *("start_timeout", "idle_timeout"),
-)
-
-
-def rule_fields(spec: JobSpec) -> dict[str, Any]:
-    """Those of `decide.stop.Rules`."""
-    return {name: getattr(spec, name) for name in ("grace", "signal", "scope", "hold_back")}
+_NUMERIC_LIMITS = [option.name for option in LIMITS if float in option.syntax.types]
 
 
 class Log:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
+        self.events: list[Event] = []  # of this attempt alone, as are the next two
+        self.reasons: list[Kind] = []
+        self.listeners: list[Callable[[Event], object]] = []
         self.started: float | None = None  # on the monotonic clock
-        self.reasons: list[Reason] = []
         self.closed = False  # the attempt has ended, and the journal may be the next one's
 
     def at(self) -> float | None:
         return None if self.started is None else round(time.monotonic() - self.started, 4)
 
-    def write(self, event: str, **fields: Any) -> None:
-        self.journal.append({"at": self.at(), "event": event, **fields})
+    def write(self, *untimed: Event) -> None:
+        """Those that have no `at` get the same one."""
+        at = self.at()
+        timed = [event if event.given("at") else event.replace(at=at) for event in untimed]
+        self.events += timed
+        self.journal.append(*timed)
+        for listener in self.listeners:
+            for event in timed:
+                listener(event)
 
-    def open(self, assignment: Assignment, keeper: dict[str, Any]) -> None:
-        """The first event of an attempt."""
-        shown = Context(assignment).shown
-        spec = assignment.spec
-        one_step = len(spec.own_steps) == 1
-        self.write(
-            "job",
+    def open(self, context: Context, keeper: events.KeeperIdentity) -> None:
+        """Write the attempt's first event."""
+        assignment, spec, own_steps = context.assignment, context.spec, context.spec.own_steps
+        limits = {name: getattr(spec, name) for name in _NUMERIC_LIMITS}
+        opened = events.Opened(
             format=FORMAT,
             id=assignment.id,
-            name=shown(spec.title),
+            name=context.shown(spec.title),
             attempt=assignment.attempt,
             host=assignment.values.get("host") or os.uname().nodename,
             submitted_at=assignment.submitted_at,
-            command=[*map(shown, spec.own_steps[0].argv)] if one_step else None,
-            steps=[step.name for step in spec.steps],
-            final=[step.name for step in spec.steps if step.final],
+            command=tuple(map(context.shown, own_steps[0].argv)) if len(own_steps) == 1 else None,
+            steps=tuple([step.name for step in spec.steps]),
+            final=tuple([step.name for step in spec.steps if step.final]),
             grace=spec.grace,
-            limits={n: limit for n in _LIMITS if (limit := getattr(spec, n)) is not None},
-            rules=rule_fields(spec),
+            limits={name: limit for name, limit in limits.items() if limit is not None},
+            rules=spec.stop_rules(),
             keeper=keeper,
         )
+        self.write(opened)
+
+    def start(self, cgroup: str | None, private_folder: str | None) -> float:
+        """Start the attempt's clock. Returns the Unix time of that moment."""
+        now, self.started = time.time(), time.monotonic()
+        started = events.Started(
+            time=now,
+            clock=self.started,
+            enforcement="cgroup" if cgroup else "proc",
+            cgroup=cgroup,
+            private_folder=private_folder,
+        )
+        self.write(started)
+        return now
+
+    def close(self, end: events.Ended) -> None:
+        self.closed = True
+        self.write(end)
+        self.listeners = []
 
     def note(self, message: str) -> None:
         """Something that the user should hear at once."""
-        self.write("note", message=message)
+        self.write(events.Note(message=message))
 
-    def reason(self, kind: Kind, message: str, at: float | None = None, **more: str | None) -> None:
-        at = self.at() if at is None else at
-        self.reasons.append(Reason(kind=kind, source=kind.source, at=at, message=message))
-        given = {name: value for name, value in more.items() if value}
-        self.write("reason", at=at, kind=kind, message=message, **given)
+    def reason(self, request: StopRequest, at: float | None = None) -> None:
+        """`at` is when it arose, if that was earlier."""
+        self.reasons.append(request.reason)
+        details = {
+            "at": at,
+            "signal": request.asked_by,
+            "from_terminal": request.from_terminal or None,
+            "limit": request.limit,
+            "then": request.next_action,
+        }
+        event = events.ReasonGiven(kind=request.reason, message=request.message or "")
+        self.write(event.replace(**{k: v for k, v in details.items() if v is not None}))

@@ -1,1 +1,1 @@
-"""The only room that knows the kernel."""
+"""The only package that knows the kernel."""

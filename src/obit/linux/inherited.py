@@ -1,13 +1,11 @@
-"""What this process was started with, before Python changed it."""
-
-from __future__ import annotations
+"""The signal state that this process was started with, before Python changed it."""
 
 import os
+import signal
 
 from obit.linux import procfs
 from obit.linux.libc import mask_of
 from obit.model.record import Record
-from obit.model.signals import signal
 
 _IGNORED_BY_PYTHON = mask_of([signal.SIGPIPE, signal.SIGXFSZ])
 REQUESTS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -43,12 +41,3 @@ def _ignored_by_shell() -> int:
         return 0
     program = procfs.link(procfs.folder(parent.pid) + "/exe").rpartition("/")[2]
     return parent.ignored & _IGNORED_BY_PYTHON if program in _SHELLS else 0
-
-
-def environment() -> dict[str, str]:
-    """`os.environ` would hold the LC_CTYPE that Python sets in the C locale (PEP 538)."""
-    block = procfs.contents("/proc/self/environ")
-    if not block and not os.access("/proc/self/environ", os.R_OK):
-        return dict(os.environ)
-    entries = (entry.partition("=") for entry in os.fsdecode(block).split("\0"))
-    return {name: value for name, equals, value in entries if equals}

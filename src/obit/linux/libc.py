@@ -1,34 +1,13 @@
-"""The few C calls that `os` lacks.
+"""The few C calls that `os` lacks."""
 
-Built on `_ctypes`, because `ctypes` takes over a millisecond to define types that are not needed.
-"""
-
-from __future__ import annotations
-
-import _ctypes
+import ctypes
 import os
 import sys
+from collections.abc import Iterable
+from functools import cache
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
-
-_c: Any = _ctypes
-Long: Any = type("Long", (_c._SimpleCData,), {"_type_": "l"})
-_Int: Any = type("Int", (_c._SimpleCData,), {"_type_": "i"})
-_Char: Any = type("Char", (_c._SimpleCData,), {"_type_": "c"})
-_String: Any = type("String", (_c._SimpleCData,), {"_type_": "z"})
-_Function: Any = type(
-    "Function",
-    (_c.CFuncPtr,),
-    {"_flags_": _c.FUNCFLAG_CDECL | _c.FUNCFLAG_USE_ERRNO, "_restype_": _Int},
-)
-# Larger than any C library's posix_spawnattr_t or posix_spawn_file_actions_t, and enough of a
-# stack for a function that only returns.
-BLOCK = 1024
-Block: Any = _Char * BLOCK
-address_of = _c.addressof
+libc = ctypes.CDLL(None, use_errno=True)
+Long = ctypes.c_long
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -38,35 +17,23 @@ _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434  # on every architecture but 
 _KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272, "ppc64le": 354, "s390x": 343}
 
 
-class _Library:
-    _handle = _c.dlopen(None, os.RTLD_LOCAL)
-
-    def __getattr__(self, name: str) -> Any:
-        function = _Function((name, self))
-        setattr(self, name, function)
-        return function
-
-
-libc = _Library()
-
-
 def checked(result: int) -> int:
     if result < 0:
-        raise OSError(_c.get_errno(), os.strerror(_c.get_errno()))
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
-def strings(items: list[bytes]) -> Any:
-    """A NULL-terminated `char *[]`. ctypes makes a type for each length, so lengths are rounded."""
-    length = (len(items) | 63) + 1
-    if length not in _arrays:
-        _arrays[length] = _String * length
-    array = _arrays[length]()
-    array[: len(items)] = items
+def strings(items: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
+    """A NULL-terminated `char *[]`."""
+    array = _string_array((len(items) | 63) + 1)()
+    array[: len(items)] = [*items]
     return array
 
 
-_arrays: dict[int, Any] = {}
+@cache
+def _string_array(length: int) -> type[ctypes.Array[ctypes.c_char_p]]:
+    """ctypes makes a new type for each length, which is slow, so callers round theirs."""
+    return ctypes.c_char_p * length
 
 
 def mask_of(signals: Iterable[int]) -> int:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import pwd
-from pathlib import Path
+
+from obit.linux import procfs
 
 
 def user() -> str:
@@ -16,13 +17,10 @@ def user() -> str:
 
 def lingers() -> bool:
     """Whether the user's own systemd, and so its services, outlive their last session."""
-    return Path("/var/lib/systemd/linger", user()).exists()
+    return os.path.exists(f"/var/lib/systemd/linger/{user()}")
 
 
 def place(pid: int) -> str | None:
     """Either "session" or "service" (of the user's systemd); None where logind has no hold."""
-    try:
-        cgroups = Path(f"/proc/{pid}/cgroup").read_text(errors="replace")
-    except OSError:  # it has ended
-        return None
-    return "service" if "/user@" in cgroups else "session" if "/session-" in cgroups else None
+    cgroups = procfs.contents(procfs.folder(pid) + "/cgroup")
+    return "service" if b"/user@" in cgroups else "session" if b"/session-" in cgroups else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from obit.linux.cgroup_place import MEMORY, UNIFIED, counters, memberships, own_folder, read
+from obit.linux.cgroup.place import MEMORY, UNIFIED, counters, memberships, own_folder, read
 
 _V1_UNLIMITED = 1 << 62  # v1 shows "no limit" as the last whole page below 2**63
 _ROOT_INODE = 1

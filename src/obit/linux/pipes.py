@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import stat
 import sys
+import termios
+from collections.abc import Container, Iterable
 
 from obit.linux import procfs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Container, Iterable
-
-    from obit.model.process import Process
+from obit.model.process import Process
 
 _SEARCHED_FOR_WRITERS = 20_000
 _SEARCHED_FOR_READERS = 2000
@@ -104,16 +102,11 @@ def are_hidden(pid: int) -> bool:
 
 def backlog(fd: int) -> int:
     """How many bytes wait in a pipe."""
-    import fcntl
-    import termios
-
     return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 def is_filling(fd: int) -> bool:
     """Its pages need not be full, so a writer can block long before its size is reached."""
-    import fcntl
-
     return backlog(fd) >= fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) // 4
 
 

@@ -7,14 +7,11 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 from obit.linux.libc import pidfd_open
 from obit.model.process import Process
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
 
 TICK = 1 / os.sysconf("SC_CLK_TCK")
 _CROWD = 256

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import os
-import select
+import signal
+from collections.abc import Collection
 
 from obit.linux.libc import checked, libc, mask_of, sigset
-from obit.model.signals import signal
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
 
 _RECORD = 128
 _SI_KERNEL = 0x80
@@ -24,12 +20,6 @@ class SignalFd:
         signal.pthread_sigmask(signal.SIG_BLOCK, signals)
         flags = os.O_CLOEXEC | os.O_NONBLOCK
         self.fd = checked(libc.signalfd(-1, sigset(mask_of(signals)), flags))
-
-    def wait(self, seconds: float) -> None:
-        """Until a signal is pending, which it leaves so."""
-        pending = select.poll()
-        pending.register(self.fd, select.POLLIN)
-        pending.poll(seconds * 1000)
 
     def take(self) -> list[tuple[int, int]]:
         """Each pending signal and its sender: KERNEL, or 0 for one outside our pid namespace."""

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
+from collections.abc import Callable, Container
 
 from obit.linux import pipes, procfs
 from obit.linux.libc import mask_of, share_stdin
-from obit.model.signals import signal
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Container
-
-    from obit.model.process import Process, Stdin
+from obit.model.process import Process, Stdin
 
 _SCRIPT_READ = 1 << 18
 

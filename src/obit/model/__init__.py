@@ -1,1 +1,1 @@
-"""Plain data, and its spellings. Imports nothing else of obit's."""
+"""Typed data that checks its fields, and the ways it is written. Imports nothing else of obit's."""

@@ -1,8 +1,22 @@
-"""How arrays and dependencies are written."""
+"""Arrays and dependencies, and how they are written."""
+
+from typing import Literal
 
 from obit.model.errors import BadInput
-from obit.model.spec import MAX_ARRAY, Array, Dependency
-from obit.model.units import parse_count
+from obit.model.record import Record
+from obit.model.units import Count, parse_count
+
+MAX_ARRAY = 100_000
+
+
+class Array(Record):
+    indices: tuple[Count, ...]
+    limit: Count | None = None  # how many tasks may run at once
+
+
+class Dependency(Record):
+    id: str
+    on: Literal["success", "failure", "any"] = "success"
 
 
 def parse_array(value: str | int) -> Array:

@@ -1,5 +1,8 @@
 """The errors that obit explains in one line."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 OWN_ERROR = 125  # the status that obit then exits with
 
 
@@ -11,9 +14,11 @@ class BadInput(ObitError, ValueError):
     """An option, value or file that cannot be used. Nothing was run."""
 
 
-def nearest(word: str, known: "list[str] | tuple[str, ...]", cutoff: float = 0.6) -> str:
-    """The end of a message about a misspelt word: "; did you mean X?", or nothing."""
-    from difflib import get_close_matches
+class BadField(BadInput, TypeError):
+    """A field of a Record that is unknown, missing or of the wrong type."""
 
-    matches = get_close_matches(word.lower(), known, n=1, cutoff=cutoff)
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """The end of a message about a misspelt word: "; did you mean X?", or nothing."""
+    matches = get_close_matches(word.lower(), list(known), n=1, cutoff=cutoff)
     return f"; did you mean {matches[0]}?" if matches else ""

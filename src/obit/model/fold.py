@@ -1,48 +1,54 @@
-"""A report is a fold over a journal's events. docs/internals.md lists the events."""
+"""Folds a journal's events into a report."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
+from typing import Any
 
+from obit.model import events as ev
+from obit.model.events import Event, every, last
 from obit.model.reasons import Kind, Source, State
-from obit.model.report import Exit, Leftover, Rank, Reason, Report, Run, StepReport, Usage
+from obit.model.record import Record
+from obit.model.report import Leftover, Rank, Reason, Report, Run, StepReport
+from obit.model.status import Exit
 from obit.model.text import storable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
-
-    Event = dict[str, Any]
-
-_NOT_IN_TIMELINE = ("job", "helper", "over", "verdict")
-_PRIVATE_KEYS = ("start", "clock", "rules", "cgroup", "private_folder")
+_NOT_IN_TIMELINE = (ev.Opened, ev.HelperStarted, ev.Over, ev.Verdict)
+_PRIVATE_KEYS = frozenset(("start", "clock", "rules", "cgroup", "private_folder"))
 _NUMBERS = {int, float, bool, type(None)}
+_SOURCES = list(Source)
+_NO_VERDICT, _NO_END = ev.Verdict(), ev.Ended()
 
 
 def timestamp(unix: float | None) -> str | None:
     return None if unix is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix))
 
 
-def in_order(reasons: Sequence[Reason]) -> tuple[Reason, ...]:
-    """By source, and then by time."""
-    sources = list(Source)
-    return tuple(sorted(reasons, key=lambda reason: sources.index(reason.source)))
+def reasons_of(events: Sequence[Event]) -> tuple[Reason, ...]:
+    """One attempt's reasons, by source and then by time."""
+    given = sorted(every(ev.ReasonGiven, events), key=lambda e: _SOURCES.index(e.kind.source))
+    return tuple(
+        Reason(
+            kind=e.kind, source=e.kind.source, at=e.at, message=storable(e.message), signal=e.signal
+        )
+        for e in given
+    )
 
 
 def final_state(reasons: Sequence[Reason], exit: Exit) -> State:
-    """`reasons` are in order."""
+    """`reasons` are in the order that `reasons_of` gives."""
     if not reasons or any(reason.kind.state is State.LOST for reason in reasons):
         return State.LOST
     first = reasons[0].kind
     return State.SUCCEEDED if first is Kind.EXITED and exit.code == 0 else first.state
 
 
-def attempts(events: Sequence[Event], first: str = "job") -> list[list[Event]]:
-    """Each begins with the event that `first` names."""
+def attempts(events: Sequence[Event], first: type[Event] = ev.Opened) -> list[list[Event]]:
+    """The events, split before each one of the class `first`. Any before that are dropped."""
     parts: list[list[Event]] = []
     for event in events:
-        if event["event"] == first:
+        if type(event) is first:
             parts.append([])
         if parts:
             parts[-1].append(event)
@@ -50,140 +56,128 @@ def attempts(events: Sequence[Event], first: str = "job") -> list[list[Event]]:
 
 
 def fold(events: Sequence[Event]) -> Report:
-    """The last attempt, with the others in `earlier_attempts`. There must be a "job" event."""
-    *earlier, last = (_Attempt(part).report() for part in attempts(events))
-    return last.replace(earlier_attempts=tuple(earlier))
+    """The last attempt, with the others in `earlier_attempts`.
+
+    Raises ValueError if there is no `Opened` event, and LookupError if events are missing.
+    """
+    *earlier, latest = map(_report, attempts(events))
+    return latest.replace(earlier_attempts=earlier)
 
 
-def _storable(value: Any) -> Any:
+def _report(events: list[Event]) -> Report:
+    job = events[0]
+    assert isinstance(job, ev.Opened)
+    start, end = last(ev.Started, events), last(ev.Ended, events)
+    verdict, update = last(ev.Verdict, events) or _NO_VERDICT, last(ev.LimitsChanged, events)
+    reasons = reasons_of(events)
+    if end:
+        state = final_state(reasons, verdict.exit)
+    else:
+        stopping = any(reason.source is not Source.JOB for reason in reasons)
+        state = State.STOPPING if stopping else State.RUNNING
+    shown = [event for event in events if not isinstance(event, _NOT_IN_TIMELINE)]
+    return Report(
+        id=job.id,
+        name=storable(job.name),
+        state=state,
+        reason=reasons[0].kind if reasons else None,
+        attempt=job.attempt,
+        host=storable(job.host),
+        enforcement=start.enforcement if start else "proc",
+        submitted_at=timestamp(job.submitted_at),
+        started_at=timestamp(start.time if start else None),
+        ended_at=timestamp(end.time if end else None),
+        reasons=reasons,
+        exit=verdict.exit,
+        escalated=any(kill.escalated for kill in every(ev.Killed, events)),
+        usage=(end or _NO_END).usage,
+        command=job.command and tuple(map(storable, job.command)),
+        grace=job.grace,
+        limits=job.limits | (update.limits if update else {}),
+        ended_by=verdict.step and storable(verdict.step),
+        steps=_steps(job, events, state),
+        ranks=_ranks(job, events),
+        leftovers=_leftovers(events),
+        timeline=tuple(map(_public, sorted(shown, key=lambda event: event.at or 0))),
+    )
+
+
+def _public(value: Any) -> Any:
+    """Plain JSON data with valid Unicode, without the keys that only obit's own processes need."""
     if isinstance(value, str):
-        return storable(value)
-    if isinstance(value, dict):
+        return storable(str(value))
+    if isinstance(value, Record | dict):
         # Nearly every value needs nothing, and the queue folds a thousand reports a second.
         return {
             key: item
             if (kind := type(item)) in _NUMBERS or (kind is str and item.isascii())
-            else _storable(item)
-            for key, item in value.items()
+            else _public(item)
+            for key, item in (value if isinstance(value, dict) else vars(value)).items()
             if key not in _PRIVATE_KEYS
         }
-    return [_storable(item) for item in value] if isinstance(value, list | tuple) else value
+    return [_public(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-class _Attempt:
-    def __init__(self, events: list[Event]) -> None:
-        self.events = [_storable(event) for event in events]
-        self.by_kind: dict[str, list[Event]] = {}
-        for event in self.events:
-            self.by_kind.setdefault(event["event"], []).append(event)
-
-    def all(self, kind: str) -> list[Event]:
-        return self.by_kind.get(kind, [])
-
-    def last(self, kind: str) -> Event:
-        return (self.all(kind) or [{}])[-1]
-
-    def report(self) -> Report:
-        job, end, verdict = self.last("job"), self.last("end"), self.last("verdict")
-        reasons = in_order([_reason(event) for event in self.all("reason")])
-        exit = Exit(**verdict.get("exit", {}))
-        timeline = (event for event in self.events if event["event"] not in _NOT_IN_TIMELINE)
-        if end:
-            state = final_state(reasons, exit)
-        else:
-            stopping = any(reason.source is not Source.JOB for reason in reasons)
-            state = State.STOPPING if stopping else State.RUNNING
-        return Report(
-            id=job["id"],
-            name=job["name"],
-            state=state,
-            reason=reasons[0].kind if reasons else None,
-            attempt=job["attempt"],
-            host=job["host"],
-            enforcement=self.last("start").get("enforcement", "proc"),
-            submitted_at=timestamp(job["submitted_at"]),
-            started_at=timestamp(self.last("start").get("time")),
-            ended_at=timestamp(end.get("time")),
-            reasons=reasons,
-            exit=exit,
-            escalated=any(kill["escalated"] for kill in self.all("kill")),
-            usage=Usage(**end.get("usage", {})),
-            command=job["command"] and tuple(job["command"]),
-            grace=job["grace"],
-            limits={**job["limits"], **self.last("update").get("limits", {})},
-            ended_by=verdict.get("step"),
-            steps=self.steps(state),
-            ranks=self.ranks(),
-            leftovers=self.leftovers(),
-            timeline=tuple(sorted(timeline, key=lambda event: event["at"] or 0)),
-        )
-
-    def steps(self, job_state: State) -> tuple[StepReport, ...]:
-        job = self.last("job")
-        runs: dict[str, list[Run]] = {name: [] for name in job["steps"]}
-        last_exit: dict[str, Event] = {}
-        for event in self.events:
-            if event["event"] == "run":
-                runs[event["step"]].append(Run(pid=event["pid"], started=event["at"]))
-            elif event["event"] == "exit":
-                name = event["step"]
-                last_exit[name] = last_exit.get(name, {}) | event
-                runs[name][-1] = runs[name][-1].replace(
-                    exit=Exit(**event["exit"]),
-                    ended=event["at"],
-                    stopped=event["stopped"],
-                    error=event.get("error"),
-                )
-        finals = set(job["final"])
-        return tuple(
-            StepReport(
-                name=name,
-                state=_step_state(its_runs, last_exit.get(name, {}), job_state),
-                failures=last_exit.get(name, {}).get("failures", 0),
-                runs=tuple(its_runs),
-                final=name in finals,
+def _steps(job: ev.Opened, events: list[Event], job_state: State) -> tuple[StepReport, ...]:
+    runs: dict[str, list[Run]] = {name: [] for name in job.steps}
+    failures: dict[str, int] = {}
+    next_states: dict[str, str] = {}
+    for event in events:
+        if isinstance(event, ev.RunStarted):
+            runs[event.step].append(Run(pid=event.pid, started=event.at))
+        elif isinstance(event, ev.RunEnded):
+            error = event.error and storable(event.error)
+            runs[event.step][-1] = runs[event.step][-1].replace(
+                exit=event.exit, ended=event.at, stopped=event.stopped, error=error
             )
-            for name, its_runs in runs.items()
+            next_states[event.step] = event.next
+            if event.failures is not None:
+                failures[event.step] = event.failures
+    finals = set(job.final)
+    return tuple(
+        StepReport(
+            name=storable(name),
+            state=_step_state(its_runs, next_states.get(name, ""), job_state),
+            failures=failures.get(name, 0),
+            runs=tuple(its_runs),
+            final=name in finals,
         )
-
-    def ranks(self) -> tuple[Rank, ...]:
-        ranks = {
-            (event["launch"], event["rank"]): Rank(
-                rank=event["rank"],
-                launch=event["launch"],
-                step=event.get("step"),
-                host=event.get("host") or self.last("job")["host"],
-                exit=Exit(**event.get("exit", {})),
-            )
-            for event in self.all("rank")
-        }
-        return tuple(ranks[key] for key in sorted(ranks))
-
-    def leftovers(self) -> tuple[Leftover, ...]:
-        sent = {event["pid"]: event["signal"] for event in self.all("signal")}
-        sent |= {p["pid"]: "SIGKILL" for kill in self.all("kill") for p in kill["processes"]}
-        return tuple(
-            Leftover(pid=e["pid"], command=e["command"], step=e["step"], signal=sent.get(e["pid"]))
-            for e in self.all("leftover")
-        )
-
-
-def _reason(event: Event) -> Reason:
-    kind = Kind.read(event["kind"])
-    return Reason(
-        kind=kind,
-        source=kind.source,
-        at=event["at"],
-        message=event["message"],
-        signal=event.get("signal"),
+        for name, its_runs in runs.items()
     )
 
 
-def _step_state(runs: list[Run], last_exit: Event, job_state: State) -> str:
+def _step_state(runs: list[Run], next_state: str, job_state: State) -> str:
     if not runs:
         return "skipped" if job_state.ended else "pending"
     if runs[-1].ended is None:
         return "lost" if job_state.ended else "running"
-    if last_exit["next"] == "ready":  # it was to run again
+    if next_state == "ready":  # it was to run again
         return "stopped" if job_state.ended else "pending"
-    return str(last_exit["next"])
+    return next_state
+
+
+def _ranks(job: ev.Opened, events: list[Event]) -> tuple[Rank, ...]:
+    latest = {(event.launch, event.rank): event for event in every(ev.RankChanged, events)}
+    return tuple(
+        Rank(
+            rank=event.rank,
+            launch=event.launch,
+            step=event.step and storable(event.step),
+            host=storable(event.host or job.host),
+            exit=event.exit or Exit(),
+        )
+        for event in map(latest.__getitem__, sorted(latest))
+    )
+
+
+def _leftovers(events: list[Event]) -> tuple[Leftover, ...]:
+    if not (found := every(ev.LeftoverFound, events)):
+        return ()
+    sent = {event.pid: event.signal for event in every(ev.StopSignalSent, events)}
+    sent |= {p.pid: "SIGKILL" for kill in every(ev.Killed, events) for p in kill.processes}
+    return tuple(
+        Leftover(
+            pid=e.pid, command=storable(e.command), step=storable(e.step), signal=sent.get(e.pid)
+        )
+        for e in found
+    )

@@ -1,13 +1,12 @@
-"""Whether a job's steps make a plan that can be carried out. Linear in steps and edges."""
+"""Checks that a job's steps can be run in some order. Linear in steps and edges."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+
 from obit.model.errors import BadInput, nearest
 from obit.model.spec import MAX_STEPS, Step
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 _NAME_MAX = 255
 _LONGEST_CYCLE_SHOWN = 20
@@ -64,20 +63,8 @@ def _check_edge(step: Step, before: Step) -> None:
 
 def find_cycle(by_name: dict[str, Step]) -> list[str]:
     """A path on which each step waits for the next and the last is the first, or nothing."""
-    cleared: set[str] = set()
-    for start, step in by_name.items():
-        if start in cleared:
-            continue
-        path = {start: iter(step.after)}  # what each step on the stack has yet to visit
-        stack = [start]
-        while stack:
-            name = next(path[stack[-1]], None)
-            if name is None:
-                cleared.add(stack[-1])
-                del path[stack.pop()]
-            elif name in path:
-                return [*stack[stack.index(name) :], name]
-            elif name not in cleared:
-                path[name] = iter(by_name[name].after)
-                stack.append(name)
+    try:
+        TopologicalSorter({name: step.after for name, step in by_name.items()}).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
     return []

@@ -11,9 +11,7 @@ attempt), and the two within `module_command`. Whoever starts the job can add mo
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from collections.abc import Callable
 
 
 def placeholder(name: str, width: int = 0) -> str:

@@ -1,14 +1,10 @@
 """What is known of a process at one moment."""
 
-from __future__ import annotations
+from typing import Literal
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Literal
-
-    # Compared with the parent's: the very same open file, a /dev/null of its own, or neither.
-    Stdin = Literal["shared", "null", "other"]
-    Identity = tuple[int, int]
+# Compared with the parent's: the very same open file, a /dev/null of its own, or neither.
+Stdin = Literal["shared", "null", "other"]
+Identity = tuple[int, int]  # a pid, and the start that tells its holders apart
 
 
 class Process:
@@ -64,7 +60,10 @@ class Process:
         return bool((self.ignored & ~self.blocked) >> (signal - 1) & 1)
 
 
-def parents_first(table: dict[int, Process]) -> list[Process]:
+Table = dict[int, Process]  # by pid
+
+
+def parents_first(table: Table) -> list[Process]:
     children: dict[int, list[Process]] = {}
     order = []
     for process in table.values():

@@ -1,21 +1,8 @@
-"""Why a job ends, and the state in which each reason leaves it."""
+"""Why a job ends. One row of `Kind` says all that obit knows about a reason."""
 
-from enum import StrEnum
-from typing import Self
+from typing import NamedTuple
 
-
-class Word(StrEnum):
-    """A word of a stored format, to which a later release may add."""
-
-    @classmethod
-    def read(cls, word: str) -> Self:
-        """The member for a stored word. An unknown word is kept, and equals no listed member."""
-        try:
-            return cls(word)
-        except ValueError:
-            unknown = str.__new__(cls, word)
-            unknown._name_, unknown._value_ = word, word
-            return unknown
+from obit.model.fields import Word
 
 
 class State(Word):
@@ -30,7 +17,10 @@ class State(Word):
 
     @property
     def ended(self) -> bool:
-        return self in (State.SUCCEEDED, State.FAILED, State.STOPPED, State.LOST)
+        return self in _ENDED
+
+
+_ENDED = frozenset((State.SUCCEEDED, State.FAILED, State.STOPPED, State.LOST))
 
 
 class Source(Word):
@@ -41,48 +31,77 @@ class Source(Word):
     JOB = "job"
 
 
+class Meaning(NamedTuple):
+    """The defaults also stand for a reason that only a later release knows."""
+
+    state: State = State.FAILED  # of a job that has this as its first reason, unless it exited 0
+    source: Source = Source.SUPERVISOR
+    limits: tuple[str, ...] = ()  # the options that --retry-raise multiplies after it
+    retried: bool = True  # False if trying again cannot mend it, so only --retry-on retries it
+    continues: bool = False  # the job only ran out of time or room, so --continues applies
+    user_may_give: bool = False  # in a request to the queue to stop a job
+    client_may_give: bool = False  # in a request to a keeper, which takes a user's too
+    advice: str = ""
+
+
+_MEANINGS: dict[str, Meaning] = {}
+
+
+def _kind(word: str, meaning: Meaning) -> str:
+    _MEANINGS[word] = meaning
+    return word
+
+
+_STOPPED, _LOST, _ENFORCER = State.STOPPED, State.LOST, Source.ENFORCER
+
+
 class Kind(Word):
-    MEMORY_LIMIT = "memory-limit"
-    DISK_LIMIT = "disk-limit"
-    CPU_TIME_LIMIT = "cpu-time-limit"
-    PROCESS_LIMIT = "process-limit"
-    STOP_REQUESTED = "stop-requested"
-    WALL_TIME_LIMIT = "wall-time-limit"
-    STALLED = "stalled"
-    POLICY = "policy"
-    PREEMPTED = "preempted"
-    START_TIMEOUT = "start-timeout"
-    LAUNCH_FAILED = "launch-failed"
-    LIMITS_FAILED = "limits-failed"
-    TOO_MANY_FAILURES = "too-many-failures"
-    DEPENDENCY_FAILED = "dependency-failed"
-    RANK_FAILED = "rank-failed"
-    LEFTOVERS = "leftovers"
-    SUPERVISOR_LOST = "supervisor-lost"
-    NODE_FAILED = "node-failed"
-    EXITED = "exited"
-    SIGNALLED = "signalled"
+    # fmt: off
+    MEMORY_LIMIT = _kind("memory-limit", Meaning(
+        _STOPPED, _ENFORCER, ("memory", "soft_memory", "request_memory"), client_may_give=True,
+        advice="raise --memory, or set --soft-memory below it to stop with a grace first"))
+    DISK_LIMIT = _kind("disk-limit", Meaning(
+        _STOPPED, _ENFORCER, ("disk",),
+        advice="--disk counts all that is written to the folder, by anyone"))
+    CPU_TIME_LIMIT = _kind("cpu-time-limit", Meaning(
+        _STOPPED, _ENFORCER, ("cpu_time",), advice="to give it longer, raise --cpu-time"))
+    PROCESS_LIMIT = _kind("process-limit", Meaning(
+        _STOPPED, _ENFORCER, ("processes",), advice="to allow more, raise --processes"))
+    STOP_REQUESTED = _kind("stop-requested", Meaning(_STOPPED, user_may_give=True))
+    WALL_TIME_LIMIT = _kind("wall-time-limit", Meaning(
+        _STOPPED, limits=("time",), continues=True, user_may_give=True,
+        advice="to give it longer, raise --time"))
+    STALLED = _kind("stalled", Meaning(
+        _STOPPED, limits=("idle_timeout",),
+        advice="if it only buffers its output, try PYTHONUNBUFFERED=1 or stdbuf -oL;"
+        " --before-stop can show where it hung"))
+    POLICY = _kind("policy", Meaning(_STOPPED, user_may_give=True))
+    PREEMPTED = _kind("preempted", Meaning(_STOPPED, continues=True, user_may_give=True))
+    START_TIMEOUT = _kind("start-timeout", Meaning(
+        _STOPPED, limits=("start_timeout",),
+        advice="the job must send READY=1 to $NOTIFY_SOCKET; see sd_notify(3)"))
+    LAUNCH_FAILED = _kind("launch-failed", Meaning(retried=False))
+    LIMITS_FAILED = _kind("limits-failed", Meaning(retried=False))
+    TOO_MANY_FAILURES = _kind("too-many-failures", Meaning())
+    DEPENDENCY_FAILED = _kind("dependency-failed", Meaning())
+    RANK_FAILED = _kind("rank-failed", Meaning(client_may_give=True))
+    LEFTOVERS = _kind("leftovers", Meaning(
+        advice="end the script with `wait`, or use --leftovers wait"))
+    SUPERVISOR_LOST = _kind("supervisor-lost", Meaning(_LOST))
+    NODE_FAILED = _kind("node-failed", Meaning(_LOST, client_may_give=True))
+    EXITED = _kind("exited", Meaning(source=Source.JOB))
+    SIGNALLED = _kind("signalled", Meaning(source=Source.JOB))
+    # fmt: on
+
+    @property
+    def meaning(self) -> Meaning:
+        return _MEANINGS.get(self) or Meaning()
 
     @property
     def source(self) -> Source:
-        if self in _ENFORCED:
-            return Source.ENFORCER
-        return Source.JOB if self in (Kind.EXITED, Kind.SIGNALLED) else Source.SUPERVISOR
+        return self.meaning.source
 
     @property
     def state(self) -> State:
         """The state of a job that has this as its first reason, unless it exited 0."""
-        if self in (Kind.SUPERVISOR_LOST, Kind.NODE_FAILED):
-            return State.LOST
-        return State.STOPPED if self in _STOPS else State.FAILED
-
-
-_ENFORCED = {Kind.MEMORY_LIMIT, Kind.DISK_LIMIT, Kind.CPU_TIME_LIMIT, Kind.PROCESS_LIMIT}
-_STOPS = _ENFORCED | {
-    Kind.STOP_REQUESTED,
-    Kind.WALL_TIME_LIMIT,
-    Kind.STALLED,
-    Kind.POLICY,
-    Kind.PREEMPTED,
-    Kind.START_TIMEOUT,
-}
+        return self.meaning.state

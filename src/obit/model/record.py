@@ -1,31 +1,80 @@
-"""A frozen, keyword-only data class that costs nothing to define.
+"""Frozen, keyword-only data that checks its fields, and is its own JSON form.
 
-`dataclasses` and `typing` together take about as long to import as Python takes to start, and
-`obit run` is in front of every job. For the same reason, modules on the start-up path set
-`TYPE_CHECKING = False` themselves, which type checkers understand.
+Specs, reports, events and messages are Records. They are not dataclasses for two reasons. A Record
+knows which fields it was given, which is what lets a command line override a file. And a keeper
+defines about a hundred of them, which as dataclasses would take a tenth of a second at each start.
 """
 
-from __future__ import annotations
+from collections.abc import Mapping
+from types import NoneType
+from typing import Any, ClassVar, Self, cast, dataclass_transform, get_origin, get_type_hints
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Self, dataclass_transform
-else:
+from obit.model.errors import BadField, BadInput, nearest
+from obit.model.fields import Field, Origin, field_of
 
-    def dataclass_transform(**_):
-        return lambda cls: cls
+Data = Mapping[str, object]  # a JSON object that has yet to be decoded
+
+
+class _Layout:
+    """A class's fields. They are worked out when the class is first used."""
+
+    def __init__(self, cls: type) -> None:
+        hints = get_type_hints(cls, include_extras=True).items()
+        self.name = cls.__name__
+        self.fields: dict[str, Field] = {
+            name: field_of(hint) for name, hint in hints if get_origin(hint) is not ClassVar
+        }
+        self.required = {name for name in self.fields if not hasattr(cls, name)}
+
+    def check(self, values: dict[str, Any], origin: Origin, keeps_unknown: bool) -> None:
+        """Converts `values` in place. Raises BadField."""
+        fields = self.fields
+        for name, value in values.items():
+            field = fields.get(name)
+            if field is None:
+                if not keeps_unknown:
+                    raise BadField(f"{self.name} has no field {name!r:.60}{nearest(name, fields)}")
+            elif type(value) not in field.plain:
+                try:
+                    values[name] = field.convert(value, origin)
+                except BadInput as error:
+                    raise BadField(f"{name}: {error}") from None
+
+    def require(self, values: Data) -> None:
+        if not values.keys() >= self.required:
+            raise BadField(f"{self.name} needs the field {min(self.required - values.keys())!r}")
+
+    def mend(self, values: Data) -> dict[str, object]:
+        """Stored data in which a null stands for a default, or a missing key for a null."""
+        nullable = {name for name, field in self.fields.items() if NoneType in field.plain}
+        kept = {k: v for k, v in values.items() if v is not None or k in nullable}
+        return dict.fromkeys(self.required & nullable) | kept
+
+
+class _Layouts(dict[type, _Layout]):
+    def __missing__(self, cls: type) -> _Layout:
+        layout = self[cls] = _Layout(cls)
+        return layout
+
+
+_LAYOUTS = _Layouts()
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class Record:
     """Fields are annotations, and defaults are class attributes, which must never be mutated.
 
-    An instance holds only the fields that it was given, so "not said" differs from "said to be
-    the default". That is what lets a command line override a file, and a file a queue.
+    A misspelt, missing or ill-typed field raises BadField. An instance holds only the fields that
+    it was given, so "not said" differs from "said to be the default".
     """
 
+    _constants: ClassVar[Data] = {}  # what every instance holds besides its fields
+
     def __init__(self, **fields: Any) -> None:
-        self.__dict__.update(fields)
+        layout = _LAYOUTS[type(self)]
+        layout.check(fields, Origin.CODE, False)
+        layout.require(fields)
+        self.__dict__.update(self._constants, **fields)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is frozen; use replace()")
@@ -45,15 +94,83 @@ class Record:
 
     @classmethod
     def field_names(cls) -> tuple[str, ...]:
-        return tuple(cls.__annotations__)
+        return tuple(_LAYOUTS[cls].fields)
 
     def given(self, name: str) -> bool:
         """Whether the field was set, rather than left at its default."""
         return name in self.__dict__
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**{**self.__dict__, **changes})
+        _LAYOUTS[type(self)].check(changes, Origin.CODE, False)
+        return self._holding(self.__dict__ | changes)
 
     def over(self, defaults: Self) -> Self:
         """This record, with the fields that it was not given taken from `defaults`."""
-        return defaults.replace(**self.__dict__)
+        return defaults._holding(defaults.__dict__ | self.__dict__)
+
+    def only(self, *names: str) -> Self:
+        """This record, as if it had been given no fields but these."""
+        return self._holding({k: v for k, v in self.__dict__.items() if k in names})
+
+    @classmethod
+    def _holding(cls, values: dict[str, object]) -> Self:
+        record = object.__new__(cls)
+        object.__setattr__(record, "__dict__", values)
+        return record
+
+    @classmethod
+    def from_data(cls, data: Data) -> Self:
+        """From JSON that obit wrote. Keys and words of a later release are kept as they are."""
+        try:
+            return cls.decode_fields(data, Origin.STORED)
+        except RecursionError:
+            raise BadField("it is nested too deeply") from None
+
+    @classmethod
+    def from_request(cls, data: Data) -> Self:
+        """From a client's JSON, in which an unknown key or word is a mistake."""
+        return cls.decode_fields(data, Origin.REQUEST)
+
+    @classmethod
+    def decode_fields(cls, data: Data, origin: Origin) -> Self:
+        layout, values = _LAYOUTS[cls], dict(data)
+        keeps_unknown = origin is Origin.STORED or issubclass(cls, Tagged)
+        try:
+            layout.check(values, origin, keeps_unknown)
+            layout.require(values)
+        except BadField:
+            if origin is not Origin.STORED or (mended := layout.mend(data)) == data:
+                raise
+            return cls.decode_fields(mended, origin)
+        return cls._holding(values)
+
+
+class Tagged(Record):
+    """One of a family of Records that share a stream, and are told apart by one key.
+
+        class Event(Tagged, key="event"): ...
+        class Note(Event, tag="note"): ...
+
+    `Event.from_data` gives a Note for `{"event": "note"}`, and a bare Event for a tag that it does
+    not know. Unknown keys are kept, since either end of a stream may be the newer.
+    """
+
+    tag_key: ClassVar[str]
+    _family: ClassVar[dict[object, type["Tagged"]]]
+
+    def __init_subclass__(cls, key: str = "", tag: str = "") -> None:
+        super().__init_subclass__()
+        if key:
+            cls.tag_key, cls._family = key, {}
+        if tag:
+            cls._constants, cls._family[tag] = {cls.tag_key: tag}, cls
+
+    @property
+    def tag(self) -> str:
+        return str(self.__dict__.get(self.tag_key))
+
+    @classmethod
+    def decode_fields(cls, data: Data, origin: Origin) -> Self:
+        tag = data.get(cls.tag_key)
+        member: Any = cls._family.get(tag, cls) if isinstance(tag, str) else cls
+        return cast(Self, super(Tagged, member).decode_fields(data, origin))

@@ -1,20 +1,15 @@
 """Signal numbers and their names."""
 
-from obit.model.errors import BadInput
+import signal
+from typing import Annotated
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal as signal
-else:
-    # The same functions and numbers as `signal`, which spends a millisecond on making enums.
-    import _signal as signal
+from obit.model.errors import BadInput
+from obit.model.fields import Between
+
+SignalNumber = Annotated[int, Between(1, signal.SIGRTMAX)]
 
 _ALIASES = ("SIGIOT", "SIGCLD", "SIGPOLL")
-_NUMBERS = {
-    name: int(number)
-    for name, number in vars(signal).items()
-    if name.startswith("SIG") and not name.startswith("SIG_")
-}
+_NUMBERS = {name: int(number) for name, number in signal.Signals.__members__.items()}
 _NAMES = {number: name for name, number in _NUMBERS.items() if name not in _ALIASES}
 
 
@@ -23,7 +18,7 @@ def signal_name(number: int) -> str:
         return _NAMES[number]
     if number > signal.SIGRTMIN:
         return f"SIGRTMIN+{number - signal.SIGRTMIN}"
-    return f"SIG{number}"
+    return f"SIG{number:d}"
 
 
 def signal_number(name: str) -> int | None:
@@ -46,4 +41,11 @@ def parse_signal(value: str | int) -> int:
     number = signal_number(value if isinstance(value, str) else str(value))
     if number is None:
         raise BadInput(f"{value!r} is not a signal; write TERM, SIGTERM or 15")
+    return number
+
+
+def parse_stop_signal(value: str | int) -> int:
+    number = parse_signal(value)
+    if number in (signal.SIGSTOP, signal.SIGCONT):
+        raise BadInput(f"{signal_name(number)} cannot ask a job to end")
     return number

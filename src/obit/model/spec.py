@@ -1,20 +1,26 @@
-"""What a job is. Every command line and every job file becomes a JobSpec."""
+"""What a job is. Every command line and every job file becomes a JobSpec.
 
-from __future__ import annotations
+A field that is declared with `option` is all that a new option needs, besides the code that obeys
+it: see options.py.
+"""
 
+import signal
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from obit.model import options as o
+from obit.model.arrays import Array, Dependency
+from obit.model.options import Group, option
 from obit.model.record import Record
-from obit.model.signals import signal
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any, Literal
-
-    Scope = Literal["cascade", "tree", "leader"]
-    Audience = Literal["handlers", "leader", "tree"]
+from obit.model.signals import SignalNumber
+from obit.model.stop import Audience, Rules, Scope, StopRequest
+from obit.model.units import Amount, Bytes, Count, Seconds
 
 MAX_STEPS = 100_000
-MAX_ARRAY = 100_000
+
+GENERAL, STOP, LIMITS = Group.GENERAL, Group.STOP, Group.LIMITS
+RETRIES, REQUESTS = Group.RETRIES, Group.REQUESTS
+_SPAN, _ROOM = o.DURATION.nonzero(), o.SIZE.nonzero()
 
 
 class Step(Record):
@@ -23,15 +29,15 @@ class Step(Record):
     name: str
     argv: tuple[str, ...]
     after: tuple[str, ...] = ()  # the steps that must have succeeded first
-    max_failures: int = 1  # failed runs after which it has failed for good; 0 is no limit
+    max_failures: Count = 1  # failed runs after which it has failed for good; 0 is no limit
     daemon: bool = False  # run again after a success too
     ephemeral: bool = False  # the job neither waits for it nor fails by it
     final: bool = False  # runs when the other steps are over, however they ended
     # It serves the job's own steps, and leaves no mark on their output or status. Unless it is
     # final it runs before them, and its failure is a failure to launch.
     auxiliary: bool = False
-    min_duration: float = 0.0  # from the end of one run to the start of the next
-    backoff: float = 1.0  # each failure after the first multiplies min_duration by this
+    min_duration: Seconds = 0.0  # from the end of one run to the start of the next
+    backoff: Amount = 1.0  # each failure after the first multiplies min_duration by this
     retry_on: tuple[str, ...] = ()  # only these failures ("signalled", "exit:3") are run again
     env: dict[str, str] = {}
     folder: str | None = None  # relative to the job's
@@ -39,28 +45,17 @@ class Step(Record):
     stderr: str | None = None
     # Where output without a file of its own goes. "auto" is "file" if the job has a log_dir.
     output: Literal["auto", "console", "file", "both", "none"] = "auto"
-    rotate_size: int | None = None  # of the files under log_dir
-    rotate_backups: int = 5
-
-
-class Array(Record):
-    indices: tuple[int, ...]
-    limit: int | None = None  # how many tasks may run at once
-
-
-class Dependency(Record):
-    id: str
-    on: Literal["success", "failure", "any"] = "success"
+    rotate_size: Bytes | None = None  # of the files under log_dir
+    rotate_backups: Count = 5
 
 
 class JobSpec(Record):
     """Durations are seconds and sizes are bytes. Strings may hold `placeholders`."""
 
-    name: str | None = None
     steps: tuple[Step, ...] = ()
-    max_concurrency: int = 0  # 0 is no limit
-    max_failures: int = 1  # steps failed for good at which the job fails; 0 is no limit
-    finalization_wait: float = 30.0  # for all the final steps together
+    max_concurrency: Count = 0  # 0 is no limit
+    max_failures: Count = 1  # steps failed for good at which the job fails; 0 is no limit
+    finalization_wait: Seconds = 30.0  # for all the final steps together
 
     folder: str | None = None  # None is the submitter's, and a relative one starts there
     env: dict[str, str] = {}  # set over the submitter's environment
@@ -70,7 +65,6 @@ class JobSpec(Record):
     stdout: str | None = None
     stderr: str | None = None  # the same path as stdout joins the two
     append: bool = False  # add to those files; attempts after the first always do
-    log_dir: str | None = None  # holds STEP/RUN/stdout and STEP/RUN/stderr
     # Name and text. Each is written to a private folder for as long as the job runs, and the
     # placeholder `file:NAME` is its path. A name that ends in "/" is an empty folder.
     files: dict[str, str] = {}
@@ -78,60 +72,109 @@ class JobSpec(Record):
     commands: tuple[str, ...] = ()
     spare_commands: tuple[str, ...] = ()
     companion: str | None = None  # a module that follows the job: see keeper/companion.py
+    # In place of the stop signal, by what follows the stop: "end" or "hold".
+    signal_before: dict[str, SignalNumber] = {}
 
-    grace: float = 30.0
-    signal: int = int(signal.SIGTERM)
-    signal_before: dict[str, int] = {}  # in its place, by what follows the stop: "end" or "hold"
-    scope: Scope = "cascade"
-    hold_back: float | None = None  # None is half the grace
-    leftovers: Literal["stop", "wait", "fail"] = "stop"
-    before_stop: str | None = None
-    before_stop_timeout: float = 10.0
-    to: Audience = "handlers"
-
-    time: float | None = None
-    warn: tuple[int, float] | None = None  # a signal, and how long before `time` it is sent
-    cpu_time: float | None = None
-    memory: int | None = None
-    soft_memory: int | None = None
-    disk: int | None = None
-    processes: int | None = None
-    start_timeout: float | None = None
-    idle_timeout: float | None = None
-    enforcement: Literal["auto", "cgroup", "proc"] = "auto"
-    sample: bool = False  # measure it for the timeline, even with no limit that needs that
-    on_end: str | None = None  # a shell command, which is given the report
-    on_end_timeout: float = 60.0
-
-    retries: int = 0
-    retry_on: tuple[str, ...] = ()  # reason kinds and "exit:N"; empty is any failure
-    retry_delay: float = 0.0
-    retry_backoff: float = 2.0  # each retry after the first multiplies the delay by this
-    retry_raise: float = 1.0  # a retry multiplies the limit that was hit by this
-
-    # What the job asks of a queue. Amounts are totals over all its nodes.
-    cpus: float = 1.0
-    gpus: float = 0.0
-    request_memory: int | None = None  # None is `memory`
-    request_disk: int | None = None
-    nodes: int = 1
-    tasks: int = 1
-    queue: str | None = None
+    request_disk: Bytes | None = None
+    tasks: Count = 1
     preferred_queue: str | None = None  # used if there is one of that name
-    priority: int = 0
-    preemptible: bool = False
-    hold: bool = False
-    array: Array | None = None
-    after: tuple[Dependency, ...] = ()
-    continues: int | None = None  # how often a time limit or preemption queues it again
-    continued: int = 0  # how often that has happened
-    engine: Literal["local", "slurm"] = "local"
-    partition: str | None = None
-    account: str | None = None
-    sbatch: str | None = None  # further options, quoted as for a shell
-
+    continued: Count = 0  # how often `continues` has queued it again
     dialect: str = "command"
     foreign: dict[str, Any] = {}  # JSON data that only the dialect's own code reads
+
+    # fmt: off
+    name: str | None = option(None, GENERAL, o.text("NAME"), "what to call the job")
+    log_dir: str | None = option(
+        None, GENERAL, o.text("DIR"), "write output to DIR/STEP/RUN/stdout and stderr")
+    sample: bool = option(
+        False, GENERAL, o.FLAG, "record memory, CPU and processes for the timeline")
+    on_end: str | None = option(
+        None, GENERAL, o.text("CMD"), "run this shell command last, with the report as input")
+    on_end_timeout: Seconds = option(
+        60.0, GENERAL, _SPAN, "how long that command may take (default 60s)")
+
+    grace: Seconds = option(
+        30.0, STOP, o.DURATION, "time from the stop signal to SIGKILL (default 30s)",
+        has_maximum=True)
+    signal: SignalNumber = option(
+        int(signal.SIGTERM), STOP, o.STOP_SIGNAL, "the stop signal (default TERM)")
+    scope: Scope = option(
+        "cascade", STOP, o.choice("cascade", "tree", "leader"),
+        "who gets the stop signal (default cascade)")
+    hold_back: Seconds | None = option(
+        None, STOP, o.DURATION,
+        "how long a parent has to stop its own children (default half the grace)")
+    leftovers: Literal["stop", "wait", "fail"] = option(
+        "stop", STOP, o.choice("stop", "wait", "fail"),
+        "what to do if the leader leaves others (default stop)")
+    before_stop: str | None = option(
+        None, STOP, o.text("CMD"), "run this shell command first, with $OBIT_PIDS")
+    before_stop_timeout: Seconds = option(
+        10.0, STOP, _SPAN, "how long that command may take (default 10s)")
+    to: Audience = option(
+        "handlers", STOP, o.choice("handlers", "leader", "tree"),
+        "who gets other signals (default handlers)")
+
+    time: Seconds | None = option(None, LIMITS, _SPAN, "wall time", has_maximum=True)
+    warn: tuple[SignalNumber, Seconds] | None = option(
+        None, LIMITS, o.WARNING, "send SIG this long before the time limit")
+    cpu_time: Seconds | None = option(
+        None, LIMITS, _SPAN, "CPU time of all processes together", has_maximum=True)
+    memory: Bytes | None = option(
+        None, LIMITS, _ROOM, "memory at which the job is killed at once", has_maximum=True)
+    soft_memory: Bytes | None = option(
+        None, LIMITS, _ROOM, "memory at which the job is stopped with its grace", has_maximum=True)
+    disk: Bytes | None = option(
+        None, LIMITS, _ROOM, "growth of the working folder, whoever writes", has_maximum=True)
+    processes: Count | None = option(
+        None, LIMITS, o.COUNT.nonzero(), "processes at one time (not threads)", has_maximum=True)
+    start_timeout: Seconds | None = option(
+        None, LIMITS, _SPAN, "time to announce READY=1 by the sd_notify protocol")
+    idle_timeout: Seconds | None = option(None, LIMITS, _SPAN, "time without output")
+    enforcement: Literal["auto", "cgroup", "proc"] = option(
+        "auto", LIMITS, o.choice("auto", "cgroup", "proc"), "how limits are held (default auto)")
+
+    retries: Count = option(
+        0, RETRIES, o.COUNT, "start the job again up to N times", has_maximum=True)
+    retry_on: tuple[str, ...] = option(
+        (), RETRIES, o.ENDINGS, "only after these endings (default any failure)")
+    retry_delay: Seconds = option(
+        0.0, RETRIES, o.DURATION, "wait before the first retry (default 0)")
+    retry_backoff: Amount = option(
+        2.0, RETRIES, o.FACTOR, "multiply that wait at each retry (default 2)")
+    retry_raise: Amount = option(
+        1.0, RETRIES, o.FACTOR, "multiply the limit that was hit (default 1)")
+
+    # Amounts are totals over all the job's nodes.
+    cpus: Amount = option(
+        1.0, REQUESTS, o.AMOUNT, "CPUs to reserve, or a fraction of one (default 1)",
+        has_maximum=True)
+    gpus: Amount = option(
+        0.0, REQUESTS, o.AMOUNT, "GPUs to reserve, or a fraction of one", has_maximum=True)
+    request_memory: Bytes | None = option(
+        None, REQUESTS, o.SIZE, "memory to reserve (default --memory)", has_maximum=True)
+    queue: str | None = option(None, REQUESTS, o.text("NAME"), "a queue named in config.toml")
+    priority: int = option(
+        0, REQUESTS, o.INTEGER, "higher starts first (default 0)", has_maximum=True)
+    preemptible: bool = option(
+        False, REQUESTS, o.FLAG, "run on spare capacity, and give way when it is needed")
+    hold: bool = option(False, REQUESTS, o.FLAG, "wait for `obit release`")
+    array: Array | None = option(
+        None, REQUESTS, o.ARRAY, "one task for each index, and how many at once")
+    after: tuple[Dependency, ...] = option(
+        (), REQUESTS, o.DEPENDENCIES, "wait for other jobs to end")
+    continues: Count | None = option(
+        None, REQUESTS, o.COUNT,
+        "queue it again, up to N times, after its time limit or preemption")
+    engine: Literal["local", "slurm"] = option(
+        "local", REQUESTS, o.choice("local", "slurm"), "where it runs (default local)")
+    nodes: Count = option(
+        1, REQUESTS, o.NODES, "Slurm nodes, on each of which a command runs once")
+    partition: str | None = option(None, REQUESTS, o.text("NAME"), "Slurm's partition")
+    account: str | None = option(None, REQUESTS, o.text("NAME"), "the Slurm account to charge")
+    sbatch: str | None = option(
+        None, REQUESTS, o.SBATCH, "further options for sbatch: '--qos=long -Cavx2'")
+    # fmt: on
 
     @property
     def title(self) -> str:
@@ -142,24 +185,16 @@ class JobSpec(Record):
     def own_steps(self) -> list[Step]:
         return [step for step in self.steps if not step.auxiliary]
 
+    def stop_rules(self, request: StopRequest | None = None) -> Rules:
+        """The job's own rules, or those of a stop that `request` begins."""
+        grace, number = self.grace, self.signal
+        if request is not None:
+            grace = grace if request.grace is None else request.grace
+            number = request.signal or self.signal_before.get(request.next_action or "", number)
+        return Rules(grace=grace, signal=number, scope=self.scope, hold_back=self.hold_back)
+
 
 def command_job(argv: Sequence[str]) -> JobSpec:
     """A plain command is a job of one step, named after its program."""
     name = argv[0].rstrip("/").rpartition("/")[2].lstrip(".") or "job"
     return JobSpec(steps=(Step(name=name, argv=tuple(argv)),))
-
-
-def spec_from_data(data: dict[str, Any]) -> JobSpec:
-    """The inverse of `codec.dumps`, for a spec that obit wrote. It validates nothing."""
-    fields = _with_tuples(data)
-    if "steps" in fields:
-        fields["steps"] = tuple(Step(**_with_tuples(step)) for step in fields["steps"])
-    if "after" in fields:
-        fields["after"] = tuple(Dependency(**entry) for entry in fields["after"])
-    if fields.get("array"):
-        fields["array"] = Array(**_with_tuples(fields["array"]))
-    return JobSpec(**fields)
-
-
-def _with_tuples(data: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if type(value) is list else value for key, value in data.items()}

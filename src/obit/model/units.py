@@ -1,9 +1,18 @@
 """Durations, sizes and counts: read as people write them, and written as people read them."""
 
+from typing import Annotated
+
 from obit.model.errors import BadInput
+from obit.model.fields import Between
 
 LONGEST = 100 * 365 * 86400
 LARGEST = 1 << 62
+
+# For the fields of Records.
+Count = Annotated[int, Between(0, LARGEST)]
+Bytes = Count
+Amount = Annotated[float, Between(0, LARGEST)]
+Seconds = Amount
 
 _SECONDS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PREFIXES = "KMGTP"

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Callable, Iterator
 
 from obit.decide import programs
 from obit.decide.rehearse import Forecast
-from obit.decide.stop import Hold, Rules
+from obit.decide.stop import Hold
 from obit.model.process import Process
-from obit.model.signals import signal, signal_name
+from obit.model.signals import signal_name
+from obit.model.stop import Rules
 from obit.model.units import format_duration
 from obit.show.hints import name_processes
 

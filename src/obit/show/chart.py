@@ -9,7 +9,8 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from obit.model.report import Exit, Report
+from obit.model.report import Report
+from obit.model.status import Exit
 from obit.model.units import format_duration
 from obit.show.axis import Axis
 from obit.show.grace import grace_use

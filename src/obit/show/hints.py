@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+from obit.model.events import ReasonGiven, every
 from obit.model.reasons import Kind
-from obit.model.signals import signal, signal_name
+from obit.model.report import Report
+from obit.model.signals import signal_name
+from obit.model.stop import OUTER_LIMIT
 from obit.model.units import format_duration
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    from obit.model.report import Report
-
-_BY_REASON = {
-    Kind.WALL_TIME_LIMIT: "to give it longer, raise --time",
-    Kind.CPU_TIME_LIMIT: "to give it longer, raise --cpu-time",
-    Kind.DISK_LIMIT: "--disk counts all that is written to the folder, by anyone",
-    Kind.PROCESS_LIMIT: "to allow more, raise --processes",
-    Kind.STALLED: "if it only buffers its output, try PYTHONUNBUFFERED=1 or stdbuf -oL;"
-    " --before-stop can show where it hung",
-    Kind.START_TIMEOUT: "the job must send READY=1 to $NOTIFY_SOCKET; see sd_notify(3)",
-    Kind.LEFTOVERS: "end the script with `wait`, or use --leftovers wait",
+_BY_LIMIT = {
+    OUTER_LIMIT: "raise the container's limit, or set --soft-memory below it to stop with a grace",
+    "soft_memory": "to allow more, raise --soft-memory",
 }
 _AT_THE_KILL = {
     "signalled": "{who} {was} still saving when the {grace} grace ended; try --grace",
@@ -85,12 +79,15 @@ def _about_the_status(report: Report) -> Iterator[str]:
 
 
 def _about_the_reason(report: Report) -> Iterator[str]:
-    if report.reason is Kind.MEMORY_LIMIT and report.reasons:
-        if "OOM killer" in report.reasons[0].message:
-            yield "raise the container's limit, or set --soft-memory below it to stop with a grace"
-        elif "soft limit" in report.reasons[0].message:
-            yield "to allow more, raise --soft-memory"
-        else:
-            yield "raise --memory, or set --soft-memory below it to stop with a grace first"
-    elif report.reason in _BY_REASON:
-        yield _BY_REASON[report.reason]
+    if report.reason is None:
+        return
+    limit = _memory_limit_reached(report) if report.reason is Kind.MEMORY_LIMIT else ""
+    if advice := _BY_LIMIT.get(limit, report.reason.meaning.advice):
+        yield advice
+
+
+def _memory_limit_reached(report: Report) -> str:
+    """A report that does not name it, as Slurm's does not, had at least the limit in question."""
+    named = (e.limit for e in every(ReasonGiven, report.events) if e.kind is Kind.MEMORY_LIMIT)
+    had = (name for name in ("memory", "soft_memory") if name in report.limits)
+    return next(named, None) or next(had, OUTER_LIMIT)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from obit.model.reasons import Kind, Source
+from obit.model.report import Reason, Report
 from obit.model.units import format_duration
 from obit.show.hints import hints
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from obit.model.report import Reason, Report
+from obit.show.ranks import launches
 
 _MOST_REASONS = 3
 _MOST_HINTS = 3
@@ -49,7 +47,5 @@ def obituary(report: Report, with_id: bool = False) -> list[str]:
         others[_MOST_REASONS - 1 : -1] = []
     lines = [headline(report, with_id), *(f"  {message}" for message in others)]
     if report.ranks:
-        from obit.show.ranks import launches
-
         lines += [f"  {line}" for line in launches(report, most=1)]
     return lines + [f"  {hint}" for hint in hints(report)[:_MOST_HINTS]]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
+from obit.model.report import Report
+from obit.model.status import Exit
 from obit.model.text import counted
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from obit.model.report import Exit, Report
 
 _WIDTH = 100
 _MOST_SPANS = 12

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from obit.model.report import Exit, Report, StepReport
+from obit.model.report import Report, StepReport
+from obit.model.status import Exit
 from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
 from obit.show.grace import grace_use

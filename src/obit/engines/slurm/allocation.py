@@ -10,16 +10,16 @@ import time
 
 from obit.engines.slurm.commands import Refused, call
 from obit.engines.slurm.link import Link
-from obit.keeper.assignment import Assignment
-from obit.keeper.journal import Journal
-from obit.keeper.loop import Loop, Timer
+from obit.model.assignment import Assignment
 from obit.model.reasons import Kind
 from obit.model.spec import JobSpec
 from obit.model.units import format_duration
+from obit.wire.journal import Journal
+from obit.wire.loop import Loop, Timer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from obit.keeper.journal import Event
+    from obit.model.events import Event
 
 _FOR_THE_REPORT = 1.0
 _ASK_EVERY = 60.0  # an administrator can move the end

@@ -11,15 +11,15 @@ from obit.engines.slurm import spool
 from obit.engines.slurm.allocation import Allocation
 from obit.engines.slurm.link import Link
 from obit.engines.slurm.spool import Data, Tail
-from obit.keeper.assignment import Assignment
-from obit.keeper.front import Mourner, supervise
-from obit.keeper.journal import Journal
-from obit.keeper.loop import Loop
+from obit.front.main import Mourner, supervise
 from obit.linux import inherited
 from obit.linux.streams import say
+from obit.model.assignment import Assignment
 from obit.model.errors import OWN_ERROR, ObitError
 from obit.model.report import Report
 from obit.model.units import format_duration
+from obit.wire.journal import Journal
+from obit.wire.loop import Loop
 
 _LOOK = 0.2  # no file system that is shared tells of another machine's writes
 _NEWS = ("start", "reason", "exit", "end")  # an NFS client would keep these to itself for a while

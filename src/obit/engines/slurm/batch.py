@@ -23,13 +23,13 @@ from obit.engines.slurm.controller import Submission
 from obit.engines.slurm.request import arguments
 from obit.engines.slurm.spool import Data, Tail
 from obit.engines.slurm.verdict import Parts, Standing
-from obit.keeper.assignment import Assignment
 from obit.keeper.context import Context
 from obit.linux.files import write_atomically
 from obit.linux.spawn import python_command
-from obit.model.codec import dumps
+from obit.model.assignment import Assignment
 from obit.queue.engine import Answer
 from obit.queue.logs import SHARED_LOGS
+from obit.wire.codec import dumps
 
 LARGEST = 1000  # Slurm's default MaxArraySize allows indices up to this
 

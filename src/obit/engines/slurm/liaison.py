@@ -15,8 +15,8 @@ from time import monotonic
 from obit.engines.slurm.batch import Batch, Slot
 from obit.engines.slurm.controller import Round
 from obit.engines.slurm.verdict import FORGOTTEN
-from obit.keeper.loop import Loop
 from obit.queue.site import Site
+from obit.wire.loop import Loop
 
 _HURRIED = 1.0  # between queries, while a job that has ended awaits Slurm's verdict
 _HURRY = 10.0  # and for how long

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from obit.keeper.channel import Channel
 from obit.keeper.client import connect
 from obit.keeper.control import VERSION
-from obit.keeper.journal import Journal
-from obit.keeper.loop import Loop
+from obit.wire.channel import Channel
+from obit.wire.journal import Journal
+from obit.wire.loop import Loop
 
 
 class Link:

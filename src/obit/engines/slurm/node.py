@@ -12,7 +12,7 @@ from obit.engines.slurm.attendant import exit_with, keep, slurms_variables
 from obit.engines.slurm.commands import Refused, call, is_look_alike, is_of_a_job
 from obit.engines.slurm.spread import SPREAD, lead
 from obit.formats.batch.commands import SYSTEMS
-from obit.keeper.assignment import Assignment, assignment_from_data
+from obit.model.assignment import Assignment, assignment_from_data
 from obit.model.spec import JobSpec
 
 # Slurm's array may be only a part of the job's, and was submitted from another folder.

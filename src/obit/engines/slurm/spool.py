@@ -18,8 +18,8 @@ import os
 import time
 from typing import Any
 
-from obit.model.codec import dumps, loads
 from obit.model.errors import ObitError
+from obit.wire.codec import dumps, loads
 
 FORMAT = 1
 RECALLED = "recalled"

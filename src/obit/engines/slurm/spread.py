@@ -7,6 +7,7 @@ to them through the shared folder, so srun is never signalled. Running jobs name
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -15,22 +16,21 @@ from obit.engines.slurm import spool
 from obit.engines.slurm.attendant import exit_with, keep, slurms_variables
 from obit.engines.slurm.commands import Refused, call, real
 from obit.engines.slurm.spool import Data, Tail
-from obit.helpers.launch import launch
-from obit.helpers.launch_plan import Outcome, Plan, RankSpec
-from obit.keeper.assignment import Assignment
 from obit.keeper.client import KeeperClient
 from obit.keeper.context import MARKER, Context
+from obit.launcher.launch import launch
+from obit.launcher.plan import Outcome, Plan, RankSpec
 from obit.linux.files import write_atomically
 from obit.linux.inherited import MESSAGES, REQUESTS
 from obit.linux.libc import name_process
 from obit.linux.spawn import python_command
 from obit.linux.streams import say
-from obit.model.codec import dumps
+from obit.model.assignment import Assignment
 from obit.model.errors import OWN_ERROR
 from obit.model.reasons import Kind
-from obit.model.report import Exit
-from obit.model.signals import signal
 from obit.model.spec import command_job, spec_from_data
+from obit.model.status import Exit
+from obit.wire.codec import dumps
 
 SPREAD = "OBIT_SPREAD"  # in a job of several nodes, the stem of its files
 

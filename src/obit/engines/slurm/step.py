@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import sys
 
 from obit.engines.slurm.commands import Refused, call
 from obit.linux import pidfd, procfs
-from obit.model.signals import signal
 
 
 def main() -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from obit.model.fold import fold
 from obit.model.reasons import Kind, Source
 from obit.model.report import Report
-from obit.model.signals import signal
 
 Event = dict[str, Any]
 Parts = Mapping[int, Sequence[Sequence[Event]]]  # by launch, the journal of each of its nodes

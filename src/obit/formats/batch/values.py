@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable
 
 from obit.formats.batch.options import with_hyphens
-from obit.model.arrays import parse_array
+from obit.model.arrays import Array, parse_array
 from obit.model.errors import BadInput
 from obit.model.placeholders import placeholder
-from obit.model.spec import Array
 from obit.model.units import parse_count
 
 MAX_PROCESSORS = 1_000_000

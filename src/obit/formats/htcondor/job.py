@@ -18,7 +18,7 @@ from obit.formats.htcondor.services import SCRATCH, with_services
 from obit.formats.source import at
 from obit.model.errors import BadInput
 from obit.model.placeholders import placeholder
-from obit.model.settings import parse_stop_signal
+from obit.model.signals import parse_stop_signal
 from obit.model.spec import JobSpec, Step, command_job
 from obit.model.units import parse_amount, parse_duration, parse_integer, parse_size
 

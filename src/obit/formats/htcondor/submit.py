@@ -12,8 +12,9 @@ from obit.formats.htcondor.library import packages
 from obit.formats.htcondor.macros import Entry, Macros
 from obit.formats.htcondor.statements import Statements
 from obit.formats.source import JobFile, Source
+from obit.model.arrays import MAX_ARRAY
 from obit.model.errors import BadInput, nearest
-from obit.model.spec import MAX_ARRAY, JobSpec
+from obit.model.spec import JobSpec
 
 
 def read(

@@ -18,10 +18,11 @@ from obit.formats.batch.values import (
 )
 from obit.formats.pbs.resources import Chunk, Resources
 from obit.formats.source import JobFile, Source
+from obit.model.arrays import Dependency
 from obit.model.errors import BadInput
+from obit.model.options import parse_text
 from obit.model.placeholders import module_command, placeholder
-from obit.model.settings import parse_text
-from obit.model.spec import Dependency, JobSpec, Step, command_job
+from obit.model.spec import JobSpec, Step, command_job
 from obit.model.units import parse_duration, parse_integer
 
 GRAMMAR = Grammar(

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from obit.formats.batch.options import Options
 from obit.formats.slurm.ids import job_number
 from obit.formats.slurm.resources import size
+from obit.model.arrays import Array
 from obit.model.placeholders import placeholder
-from obit.model.spec import Array, JobSpec
+from obit.model.spec import JobSpec
 
 NO_INDEX = "4294967294"  # what %a gives outside an array
 _WIDEST = 10

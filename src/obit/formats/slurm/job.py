@@ -14,11 +14,12 @@ from obit.formats.slurm.grammar import GRAMMAR, OLD_NAMES, from_environment
 from obit.formats.slurm.ids import obit_id
 from obit.formats.slurm.resources import MEMORY_OPTIONS, resources
 from obit.formats.source import JobFile, Source
+from obit.model.arrays import Dependency
 from obit.model.errors import BadInput
+from obit.model.options import parse_text
 from obit.model.placeholders import placeholder
-from obit.model.settings import parse_text
 from obit.model.signals import parse_signal
-from obit.model.spec import Dependency, JobSpec
+from obit.model.spec import JobSpec
 from obit.model.units import format_duration, parse_count, parse_integer
 
 SINGLETON = "has singleton, which is obeyed by sbatch alone"

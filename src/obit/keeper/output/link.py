@@ -1,0 +1,71 @@
+"""The keeper's end of its output helper."""
+
+from __future__ import annotations
+
+import os
+import termios
+from collections.abc import Callable, Mapping
+
+from obit.keeper.log import Log
+from obit.keeper.output.protocol import AskIdle, Idle, Message, Route, Trouble
+from obit.keeper.spawn.helper import Helper
+from obit.keeper.spawn.reaper import OwnReaper
+from obit.model.record import Data
+from obit.model.status import Exit
+from obit.wire.channel import Channel
+from obit.wire.loop import Loop
+
+
+class HelperLink:
+    """`consoles` has the job's standard output and error, by the numbers 1 and 2."""
+
+    def __init__(
+        self, loop: Loop, log: Log, reaper: OwnReaper, consoles: Mapping[int, int]
+    ) -> None:
+        """Raises LaunchError."""
+        self._log, self._consoles = log, consoles
+        self._answer: Callable[[float], object] | None = None
+        self._on_exit: Callable[[], object] | None = None
+        plan = reaper.base_plan.only("env", "umask")
+        fds = {number: fd for number, fd in consoles.items() if fd != number}
+        self.helper = Helper(reaper, log, "obit.helpers.output", plan, fds, self._ended)
+        self._channel = Channel(loop, self.helper.socket, self._hear)
+
+    def open_stream(self, route: Route) -> int:
+        """The end for the job to write to. A terminal stays one, so the job buffers as usual."""
+        console = route.console and self._consoles[route.console]
+        if console and not route.prefix and os.isatty(console):
+            source, sink = os.openpty()
+            modes = termios.tcgetattr(sink)
+            modes[1] &= ~termios.OPOST
+            termios.tcsetattr(sink, termios.TCSANOW, modes)
+            termios.tcsetwinsize(sink, termios.tcgetwinsize(console))
+        else:
+            source, sink = os.pipe()
+        self._channel.send_soon(route, [source])
+        return sink
+
+    def ask_idle(self, answer: Callable[[float], object]) -> None:
+        """`answer` is told for how long no stream has given a byte."""
+        self._answer = answer
+        self._channel.send(AskIdle(seq=0))
+
+    def finish(self, on_exit: Callable[[], object]) -> None:
+        """Let the helper exit once it has written all."""
+        self._on_exit = on_exit
+        self._channel.finish()
+
+    def _hear(self, data: Data) -> None:
+        if isinstance(message := Message.from_data(data), Trouble):
+            self._log.note(message.message)
+        elif self._answer and "idle" in data:
+            self._answer(Idle.from_data(data).idle)
+
+    def _ended(self, exit: Exit) -> None:
+        while self._channel.receive():
+            pass
+        self._channel.close()
+        if self._on_exit:
+            self._on_exit()
+        else:
+            self._log.note(f"the output helper {exit.describe()}, so output is being lost")

@@ -1,0 +1,38 @@
+"""The messages between a keeper and its output helper, on the helper's descriptor 3.
+
+A keeper of an earlier release may start this release's helper, so no field may be renamed.
+"""
+
+from obit.model.record import Record, Tagged
+
+
+class Message(Tagged, key="op"):
+    pass
+
+
+class Route(Message, tag="relay"):
+    """To the helper, with a descriptor to copy from."""
+
+    console: int | None = None  # 1 or 2: the helper's own standard output or error
+    prefix: str | None = None  # before each line on the console, but not in the file
+    file: str | None = None  # streams may share one
+    append: bool = False  # otherwise the first stream to name the file empties it
+    rotate_size: int | None = None
+    rotate_backups: int = 0
+
+
+class AskIdle(Message, tag="idle"):
+    """To the helper, which answers with Idle."""
+
+    seq: int
+
+
+class Idle(Record):
+    seq: int
+    idle: float  # for how many seconds no stream has given a byte
+
+
+class Trouble(Message, tag="note"):
+    """To the keeper, about output that was lost."""
+
+    message: str

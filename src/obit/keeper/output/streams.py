@@ -1,0 +1,191 @@
+"""Where each run's standard streams lead.
+
+A stream goes straight to its file or console whenever it can. Only prefixes, rotation, a copy to
+two places and the idle timeout need the output helper in between.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable
+
+from obit.decide.triggers import Emit, OutputWritten, ReaderSlow
+from obit.keeper.context import Context
+from obit.keeper.log import Log
+from obit.keeper.output.link import HelperLink
+from obit.keeper.output.protocol import Route
+from obit.keeper.spawn.reaper import OwnReaper
+from obit.linux.spawn import LaunchError
+from obit.linux.survey import stdin_of
+from obit.model.spec import Step
+from obit.wire.loop import Loop
+
+_PATIENCE = 2.0  # a slow reader keeps the ending from the journal for no longer
+_NAMES = {1: "stdout", 2: "stderr"}
+_WIDEST_PREFIX = 20
+_NULL_DEVICE = os.makedev(1, 3)
+
+
+def _open(path: str, flags: int) -> int:
+    """A FIFO with nobody at its other end is refused, where a plain open would wait."""
+    try:
+        if flags & os.O_CREAT and not os.path.isdir(os.path.dirname(path)):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    except OSError as error:
+        raise LaunchError(f"cannot open {path}: {error.strerror}") from None
+    os.set_blocking(fd, True)
+    return fd
+
+
+def _is_null(fd: int) -> bool:
+    found = os.fstat(fd)
+    return stat.S_ISCHR(found.st_mode) and found.st_rdev == _NULL_DEVICE
+
+
+class Output:
+    def __init__(
+        self, loop: Loop, log: Log, emit: Emit, context: Context, reaper: OwnReaper
+    ) -> None:
+        self._loop, self._log, self._emit, self._reaper = loop, log, emit, reaper
+        self._spec, self._context = (spec := context.spec), context
+        self._appending = spec.append or context.assignment.attempt > 1
+        self._files: dict[int, int] = {}  # the job's own, by the descriptor that they stand for
+        self._written: set[str] = set()
+        self._last_run: dict[str, int] = {}
+        self._several = len(spec.own_steps) > 1
+        self._width = min(max(len(step.name) for step in spec.steps), _WIDEST_PREFIX)
+        self._link: HelperLink | None = None
+        self.inputs = _Inputs()
+
+    def open(self) -> None:
+        """Raises LaunchError."""
+        spec = self._spec
+        if spec.stdin is not None:
+            self.inputs.path = self._context.path(spec.stdin)
+            self._files[0] = _open(self.inputs.path, os.O_RDONLY)
+        for number, path in ((1, spec.stdout), (2, spec.stderr)):
+            if number == 2 and path is not None and path == spec.stdout:
+                self._files[2] = os.dup(self._files[1])
+            elif path is not None:
+                self._files[number] = self._create(self._context.path(path))
+
+    def drain(self) -> None:
+        """Close the job's files. Emits OutputWritten, and before it ReaderSlow if need be."""
+        while self._files:
+            os.close(self._files.popitem()[1])
+        if self._link and self._link.helper.running:
+            self._link.finish(lambda: self._emit(OutputWritten()))
+            self._loop.call_later(_PATIENCE, lambda: self._emit(ReaderSlow()))
+        else:
+            self._emit(OutputWritten())
+
+    def drop(self, after_grace: bool) -> None:
+        """Give up on output that is still unread after a moment, or after the job's grace."""
+
+        def give_up() -> None:
+            if self._link and self._link.helper.running:
+                self._log.note("the last of its output was dropped, since nothing was reading it")
+                self._link.helper.kill()
+
+        self._loop.call_later(self._spec.grace if after_grace else _PATIENCE, give_up)
+
+    def ask_idle(self, answer: Callable[[float], object]) -> None:
+        """`answer` is told for how long the job has written nothing."""
+        if self._link:
+            self._link.ask_idle(answer)
+
+    def console(self, number: int) -> int:
+        """The keeper's descriptor for the job's standard output or error."""
+        return self._files.get(number, number)
+
+    def for_run(self, step: Step) -> dict[int, int]:
+        """A run's standard streams, as new descriptors for the caller. Raises LaunchError."""
+        fds: dict[int, int] = {}
+        try:
+            if 0 in self._files:
+                fds[0] = os.dup(self._files[0])
+            folder = self._log_folder(step)
+            routes = [self._route(step, number, folder) for number in (1, 2)]
+            for number, (console, path) in enumerate(routes, 1):
+                if number == 2 and 1 in fds and self._is_joined(*routes):
+                    fds[2] = fds[1]
+                elif (fd := self._connect(step, number, console, path)) is not None:
+                    fds[number] = fd
+        except (LaunchError, OSError) as error:  # OSError is a limit on descriptors
+            for fd in set(fds.values()):
+                os.close(fd)
+            raise LaunchError(str(error)) from None
+        return fds
+
+    def _route(self, step: Step, number: int, folder: str | None) -> tuple[bool, str | None]:
+        """Whether a stream goes to the console, and the file that it goes to."""
+        if (own := (step.stdout, step.stderr)[number - 1]) is not None:
+            return False, self._context.path(own)
+        if step.output == "none":
+            return False, None
+        if folder is None:
+            return True, None
+        return step.output == "both", os.path.join(folder, _NAMES[number])
+
+    def _is_joined(self, first: tuple[bool, str | None], second: tuple[bool, str | None]) -> bool:
+        """One pipe for both streams keeps their lines in order."""
+        if first != second:
+            return False
+        return not first[0] or (
+            self._link is not None and os.path.sameopenfile(self.console(1), self.console(2))
+        )
+
+    def _connect(self, step: Step, number: int, console: bool, path: str | None) -> int | None:
+        prefixed = console and self._several and not _is_null(self.console(number))
+        watched = self._spec.idle_timeout is not None
+        if prefixed or watched or (path and (console or step.rotate_size)):
+            if self._link is None:
+                consoles = {1: self.console(1), 2: self.console(2)}
+                self._link = HelperLink(self._loop, self._log, self._reaper, consoles)
+            # An error shows now, as a failure to start. A FIFO's reader would see its end.
+            if path and (os.path.isfile(path) or not os.path.exists(path)):
+                os.close(self._create(path))
+            route = Route(
+                console=number if console else None,
+                prefix=f"{step.name:{self._width}} | " if prefixed else None,
+                file=path,
+                append=True,
+                rotate_size=step.rotate_size,
+                rotate_backups=step.rotate_backups,
+            )
+            return self._link.open_stream(route)
+        if console:
+            return os.dup(self._files[number]) if number in self._files else None
+        return self._create(path) if path else os.open(os.devnull, os.O_WRONLY)
+
+    def _create(self, path: str) -> int:
+        """Only the first to open a file empties it."""
+        keep = self._appending or path in self._written
+        self._written.add(path)
+        return _open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if keep else os.O_TRUNC))
+
+    def _log_folder(self, step: Step) -> str | None:
+        """Runs are numbered on from those that the folder already holds, so no log is replaced."""
+        if self._spec.log_dir is None or step.output in ("console", "none"):
+            return None
+        parent = os.path.join(self._context.path(self._spec.log_dir), step.name)
+        while True:
+            number = self._last_run[step.name] = self._last_run.get(step.name, 0) + 1
+            try:
+                os.makedirs(folder := os.path.join(parent, str(number)))
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise LaunchError(f"cannot make {folder}: {error.strerror}") from None
+            return folder
+
+
+class _Inputs:
+    """The names in /proc of what the job was given to read, which are not pipes of its own."""
+
+    path: str | None = None
+
+    def __contains__(self, link: object) -> bool:
+        return link in (self.path, stdin_of(os.getpid()))

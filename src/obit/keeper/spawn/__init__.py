@@ -1,0 +1,1 @@
+"""Starts the job's processes and obit's helpers, and reaps them."""

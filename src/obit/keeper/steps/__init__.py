@@ -1,0 +1,1 @@
+"""Runs a job's steps, each as a leader with its tree."""

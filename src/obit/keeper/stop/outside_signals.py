@@ -1,0 +1,105 @@
+"""Signals to obit, and whether the job has had them too.
+
+A signal can come to the front process, which passes it on, or to the keeper, or to both. It comes
+to both when it was sent to many processes at once: by the terminal or by `kill %1`, to a process
+group that the job shares on a terminal, or by Slurm or systemd, to everything. The job then has
+it already, and must not get it again.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+from time import monotonic
+
+from obit.decide.triggers import Emit, SignalAsked, StopAsked, StopSignalSeen
+from obit.linux import procfs
+from obit.linux.signalfd import KERNEL
+from obit.model.process import Process
+from obit.model.signals import signal_name
+from obit.model.stop import StopRequest
+from obit.wire.loop import Loop
+
+STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+_MANAGERS = ("slurmstepd", "systemd")  # these signal every process of a job, one by one
+_MANAGER_WAIT = 0.25
+_GROUP_WAIT = 0.05
+_TWIN_WINDOW = 1.0
+
+
+class _Copy:
+    """A signal that has come by one way, and may yet come by the other."""
+
+    def __init__(self, direct: bool, wait: float, group: int | None) -> None:
+        self.direct, self.wait, self.group = direct, wait, group
+        self.at = monotonic()
+        self.twinned = False
+
+
+class OutsideSignals:
+    """Turns each signal, or each pair of copies of one, into triggers."""
+
+    def __init__(self, loop: Loop, on_terminal: bool) -> None:
+        self._loop, self._on_terminal = loop, on_terminal
+        self._single: dict[tuple[int, int], _Copy] = {}
+
+    def heard(self, number: int, sender: int, direct: bool, emit: Emit) -> None:
+        """`direct` is for a signal to the keeper itself, rather than to its front."""
+        first = self._single.pop((number, sender), None)
+        if first and first.direct != direct and monotonic() < first.at + _TWIN_WINDOW:
+            first.twinned = True
+            if first.wait and number in STOPPING:
+                emit(StopSignalSeen(signal=number, group=first.group))
+            return
+        process = procfs.read(sender) if sender > 0 else None
+        copy = self._single[number, sender] = self._classify(number, sender, process, direct)
+        if number in STOPPING:
+            request = StopRequest(
+                message=_describe(number, sender, process),
+                asked_by=signal_name(number),
+                from_terminal=sender == KERNEL,
+            )
+            emit(StopAsked(request=request, wait=copy.wait))
+            if direct and sender == KERNEL and self._on_terminal:
+                emit(StopSignalSeen(signal=number, group=copy.group))
+        elif sender != KERNEL:
+            self._loop.call_later(copy.wait, lambda: _pass_on(number, copy, emit))
+
+    def _classify(self, number: int, sender: int, process: Process | None, direct: bool) -> _Copy:
+        if process and process.command in _MANAGERS:
+            return _Copy(direct, _MANAGER_WAIT, None)
+        me = os.getpid()
+        # A shell that passes a hang-up on to its jobs exits at once, and is then no ancestor.
+        hang_up = number == signal.SIGHUP
+        # A stranger that signals both of obit's processes has more likely picked them by name.
+        if self._on_terminal and (
+            hang_up
+            or sender == KERNEL
+            or sender in procfs.ancestors(me)
+            or me in procfs.ancestors(sender)
+        ):
+            return _Copy(direct, _GROUP_WAIT, os.getpgrp())
+        return _Copy(direct, 0.0, None)
+
+
+def _pass_on(number: int, copy: _Copy, emit: Emit) -> None:
+    if not (copy.twinned and copy.wait):
+        emit(SignalAsked(signal=number))
+
+
+def patience_with(sender: int, on_terminal: bool) -> float:
+    """How long it can take to learn that a signal from this sender went to the whole job."""
+    process = procfs.read(sender) if sender > 0 else None
+    if process and process.command in _MANAGERS:
+        return _MANAGER_WAIT
+    return _GROUP_WAIT if on_terminal else 0.0
+
+
+def _describe(number: int, sender: int, process: Process | None) -> str:
+    name = signal_name(number)
+    if sender == KERNEL:
+        return f"{name} from the terminal" + (" (Ctrl-C)" if number == signal.SIGINT else "")
+    if sender <= 0:
+        return f"{name} from outside its pid namespace"
+    return f"{name} from pid {sender}" + (f" ({process.command})" if process else "")

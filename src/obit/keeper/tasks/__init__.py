@@ -1,0 +1,1 @@
+"""The task manager: processes that the keeper starts for a client, such as MPI ranks."""

@@ -1,0 +1,1 @@
+"""The launcher behind `obit mpiexec` and `srun`: a client of the keeper's task manager."""

@@ -1,0 +1,21 @@
+"""One attempt at a job, as it is handed to a keeper."""
+
+from obit.model.record import Record
+from obit.model.spec import JobSpec
+
+
+class Assignment(Record):
+    spec: JobSpec
+    id: str
+    environ: dict[str, str]  # the submitter's, as are the next two
+    folder: str | None = None  # None is the keeper's own
+    umask: int | None = None
+    submitted_at: float | None = None
+    attempt: int = 1
+    retries_used: int = 0
+    delay: float = 0.0  # before the start; a stop during it ends the job with nothing run
+    queued: bool = False  # a queue decides what follows it, even where a front watches its keeper
+    array_id: str | None = None
+    array_index: int | None = None
+    at_once: int | None = None  # how many of the array's tasks a cluster may run together
+    values: dict[str, str] = {}  # for placeholders that the keeper does not know
