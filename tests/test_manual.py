@@ -59,7 +59,10 @@ def test_every_command_and_option_that_is_named_exists(page):
         if name in COMMANDS:
             options = [o for group in load(name).COMMAND.options.values() for o in group]
             own = re.split(r" -- | '| \./|#", rest)[0]
-            assert set(re.findall(r" (--[a-z-]+)", own)) <= {"--help", *(o.spelling for o in options)}
+            assert set(re.findall(r" (--[a-z-]+)", own)) <= {
+                "--help",
+                *(o.spelling for o in options),
+            }
         elif f"`obit {name}" in page.read_text():
             assert name in compat.NAMES
 

@@ -2,13 +2,13 @@ import json
 import os
 import re
 import tomllib
-from importlib.resources import files
 from pathlib import Path
 
 import jsonschema
 import pytest
 
 from obit.formats import read_job_file
+from obit.formats.schema import job_schema
 from obit.formats.toml import JOB_KEYS, STEP_KEYS
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
@@ -17,7 +17,7 @@ from obit.model.spec import MAX_STEPS
 
 from harness import ROOT
 
-SCHEMA = json.loads((files("obit") / "schemas/job.json").read_text())
+SCHEMA = job_schema()
 
 
 def test_a_job_holds_only_what_its_file_said(job):

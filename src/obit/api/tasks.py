@@ -1,7 +1,5 @@
 """The Python client of a job's task manager."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections import deque

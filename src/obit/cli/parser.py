@@ -4,8 +4,6 @@ argparse is not used because `obit submit` is called in loops, and importing it 
 parser would add half to its time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

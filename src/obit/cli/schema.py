@@ -1,8 +1,10 @@
 """`obit schema`: the published JSON Schemas."""
 
+import json
 from importlib.resources import files
 
 from obit.cli.parser import Arguments, Command
+from obit.formats.schema import job_schema
 from obit.model.errors import BadInput
 
 COMMAND = Command(name="schema", usage=("report|job",))
@@ -11,5 +13,8 @@ COMMAND = Command(name="schema", usage=("report|job",))
 def main(arguments: Arguments) -> int:
     if arguments.operands not in (["report"], ["job"]):
         raise BadInput("say which schema: obit schema report, or obit schema job")
-    print((files("obit") / "schemas" / f"{arguments.operands[0]}.json").read_text(), end="")
+    if arguments.operands == ["job"]:
+        print(json.dumps(job_schema(), indent=2))
+    else:
+        print((files("obit") / "schemas" / "report.json").read_text(), end="")
     return 0

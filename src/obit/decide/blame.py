@@ -6,8 +6,6 @@ rank that it fell to. What each failure looks like then decides: a victim aborts
 SIGPIPE, and is seldom killed by any other signal.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

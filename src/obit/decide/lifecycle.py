@@ -23,8 +23,6 @@ The rules:
 `TABLE` names every pair of phase and trigger, those that change nothing too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -61,7 +59,7 @@ class Life(NamedTuple):
     stopped: bool = False  # a stop or a limit cut its steps short
     cancelled: bool = False  # a user has asked for it to end, so no other attempt follows
 
-    def then(self, phase: Phase, *actions: Action) -> Result:
+    def then(self, phase: Phase, *actions: Action) -> "Result":
         return self._replace(phase=phase), actions
 
 

@@ -1,7 +1,5 @@
 """Which limits a measurement breaks, and when to measure again."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from obit.model.reasons import Kind

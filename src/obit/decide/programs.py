@@ -3,8 +3,6 @@
 The tests check each entry against the real program.
 """
 
-from __future__ import annotations
-
 import signal
 from typing import Literal, NamedTuple
 

@@ -15,8 +15,6 @@ the run's tree is empty. Ephemeral steps may never end, so they are not given ev
 operation takes time in proportion to the steps that it affects.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from heapq import heappop, heappush
 from typing import Literal, NamedTuple

@@ -23,8 +23,6 @@ An MPI launcher kills every rank when one dies of a signal, even if that one is 
 the program. Such a script is parked, which is to say suspended, until all the programs have ended.
 """
 
-from __future__ import annotations
-
 import signal
 from collections.abc import Collection
 from enum import StrEnum

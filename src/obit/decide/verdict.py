@@ -1,7 +1,5 @@
 """Which run's status stands for the job, and the reasons that the job's own ending gives."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

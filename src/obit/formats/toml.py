@@ -1,4 +1,4 @@
-"""obit's own job files. schemas/job.json describes the same keys, and a test holds them equal."""
+"""obit's own job files. schema.py describes the same keys, and a test holds them equal."""
 
 from __future__ import annotations
 

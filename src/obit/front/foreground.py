@@ -1,7 +1,5 @@
 """The keeper's side of a job in the foreground: its attempts, its hook and its front."""
 
-from __future__ import annotations
-
 import os
 import signal
 import socket

@@ -1,7 +1,5 @@
 """How much of this machine this process's cgroups let it use, and which boot this is."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path

@@ -6,7 +6,7 @@ defines about a hundred of them, which as dataclasses would take a tenth of a se
 """
 
 from collections.abc import Mapping
-from types import NoneType
+from types import GenericAlias, NoneType
 from typing import Any, ClassVar, Self, cast, dataclass_transform, get_origin, get_type_hints
 
 from obit.model.errors import BadField, BadInput, nearest
@@ -20,9 +20,12 @@ class _Layout:
 
     def __init__(self, cls: type) -> None:
         hints = get_type_hints(cls, include_extras=True).items()
+        own_kind = GenericAlias(tuple, (cls, ...))
         self.name = cls.__name__
         self.fields: dict[str, Field] = {
-            name: field_of(hint) for name, hint in hints if get_origin(hint) is not ClassVar
+            name: field_of(own_kind if hint == tuple[Self, ...] else hint)
+            for name, hint in hints
+            if get_origin(hint) is not ClassVar
         }
         self.required = {name for name in self.fields if not hasattr(cls, name)}
 
@@ -156,7 +159,7 @@ class Tagged(Record):
     """
 
     tag_key: ClassVar[str]
-    _family: ClassVar[dict[object, type["Tagged"]]]
+    _family: ClassVar[dict[object, type]]
 
     def __init_subclass__(cls, key: str = "", tag: str = "") -> None:
         super().__init_subclass__()

@@ -2,7 +2,7 @@
 
 import json
 import signal
-from typing import Any
+from typing import Any, Self
 
 from obit.model.errors import OWN_ERROR
 from obit.model.events import Event, decode_event
@@ -64,7 +64,7 @@ class Report(Record):
     state: State
     reason: Kind | None = None
     attempt: int = 1
-    earlier_attempts: tuple["Report", ...] = ()
+    earlier_attempts: tuple[Self, ...] = ()
     host: str | None = None
     enforcement: str = "proc"
     submitted_at: str | None = None

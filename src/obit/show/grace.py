@@ -1,7 +1,5 @@
 """How much of its grace a job needed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """JSON lines over a Unix stream socket, with descriptors. A slow peer never blocks the loop."""
 
-from __future__ import annotations
-
 import os
 import socket
 from collections.abc import Callable, Sequence

@@ -26,7 +26,8 @@ def packages() -> tuple[Any, Any]:
         import htcondor2
     except ImportError:  # it is an extra
         raise ObitError(
-            "HTCondor's files need the htcondor package; install the extra, obit[htcondor]"
+            "HTCondor's files need the htcondor package; install the extra, obit[htcondor], on a"
+            " Python for which it has a wheel (3.11 to 3.14)"
         ) from None
     finally:
         del os.environ["CONDOR_CONFIG"]

@@ -4,8 +4,6 @@ Every orphan of the tree becomes the subreaper's child, so a subreaper with no c
 empty tree, whatever its processes did with fork and setsid.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 from collections.abc import Callable

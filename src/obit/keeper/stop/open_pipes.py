@@ -46,7 +46,7 @@ class OpenPipes:
         for process in table.values():
             for pipe in pipes.outputs(process.pid) if process.handles(number) else ():
                 writers.setdefault(pipe, []).append(process)
-        # A pipe that the keeper has is one from outside the job, or one that another stop keeps open.
+        # A pipe that the keeper has is from outside the job, or is kept open by another stop.
         inner = writers.keys() - pipes.held_by(os.getpid()) if writers else ()
         read = list(pipes.readers(table.values(), inner).items()) if inner else []
         for pipe, readers in read[: min(_MOST_PIPES, os.sysconf("SC_OPEN_MAX") // 4)]:

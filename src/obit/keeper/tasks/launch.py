@@ -8,8 +8,6 @@ The keeper carries the stop out, not the launcher. It therefore has the job's on
 on if the launcher is suspended or killed.
 """
 
-from __future__ import annotations
-
 from time import monotonic
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ posix_spawn(3) starts a process in a third of the time that a fork of Python tak
 join a cgroup or set limits. So, as in CPython's subprocess, a plan that needs those is forked.
 """
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import fcntl
