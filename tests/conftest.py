@@ -1,5 +1,7 @@
 import os
+import re
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +17,11 @@ for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
 
 
+def pytest_configure(config):
+    words = "it kills a keeper or a node, or damages the queue's files, so a job may be lost"
+    config.addinivalue_line("markers", f"destructive: {words}")
+
+
 @pytest.fixture(autouse=True)
 def private_folders(tmp_path, monkeypatch):
     """Every test works in a folder of its own, and never sees the user's queue or job."""
@@ -23,3 +30,23 @@ def private_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("OBIT_HOME", str(tmp_path / "obit-home"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def daemon_faults(request, private_folders, tmp_path):
+    """Every test fails by a traceback in a queue's daemon.log. Unless it is marked `destructive`,
+    it fails by a lost job too, even one that was retried or cleaned, and by a report of damage.
+    """
+
+    def faults(destructive=False):
+        homes = {Path(os.environ.get("OBIT_HOME", tmp_path)), *tmp_path.glob("*/")}
+        sought = {"daemon.log*": "Traceback"}
+        if not destructive:
+            sought = {"daemon.log*": r"Traceback|job \S+ is lost", "damage.log": "."}
+        logs = [(log, sought[name]) for name in sought for home in homes for log in home.glob(name)]
+        found = (re.search(f"(?s)({words}).*", log.read_text("latin-1")) for log, words in logs)
+        return [match[0][:4000] for match in found if match]
+
+    yield faults
+    found = faults(request.node.get_closest_marker("destructive") is not None)
+    assert not found, found[0]

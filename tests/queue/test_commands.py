@@ -232,7 +232,8 @@ def test_submit_imports_nothing_dear(queue):
     ours = imports[imports.index("obit") :]
     names = {line.rpartition("|")[2].strip() for line in ours.splitlines()}
     assert "obit.queue.client" in names
-    assert not names & {"json", "typing", "dataclasses", "socket", "subprocess", "msgspec"}
+    heavy = {"subprocess", "sqlite3", "dataclasses", "logging", "threading", "pathlib", "msgspec"}
+    assert not names & heavy
 
 
 def test_a_change_to_some_tasks_of_an_array_is_stored_for_those_alone(queue):

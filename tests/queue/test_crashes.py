@@ -98,6 +98,7 @@ def test_no_job_is_lost_doubled_or_given_a_wrong_status(queue):
     assert procfs.marked("CRASH_TEST", str(queue.home)) == []
 
 
+@pytest.mark.destructive
 def test_no_very_short_task_is_doubled_whichever_processes_are_killed(queue):
     chance = random.Random(SEED)
     id = queue.shell(NOTE, "--array", f"1-{60 * CRASHES}", "--grace", "1")

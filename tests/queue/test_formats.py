@@ -5,9 +5,12 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 STORED = Path(__file__).parent / "format-1"
 
 
+@pytest.mark.destructive
 def test_a_queue_of_the_first_format_opens_and_carries_on(queue):
     shutil.copytree(STORED / "journals", queue.home / "journals")
     with closing(sqlite3.connect(queue.home / "queue.db")) as database:

@@ -76,6 +76,7 @@ ESCAPEE = "(setsid env -i sleep 60 & echo $! > escapee); "
 
 
 @pytest.mark.parametrize("daemon_too", [False, True])
+@pytest.mark.destructive
 def test_a_killed_keepers_processes_are_stopped_and_no_other_jobs(queue, daemon_too):
     lost, bystander = queue.gated("lost", before=ESCAPEE), queue.gated("bystander")
     (leader, keeper), _ = queue.started("lost"), queue.started("bystander")
@@ -91,6 +92,7 @@ def test_a_killed_keepers_processes_are_stopped_and_no_other_jobs(queue, daemon_
     queue.do("wait", bystander)
 
 
+@pytest.mark.destructive
 def test_a_job_is_found_by_its_marker_when_all_of_the_queue_is_killed(queue):
     id = queue.gated("job")
     leader, _ = queue.started("job")
@@ -133,6 +135,7 @@ def reboot(queue, leaders, **meta):
             database.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
 
 
+@pytest.mark.destructive
 def test_after_a_reboot_what_was_running_is_lost_and_no_recycled_pid_is_signalled(queue):
     running, waiting = queue.gated("job", "--cpus", "2"), queue.submit("true")
     leader, keeper = queue.started("job")
@@ -151,6 +154,7 @@ def test_after_a_reboot_what_was_running_is_lost_and_no_recycled_pid_is_signalle
     assert (report["state"], report["reason"], queue.runs()) == ("lost", "node-failed", ["job"])
 
 
+@pytest.mark.destructive
 def test_a_power_cut_that_takes_the_journals_runs_nothing_twice(queue):
     running, array = queue.gated("job", "--cpus", "2"), queue.submit("--array", "1-2", "true")
     leader, _ = queue.started("job")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
+from signal import SIGTERM
 from threading import Lock
 
 from obit.linux import procfs
@@ -32,8 +33,9 @@ class Keepers:
 
     def of(self, id: str, attempt: int) -> Keeper | None:
         """None if no live keeper on this machine has that attempt."""
+        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
         with self._lock:
-            self._journals = {name: self._caught_up(name) for name in os.listdir(self._folder)}
+            self._journals = {name: self._caught_up(name) for name in names}
             found = [keeper for _, keeper in self._journals.values() if keeper]
         its = (keeper for keeper in found if (keeper.job, keeper.attempt) == (id, attempt))
         return next((keeper for keeper in its if procfs.is_running(keeper.pid, keeper.start)), None)
@@ -50,10 +52,10 @@ class Keepers:
         for event in events:
             if event["event"] == "job":
                 pid, start, address = (event["keeper"][key] for key in ("pid", "start", "address"))
-                signal = event["rules"]["signal"]
+                signal = event["rules"].get("signal", SIGTERM)
                 keeper = Keeper(event["id"], event["attempt"], pid, start, address, signal)
             elif event["event"] == "helper" and keeper:
-                keeper = replace(keeper, helpers=keeper.helpers | {event["pid"]})
+                keeper = replace(keeper, helpers=keeper.helpers | {event.get("pid", 0)})
             elif event["event"] == "end":
                 keeper = None
         return reader.offset, keeper

@@ -195,7 +195,7 @@ class Queue:
             if not notice["changes"]:
                 self._catch_up(list(self._awaited))
             for change in notice["changes"]:
-                if State(change["state"]).ended:
+                if State.read(change["state"]).ended:
                     self._settle(change["id"])
                     self._settle(str(parse_id(change["id"])[0]) if change["job_ended"] else "")
             if not self._still_needed(connection):

@@ -47,6 +47,7 @@ def main(arguments: Arguments) -> int:
         print_json({"running": True, **status} if status else absent)
     elif action == "status":
         print("\n".join(_describe(status)) if status else "no daemon is running")
+    say(*(status or {}).get("damage", ()))
     if status and status["problems"]:
         say(*status["problems"])
         return OWN_ERROR if action == "start" else 0

@@ -13,20 +13,30 @@ from obit.model.errors import BadInput
 from obit.model.text import printable
 from obit.model.units import format_size
 from obit.queue import health
+from obit.queue.client import Client
+from obit.queue.repair import repair
 
 COMMAND = Command(
     name="doctor",
-    usage=("[--json]",),
-    about="Exits 1 if obit cannot keep a job here. A note is on what it does without.",
-    options={"Options": (flag("json", "print the findings as JSON"),)},
+    usage=("[--repair] [--json]",),
+    about="Exits 1 if obit cannot keep a job here, or the queue's database is damaged. A note is on"
+    " what it does without.",
+    options={
+        "Options": (
+            flag("repair", "save what can be read of a damaged queue, and keep the original"),
+            flag("json", "print the findings as JSON"),
+        )
+    },
 )
-_ESSENTIAL = ("/proc", "subreaper")
+_ESSENTIAL = ("/proc", "subreaper", health.DATABASE)
 
 
 def main(arguments: Arguments) -> int:
     if arguments.operands:
         raise BadInput("obit doctor takes no operands")
+    done = repair(Client()) if "repair" in arguments.options else []
     found = [*_kernel(), *(health.findings() if procfs.available() else ())]
+    found += [("repair", True, words) for words in done]
     if "json" in arguments.options:
         rows = [{"topic": topic, "ok": ok, "message": words} for topic, ok, words in found]
         held = "cgroup" if any(ok for topic, ok, _ in found if topic == "cgroup") else "proc"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -10,9 +12,11 @@ from obit.cli.choice import FILTERS, JSON, chosen
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux.streams import say
 from obit.model import codec
+from obit.model.errors import BadInput
 from obit.model.settings import Setting
 from obit.model.units import parse_count
 from obit.queue.client import Client
+from obit.queue.protocol import parse_id
 from obit.show.table import print_jobs
 
 _SCREENFUL = 40
@@ -38,33 +42,51 @@ def main(arguments: Arguments) -> int:
     as_json, limit = options.get("json"), options.get("limit")
     by_task = as_json or options.get("tasks") or choice["ids"]
     trimmed = limit is None and not (as_json or choice["all"] or choice["ids"])
+    notes: dict[str, None] = {}
     if by_task and limit is None and not trimmed:
-        rows: Any = client.rows(**choice)
+        rows: Any = client.rows(notes=notes, **choice)
     else:
-        rows = _jobs(client, choice, _SCREENFUL if trimmed else limit, trimmed)
+        rows = _jobs(client, choice, limit, trimmed, notes)
         if by_task and rows:
-            choice["ids"] = [row["id"] for row in rows]
-            rows = client.rows(**choice)
+            rows = _tasks_of(client, choice, [row["id"] for row in rows])
     if as_json:
-        sys.stdout.write("[")
-        for at, row in enumerate(rows):
-            sys.stdout.write(("," if at else "") + "\n" + codec.dumps(row))
+        # The first is read before anything is printed, so that a refusal leaves no "[" behind.
+        lines = (codec.dumps(row) for row in rows)
+        first = next(lines, None)
+        sys.stdout.write("[" if first is None else "[\n" + first)
+        sys.stdout.writelines(",\n" + line for line in lines)
         sys.stdout.write("\n]\n")
     else:
         print_jobs(list(rows))
+    sys.stdout.flush()
+    say(*notes)
     return 0
 
 
-def _jobs(client: Client, choice: dict[str, Any], limit: int | None, trimmed: bool) -> list[Any]:
+def _jobs(
+    client: Client, choice: dict[str, Any], limit: int | None, trimmed: bool, notes: dict[str, None]
+) -> list[Any]:
     """Oldest first, so that the newest is next to the prompt."""
     if not trimmed:
-        return list(islice(client.rows(folded=True, **choice), limit))[::-1]
+        return list(islice(client.rows(folded=True, notes=notes, **choice), limit))[::-1]
     page = client.page(folded=True, limit=_SCREENFUL, **choice)
     rows: list[Any] = page["rows"]
-    say(*page["notes"])
+    notes.update(dict.fromkeys(page["notes"]))
     if page["cursor"]:
         say("older jobs are left out; obit ls --all lists them")
         if not choice["states"]:
             running: dict[str, Any] = choice | {"states": ["running", "stopping"]}
             rows += client.page(folded=True, cursor=page["cursor"], **running)["rows"]
     return rows[::-1]
+
+
+def _tasks_of(client: Client, choice: dict[str, Any], ids: list[str]) -> Iterator[Any]:
+    """Of jobs that were listed a moment ago, and may have been cleaned since."""
+    given, filters = None, {key: value for key, value in choice.items() if key != "ids"}
+    try:
+        for given in client.rows(ids=ids, **filters):
+            yield given
+    except BadInput:
+        for id in (id for id in ids if not given or parse_id(id)[0] > given["job"]):
+            with suppress(BadInput):
+                yield from client.rows(ids=[id], **filters)

@@ -8,7 +8,7 @@ import sys
 
 from obit import __version__
 from obit.cli.parser import HelpWanted, parse
-from obit.linux.streams import say
+from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model.errors import OWN_ERROR, BadInput, ObitError, nearest
 from obit.model.signals import signal
 
@@ -63,9 +63,9 @@ def load(name: str) -> Any:
 
 def main() -> None:
     try:
+        _replace_closed_streams()
         status = _dispatch(sys.argv[1:])
-        if sys.stdout is not None:
-            sys.stdout.flush()
+        sys.stdout.flush()
     except BrokenPipeError:  # the reader has gone, as `head` does
         status = 128 + signal.SIGPIPE
     except KeyboardInterrupt:
@@ -78,6 +78,15 @@ def main() -> None:
         status = OWN_ERROR
     # Python's own shutdown takes milliseconds, and has nothing to do.
     os._exit(status)
+
+
+def _replace_closed_streams() -> None:
+    """For obit itself they are /dev/null. They stay closed for a job."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            reserve_standard_descriptors()
+            mode = "w" if fd else "r"
+            setattr(sys, name, open(fd, mode, errors="backslashreplace", closefd=False))  # noqa: SIM115
 
 
 def _dispatch(words: list[str]) -> int:

@@ -8,6 +8,7 @@ from obit.cli.parser import Arguments, Command, flag
 from obit.linux.files import write_atomically
 from obit.model.errors import BadInput
 from obit.model.report import Report
+from obit.queue.client import Client
 from obit.show import screen
 from obit.show.report_reader import read_report
 from obit.show.table import Row
@@ -33,10 +34,8 @@ def main(arguments: Arguments) -> int:
         raise BadInput("give --json or --html, not both")
     subject, target = _operands(arguments)
     if live := subject.replace(".", "", 1).isdigit():
-        from obit.queue.client import report_of
-
-        report = report_of(subject)
-        data = report.to_data()
+        data = Client().report_data(subject)
+        report = Report.from_data(data)
     else:
         report, data = read_report(subject)
     if "json" in options:
@@ -49,8 +48,6 @@ def main(arguments: Arguments) -> int:
 
 
 def _row_of(id: str) -> Row:
-    from obit.queue.client import Client
-
     return next(Client().rows(folded=True, ids=[id]))
 
 

@@ -60,8 +60,8 @@ class Job:
         self.number: int = row["job"]
         self.index: int | None = row["index"]
         self.name = printable(row["name"])
-        self.state = State(row["state"])
-        self.exit = Exit(**row["exit"])
+        self.state = State.read(row["state"])
+        self.exit = Exit(**{name: row["exit"][name] for name in ("code", "signal", "core")})
         self.wall: float = row["wall"] or 0
         self.submitted = _unix(row["submitted_at"]) or 0
         self.started, self.ended = _unix(row["started_at"]), _unix(row["ended_at"])

@@ -28,16 +28,21 @@ _POLL = 0.02
 
 
 def rescue(
-    journal: Journal, find_roots: Callable[[], list[int]], cause: str = "its keeper died"
+    journal: Journal,
+    find_roots: Callable[[], list[int]],
+    cause: str = "its keeper died",
+    stops: Callable[[], list[Event]] = list,
 ) -> None:
     """Returns when no process is left. `find_roots` gives pids that are proven to be the job's.
 
     Those that are the caller's children are reaped, and the leaders' statuses recorded. The
-    members of the job's cgroup are added. The journal must have a "job" event.
+    members of the job's cgroup are added. The journal must have a "job" event. `stops` gives the
+    requests for a stop that have come since it was last called, each with `reason`, `message`,
+    `then` and a monotonic `deadline` for SIGKILL, which may be None.
     """
     events = attempts(journal.events)[-1]
     if not any(event["event"] == "end" for event in events):
-        _Rescue(journal, events, find_roots).run(cause)
+        _Rescue(journal, events, find_roots).run(cause, stops)
 
 
 class _Rescue:
@@ -70,7 +75,7 @@ class _Rescue:
         found = {*self._find_roots(), *(self._cgroup.pids() if self._cgroup else ())}
         return sorted(found - self._helpers - {os.getpid()})
 
-    def run(self, cause: str) -> None:
+    def run(self, cause: str, stops: Callable[[], list[Event]]) -> None:
         self._log.reason(Kind.SUPERVISOR_LOST, cause)
         ledger = {
             (event["pid"], event["start"]): signal_number(event["signal"]) or 0
@@ -96,6 +101,10 @@ class _Rescue:
         def look() -> None:
             nonlocal empty_looks
             cost = time.thread_time()
+            for asked in stops():
+                self._log.reason(Kind.read(asked["reason"]), asked["message"], then=asked["then"])
+                if asked["deadline"] is not None:
+                    stopper.kill_at(asked["deadline"])
             reaped = self._reap()
             alive = tree.processes()
             known.clear()

@@ -1,11 +1,12 @@
-"""Requests that bring work into the queue, or take its records out: submit, rerun and clean."""
+"""Requests that bring work into the queue, which are submit and rerun."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections import Counter
-from itertools import islice, zip_longest
+from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -15,16 +16,15 @@ from obit.model.reasons import State
 from obit.model.spec import JobSpec
 from obit.queue import choose
 from obit.queue.clusters import check_engine
+from obit.queue.damage import STAND_IN
+from obit.queue.database import CannotStore
 from obit.queue.dispatch import Dispatcher
 from obit.queue.jobs import ENDED, Job, Task
-from obit.queue.protocol import NO_INDEX
-from obit.queue.requests import Clean, Rerun, Submit, read_changes, read_spec
+from obit.queue.protocol import NO_INDEX, parse_id
+from obit.queue.requests import Rerun, Submit, read_changes, read_spec
 from obit.queue.site import Site
-from obit.queue.store import CannotStore
 
 Data = dict[str, Any]
-
-_CLEAN_AT_ONCE = 500
 
 
 def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
@@ -43,16 +43,17 @@ def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
         choose.named(register, [entry.id for entry in spec.after])
     jobs = [_together(specs)] if request.together else [_job(s, request.items) for s in specs]
     try:
-        register.keep_ballast()
+        store.database.keep_ballast()
         with store.transaction():
             context = store.add_context(msgspec.structs.asdict(request.context))
             for job in jobs:
                 job.context, job.counts = context, Counter(t.state for t in job.tasks.values())
                 store.add_job(job, token)
-                if job.is_array:
-                    os.makedirs(f"{site.home.logs}/{job.number}", exist_ok=True)
-    except (CannotStore, OSError) as error:
+    except CannotStore as error:
         raise CannotStore(f"{error}; the job was not queued") from None
+    for job in (job for job in jobs if job.is_array):
+        with suppress(OSError):  # its tasks then wait until their logs can be made
+            os.makedirs(f"{site.home.logs}/{job.number}", exist_ok=True)
     register.add(jobs)
     dispatcher.notices.write()
     return [str(job.number) for job in jobs]
@@ -106,12 +107,11 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
     states = [state for state in ENDED if not (request.failed and state is State.SUCCEEDED)]
     tasks, notes = choose.to_act_on(register, request.chosen, states)
     specs = changed_specs(dispatcher.site, tasks, changes)
-    register.keep_ballast()
-    # A job asks its dependencies again: they may have been rerun too, or never have been met.
-    following = [job for job in {task.job for task in tasks} if job.ended and job.spec.after]
-    for job in following:
-        job.waits_for = job.spec.after
-        register.follow_dependencies(job)
+    if lost := next((task for task in tasks if task.spec.dialect == STAND_IN), None):
+        raise BadInput(f"job {lost.id} cannot be rerun: its record was destroyed; submit it again")
+    register.store.database.check()
+    register.store.database.keep_ballast()
+    following = _ask_dependencies_again(dispatcher, tasks)
     for task, spec in zip(tasks, specs, strict=True):
         task.retries_used = 0
         if request.changes or spec.continued:
@@ -121,30 +121,26 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
     return outcome(tasks, notes)
 
 
-def clean(dispatcher: Dispatcher, request: Clean) -> Data:
-    """A part at a time, so that the daemon stays responsive; the client deletes the logs."""
-    register, chosen = dispatcher.register, request.chosen
-    found = choose.picks(register, chosen, beyond=request.cursor)
-    picks = list(found if chosen.ids else islice(found, _CLEAN_AT_ONCE))
-    jobs, notes = [], []
-    for job, index in picks:
-        if index is not None:
-            raise BadInput(f"an array is cleaned as a whole; write obit clean {job.number}")
-        if job.number in register.jobs:
-            notes += [f"job {job.number} is {job.state}"] if chosen.ids else []
-        elif (job.ended or 0) <= time.time() - request.older_than and (
-            not chosen.states or job.state in chosen.states
-        ):
-            jobs.append(job)
-    with register.store.transaction():
-        register.store.delete(jobs)
-    more = not chosen.ids and len(picks) == _CLEAN_AT_ONCE
-    return {
-        "count": sum(job.counts.total() for job in jobs),
-        "ids": [str(job.number) for job in jobs],
-        "notes": notes,
-        "cursor": picks[-1][0].number if more else None,
+def _ask_dependencies_again(dispatcher: Dispatcher, rerun: list[Task]) -> list[Job]:
+    """Of the jobs that are rerun, and every unfinished one that depends on them. Returns those."""
+    register, jobs = dispatcher.register, {task.job for task in rerun}
+    have_run = {task.job for task in rerun if task.started}
+    numbers = {job.number for job in jobs}
+    asking = {
+        job: [entry for entry in job.spec.after if parse_id(entry.id)[0] in numbers]
+        for job in register.jobs.values()
+        if job.spec.after and not job.ended
     }
+    for job in jobs:
+        # An older obit kept no word of the jobs that it cleaned, but this one got past them.
+        asking[job] = [
+            e for e in job.spec.after if job not in have_run or register.state_of(e, job)
+        ]
+    for job, dependencies in asking.items():
+        if dependencies:
+            dispatcher.recall(list(job.tasks.values()))
+            register.wait_for(job, dependencies)
+    return [job for job, dependencies in asking.items() if dependencies]
 
 
 def outcome(tasks: list[Task], notes: list[str]) -> Data:

@@ -7,7 +7,6 @@ from obit.model.placeholders import placeholder
 from obit.model.spec import JobSpec
 from obit.queue.home import Home
 from obit.queue.jobs import Task
-from obit.queue.logs import log_path
 from obit.queue.store import Store
 
 
@@ -49,5 +48,5 @@ class Assigner:
         if task.item is not None:
             env["OBIT_ITEM"] = placeholder("item")
         index = placeholder("index") if task.job.is_array else None
-        log = log_path(self._home, placeholder("array_id"), index)
+        log = self._home.log(placeholder("array_id"), index)
         return spec.replace(env=env, stdout=spec.stdout or log, stderr=spec.stderr or log)

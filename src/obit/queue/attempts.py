@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from obit.decide.retry import next_attempt
 from obit.decide.schedule import Holder
@@ -13,17 +13,24 @@ from obit.decide.sequel import sequel_in_queue
 from obit.model import codec
 from obit.model.reasons import Kind, State
 from obit.model.report import Report
+from obit.queue.damage import STAND_IN
 from obit.queue.jobs import LIVE, Task, shape_of
 from obit.queue.notices import Notices
 from obit.queue.offers import Offers
 from obit.queue.register import Register, without_a_run
 from obit.queue.site import Site
 
-_START_TRIES = 5
 _REST = 1.0
 _NEXT = {"requeue": State.QUEUED, "hold": State.HELD}
 
 log = logging.getLogger(__name__)
+
+
+class Setback(NamedTuple):
+    """An engine could not start a task, and is given none before `until`."""
+
+    cause: str
+    until: float
 
 
 class Attempts:
@@ -42,21 +49,28 @@ class Attempts:
         self._wake, self._tidy = wake, tidy
         self.holders: dict[Task, Holder] = {}
         self.offers = Offers(register)
-        self.rest_until = 0.0  # nothing starts before this, after an engine could not start a task
-        self._false_starts: Counter[Task] = Counter()
+        self.setbacks: dict[str, Setback] = {}  # by engine
+        self._false_starts: set[Task] = set()
+        self._logged = ""
 
-    def found(self, id: str, attempt: int, started: float, gpus: tuple[int, ...]) -> bool:
+    def found(self, id: str, attempt: int, started: float | None, gpus: list[int] | None) -> bool:
         task = self._register.task(id)
         if task is None or task.attempt != attempt:
             return False
-        task.started, task.gpus = started, gpus
+        task.started = started = started or task.started or time.time()
+        task.gpus = task.gpus if gpus is None else tuple(gpus)
         if task.state not in LIVE:
             self._register.move(task, State.RUNNING)
-        devices = self._site.positions(gpus)
+        devices = self._site.positions(task.gpus)
         since = time.monotonic() - (time.time() - started)
         shape, leaving = shape_of(task.job, task.spec), task.state is State.STOPPING
         self.holders[task] = Holder(task.rank, shape, devices, since, leaving)
         return True
+
+    def found_unrun(self, id: str, attempt: int) -> None:
+        task = self._register.task(id)
+        if task and task.attempt == attempt and task.state in LIVE:
+            self.take_back(task)
 
     def found_waiting(self, id: str, attempt: int) -> bool:
         task = self._register.task(id)
@@ -88,28 +102,32 @@ class Attempts:
 
     def stopping(self, id: str, reason: str | None) -> None:
         if (task := self._register.task(id)) and task.state is State.RUNNING:
-            self._register.move(task, State.STOPPING, Kind(reason) if reason else None)
+            self._register.move(task, State.STOPPING, Kind.read(reason) if reason else None)
             self.holders[task] = self.holders[task]._replace(leaving=True)
             self.tidy()
 
     def ended(self, id: str, report: Report) -> None:
         if task := self._register.task(id):
-            self._false_starts.pop(task, None)
+            self._false_starts.discard(task)
+            if setback := self.setbacks.get(task.spec.engine):  # its keeper may be free for another
+                self.setbacks[task.spec.engine] = setback._replace(until=0)
             task.job.pace = report.usage.wall
             self.conclude(task, report)
             self._wake()
 
     def never_started(self, id: str, cause: str) -> None:
         if task := self._register.task(id):
-            log.warning("job %s did not start: %s", id, cause)
-            self._false_starts[task] += 1
-            if self._false_starts[task] == _START_TRIES:
-                self.ended(id, without_a_run(Kind.LAUNCH_FAILED, cause))
-                return
-            if self._false_starts[task] > 1:
-                self.rest_until = time.monotonic() + _REST
+            if task in self._false_starts:  # once may be chance, as when a keeper is killed
+                self.set_back(task.spec.engine, cause)
+            self._false_starts.add(task)
             self.take_back(task)
             self._wake()
+
+    def set_back(self, engine: str, cause: str) -> None:
+        self.setbacks[engine] = Setback(cause, time.monotonic() + _REST)
+        if cause != self._logged:
+            log.warning("%s; jobs wait", cause)
+            self._logged = cause
 
     def tidy(self) -> None:
         self._tidy()
@@ -125,15 +143,24 @@ class Attempts:
         """Undo the start of an attempt of which nothing has run."""
         self.holders.pop(task, None)
         stop, task.stop, task.started, task.gpus = task.stop, None, None, ()
-        if stop and stop["then"] == "end":
-            self._register.finish([task], without_a_run(Kind(stop["reason"]), stop["message"]))
+        if stop and stop["then"] not in _NEXT:
+            self._register.finish([task], without_a_run(Kind.read(stop["reason"]), stop["message"]))
         else:
             self._register.move(task, _NEXT[stop["then"]] if stop else State.QUEUED)
+            self._review(task)
+
+    def _review(self, task: Task) -> None:
+        """A job that it depends on may have been rerun, and have failed, while it ran."""
+        if task.job.waits_for:
+            self._register.review([task.job])
 
     def conclude(self, task: Task, report: Report) -> None:
         self.holders.pop(task, None)
         self._notices.attempt_over(task, report)
         then, spec = sequel_in_queue(task.spec, report, task.stop)
+        then = "end" if spec.dialect == STAND_IN else then
+        if report.state is State.LOST:
+            log.warning("job %s is lost (%s)", task.id, report.reason)
         if spec is not task.spec:
             task.own_spec = spec
         if then in _NEXT:
@@ -145,3 +172,4 @@ class Attempts:
             self._register.again(task, codec.dumps(report), delay=retry[1])
         else:
             self._register.finish([task], report)
+        self._review(task)

@@ -51,10 +51,14 @@ def picks(
         found = iter(given)
     else:
         start = beyond if beyond is not None else LAST if newest_first else 0
-        stored = register.store.jobs_beyond(
-            start, newest_first, chosen.states or states, _telling_word(chosen)
+        wanted = chosen.states or states
+        # While the database cannot be written, the states in it are out of date.
+        indexed = () if register.trouble else wanted
+        stored = register.store.jobs_beyond(start, newest_first, indexed, _telling_word(chosen))
+        jobs = (
+            register.jobs.get(j.number, j) for j in stored if j.number not in register.forgotten
         )
-        found = ((register.jobs.get(job.number, job), None) for job in stored)
+        found = ((j, None) for j in jobs if indexed or not wanted or any(map(j.counts.get, wanted)))
     for job, index in found:
         if (chosen.queue is None or job.spec.queue == chosen.queue) and (
             chosen.name is None or fnmatchcase(spelled_out(job.spec.title), chosen.name)
@@ -78,7 +82,7 @@ def tasks_of(
         found = iter(list(job.tasks.values()))
     else:
         span = (first, LAST) if index is None else (max(first, index), index)
-        stored = register.store.tasks(job, *span, states)
+        stored = register.store.tasks(job, *span, () if register.trouble else states)
         found = (job.tasks.get(task.index, task) for task in stored)
     return (task for task in found if not states or task.state in states)
 

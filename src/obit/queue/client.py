@@ -1,7 +1,8 @@
-"""The queue's blocking client. On the start-up path of `obit submit`.
+"""The queue's blocking client. `obit submit` loads little else, so it imports nothing heavy.
 
 Each request has a connection of its own, so a Client can be shared between threads. The daemon is
 started when none answers, and a request that is safe to repeat is repeated if the daemon dies.
+What holds up an answer is said on standard error.
 
 An id is `17`, or `17.3` for a task of an array; `17` then stands for all of its tasks. Methods
 that take `**chosen` act on the tasks that match all of `ids`, `name` (a shell pattern), `states`
@@ -11,72 +12,25 @@ and `queue`, or on every task with `all=True`. They return `{"count": tasks chan
 
 from __future__ import annotations
 
-import _socket
 import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from obit.linux import inherited
-from obit.model import codec
-from obit.model.errors import BadInput, ObitError
-from obit.model.spec import spec_from_data
-from obit.model.units import format_size
+from obit.model.errors import BadInput
+from obit.model.report import Report
+from obit.model.spec import JobSpec, spec_from_data
+from obit.queue import silence
+from obit.queue.connection import Connection, DaemonGone
 from obit.queue.home import Home
-from obit.queue.protocol import MAX_REQUEST, VERSION, distinct_ids, format_id
+from obit.queue.protocol import distinct_ids, format_id, with_later_keys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-    from typing import Any
+__all__ = ["Client", "Connection", "DaemonGone"]
 
-    from obit.model.report import Report
-    from obit.model.spec import JobSpec
-
-    Data = dict[str, Any]
+Data = dict[str, Any]
 
 _TRIES = 20
 _PAGE = 1000
-
-
-class DaemonGone(ObitError):
-    """The daemon ended before it answered."""
-
-
-class Connection:
-    """One request, and the lines that come back."""
-
-    def __init__(self, sock: _socket.socket, op: str, fields: Data) -> None:
-        self._sock = sock
-        self._line = (codec.dumps({"v": VERSION, "op": op, **fields}) + "\n").encode()
-
-    def __iter__(self) -> Generator[Data]:
-        try:
-            if len(self._line) > MAX_REQUEST:
-                limit = format_size(MAX_REQUEST)
-                raise BadInput(f"the request is larger than the {limit} that the queue takes")
-            self._sock.sendall(self._line, _socket.MSG_NOSIGNAL)
-            pending = bytearray()
-            while chunk := self._sock.recv(1 << 16):
-                pending += chunk
-                if b"\n" in chunk:
-                    *lines, pending = pending.split(b"\n")
-                    yield from (_checked(codec.loads(bytes(line))) for line in lines)
-        except ConnectionError:  # the daemon died with the request unread
-            pass
-        finally:
-            self._sock.close()
-        raise DaemonGone("the queue's daemon ended before it answered; see obit ls, and try again")
-
-    def interrupt(self) -> None:
-        """From another thread: make the iteration end with DaemonGone."""
-        try:
-            self._sock.shutdown(_socket.SHUT_RDWR)
-        except OSError:  # it is closed already
-            pass
-
-
-def _checked(message: Data) -> Data:
-    if "error" in message:
-        raise (BadInput if message.get("bad_input") else ObitError)(message["error"])
-    return message
 
 
 class Client:
@@ -89,7 +43,10 @@ class Client:
             from obit.queue.launch import start_daemon
 
             sock = start_daemon(self.home)
-        return Connection(sock, op, fields)
+        return Connection(sock, op, fields, self.on_silence)
+
+    def on_silence(self, unanswering: silence.Silence) -> None:
+        silence.keep_waiting(unanswering)
 
     def request(
         self,
@@ -154,21 +111,29 @@ class Client:
         """
         return self.request("list", limit=limit, cursor=cursor, folded=folded, chosen=chosen)
 
-    def rows(self, *, folded: bool = False, **chosen: Any) -> Iterator[Data]:
-        """The rows of every page."""
+    def rows(
+        self, *, folded: bool = False, notes: dict[str, None] | None = None, **chosen: Any
+    ) -> Iterator[Data]:
+        """The rows of every page. Their notes are added to the keys of `notes`."""
         for ids in _portions(chosen.pop("ids", ()), newest_first=folded):
             cursor = None
             while True:
                 page = self.page(cursor=cursor, folded=folded, ids=ids, **chosen)
+                if notes is not None:
+                    notes.update(dict.fromkeys(page["notes"]))
                 yield from page["rows"]
                 if (cursor := page["cursor"]) is None:
                     break
 
     def report(self, id: str) -> Report:
         """As it stands, if the job has not ended. An array's is that of its most telling task."""
-        from obit.model.report import Report
-
         return Report.from_data(self.request("report", id=id)["report"])
+
+    def report_data(self, id: str) -> Data:
+        """The report's JSON form, with any keys that a later release has added."""
+        sent = self.request("report", id=id)["report"]
+        data: Data = with_later_keys(Report.from_data(sent).to_data(), sent)
+        return data
 
     def describe(self, id: str) -> Data:
         """A task's row, with its `spec`, its submitter's `folder`, and its `logs` and `log_dir`."""
@@ -254,7 +219,9 @@ class Client:
             cursor = answer["cursor"]
             for key in done:
                 done[key] += answer[key]
-        return done
+        if done["ids"]:  # on a full disk, the daemon can only now store that they are forgotten
+            self._ask_if_running("settings", silence.keep_waiting)
+        return done | {"ids": sorted(done["ids"], key=int)}
 
     def pause(self, paused: bool = True, *, queue: str | None = None) -> None:
         self.request("pause", paused=paused, queue=queue)
@@ -268,28 +235,26 @@ class Client:
         return self.request("settings")
 
     def status(self) -> Data | None:
-        """None if no daemon is running. It starts none."""
-        return self._ask_if_running("status")
+        """None if no daemon is running. It starts none, and raises if one is stuck."""
+        return self._ask_if_running("status", silence.wait_only_if_busy)
 
     def shut_down(self) -> bool:
         """End the daemon, and say whether there was one. Running jobs carry on."""
         from obit.queue.launch import await_exit
 
-        answer = self._ask_if_running("shut-down")
+        answer = self._ask_if_running("shut-down", silence.keep_waiting)
         if answer:
             await_exit(answer["pid"], answer["start"])
         return answer is not None
 
-    def _ask_if_running(self, op: str) -> Data | None:
+    def _ask_if_running(
+        self, op: str, on_silence: Callable[[silence.Silence], None]
+    ) -> Data | None:
         sock = self.home.connect()
         try:
-            return None if sock is None else next(iter(Connection(sock, op, {})))
+            return None if sock is None else next(iter(Connection(sock, op, {}, on_silence)))
         except DaemonGone:
             return None
-
-
-def report_of(id: str) -> Report:
-    return Client().report(id)
 
 
 def _portions(ids: Sequence[str], newest_first: bool) -> list[list[str]]:

@@ -20,18 +20,25 @@ class Clusters:
         self._loaded: dict[str, Cluster] = {}
 
     def of(self, spec: JobSpec) -> Cluster | None:
-        return None if spec.engine == "local" else self._load(spec.engine)
+        return self.named(spec.engine)
 
-    def _load(self, name: str) -> Cluster:
-        if name not in self._loaded:
-            module = import_module(f"obit.engines.{name}.engine")
+    def named(self, name: str) -> Cluster | None:
+        """None for the local engine, and for one that this obit lacks."""
+        if name in _NAMES and name not in self._loaded:
+            try:
+                module = import_module(f"obit.engines.{name}.engine")
+            except ImportError:  # the installation has been moved
+                return None
             self._loaded[name] = module.engine(self._site, self._loop, self._listener)
-        return self._loaded[name]
+        return self._loaded.get(name)
 
     def adopt(self) -> None:
         for name in _NAMES:
-            if os.path.isdir(f"{self._site.home.path}/{name}"):
-                self._load(name).adopt()
+            if os.path.isdir(f"{self._site.home.path}/{name}") and (cluster := self.named(name)):
+                cluster.adopt()
+
+    def silent_keepers(self) -> list[str]:
+        return [words for cluster in self._loaded.values() for words in cluster.silent_keepers()]
 
     def recorded(self) -> None:
         for cluster in self._loaded.values():

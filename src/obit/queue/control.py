@@ -19,6 +19,7 @@ from obit.queue.engine import Answer
 from obit.queue.jobs import LIVE, WAITING, Task
 from obit.queue.register import without_a_run
 from obit.queue.requests import Hold, Release, SendSignal, Stop, Update, read_changes
+from obit.queue.site import Site
 
 Data = dict[str, Any]
 
@@ -89,9 +90,15 @@ def signal(dispatcher: Dispatcher, request: SendSignal, done: Answer) -> None:
     _ask_each(tasks, ask, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
 
 
-def update(dispatcher: Dispatcher, request: Update, done: Answer) -> None:
+def update(
+    dispatcher: Dispatcher, request: Update, done: Answer, again: Callable[[], None]
+) -> None:
+    """A task has one update at a time, so that each builds on the last. `again` repeats it."""
     register, changes = dispatcher.register, read_changes(request.changes)
     tasks, notes = choose.to_act_on(register, request.chosen, (*WAITING, State.RUNNING))
+    if busy := next((task for task in tasks if task in dispatcher.updating), None):
+        dispatcher.updating[busy].append(again)
+        return
     dispatcher.recall(tasks)
     if fixed := sorted(set(request.changes) - _WHILE_RUNNING):
         if tasks and all(task.state is State.RUNNING for task in tasks):
@@ -101,29 +108,35 @@ def update(dispatcher: Dispatcher, request: Update, done: Answer) -> None:
         tasks = [task for task in tasks if task.state is not State.RUNNING]
     specs = dict(zip(tasks, changed_specs(dispatcher.site, tasks, changes), strict=True))
     if request.more_time:
-        longer: dict[int, JobSpec] = {}
-        for task, spec in list(specs.items()):
-            if spec.time is None:
-                raise BadInput(f"job {task.id} has no time limit to add to")
-            if id(spec) not in longer:
-                more = spec.replace(time=spec.time + request.more_time)
-                longer[id(spec)] = dispatcher.site.admit(more)
-        specs = {task: longer[id(spec)] for task, spec in specs.items()}
+        specs = _with_more_time(dispatcher.site, specs, request.more_time)
 
     def ask(task: Task, answer: Answer) -> None:
         def apply(reply: Data) -> None:
             if "error" not in reply and register.task(task.id):
                 register.respecify(task, specs[task])
                 dispatcher.attempts.reshape(task)
+            for waiting in dispatcher.updating.pop(task, ()):
+                waiting()
             answer(reply)
 
         time = specs[task].time
         if task.state is State.RUNNING and time is not None and time != task.spec.time:
+            dispatcher.updating[task] = []
             dispatcher.engine_of(task).update(task.id, time, apply)
         else:
             apply({})
 
     _ask_each(tasks, ask, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
+
+
+def _with_more_time(site: Site, specs: dict[Task, JobSpec], more: float) -> dict[Task, JobSpec]:
+    longer: dict[int, JobSpec] = {}
+    for task, spec in specs.items():
+        if spec.time is None:
+            raise BadInput(f"job {task.id} has no time limit to add to")
+        if id(spec) not in longer:
+            longer[id(spec)] = site.admit(spec.replace(time=spec.time + more))
+    return {task: longer[id(spec)] for task, spec in specs.items()}
 
 
 def _ask_each(

@@ -17,17 +17,22 @@ from logging.handlers import RotatingFileHandler
 
 from obit.keeper.loop import Loop
 from obit.linux.inotify import watch_removals
+from obit.linux.streams import reserve_standard_descriptors
 from obit.model.errors import OWN_ERROR, ObitError
+from obit.queue import locks, repair
+from obit.queue.database import Database
 from obit.queue.dispatch import Dispatcher
 from obit.queue.home import Home
 from obit.queue.local import LocalEngine
 from obit.queue.on_end import EndHooks
 from obit.queue.server import Server
+from obit.queue.silence import Silence
 from obit.queue.store import Store
 
 _LOCK_PATIENCE = 20.0
 _GC_THRESHOLD = 20_000  # reports are many objects that die young, and with no cycles among them
 _WITHOUT_INOTIFY = 60.0
+_DELETING = 0.5  # by when the deletion of the whole folder has reached the socket
 
 log = logging.getLogger("obit.queue")
 
@@ -36,6 +41,9 @@ def main(path: str, foreground: bool) -> int:
     """In the background, standard output is a pipe that is closed once the daemon is listening."""
     if not foreground and os.fork():
         os._exit(0)
+    reserve_standard_descriptors()
+    for fd in (0, 1, 2):
+        os.set_inheritable(fd, True)
     os.chdir("/")
     os.umask(0o077)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -51,23 +59,29 @@ def main(path: str, foreground: bool) -> int:
             return 0
         server = _start(home, foreground)
     except (ObitError, OSError) as error:
-        print(f"obit: {error}" if foreground else error, file=sys.stderr if foreground else None)
+        words = (isinstance(error, PermissionError) and home.unwritable()) or error
+        print(f"obit: {words}" if foreground else words, file=sys.stderr if foreground else None)
         return OWN_ERROR
     if not foreground:
         os.dup2(0, 1)
     gc.freeze()
     gc.set_threshold(_GC_THRESHOLD)
-    server.loop.run_until(lambda: server.finished)
+    try:
+        server.loop.run_until(lambda: server.finished)
+        server.dispatcher.withdraw_offers()
+    except ObitError as error:  # the database cannot be read, which the next daemon will say
+        log.error("the daemon ends: %s", error)
+        return OWN_ERROR
     log.info("the daemon ends")
-    server.dispatcher.withdraw_offers()
-    server.dispatcher.commit()
-    server.dispatcher.register.store.close()
+    if os.path.exists(home.run + "/socket"):  # or else the folder is being deleted
+        server.dispatcher.commit()
+    server.dispatcher.register.store.database.close()
     return 0
 
 
 def _take_lock(home: Home) -> bool:
     """False if another daemon answers. One that holds the lock in silence is starting or ending."""
-    lock = os.open(home.run + "/daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
+    lock = os.open(home.daemon_lock, os.O_CREAT | os.O_RDWR, 0o600)
     deadline = time.monotonic() + _LOCK_PATIENCE
     while time.monotonic() < deadline:
         try:
@@ -79,6 +93,8 @@ def _take_lock(home: Home) -> bool:
             time.sleep(0.01)
         else:
             return True
+    if holder := locks.holder_of(home.daemon_lock):
+        raise ObitError(f"the queue is locked by {Silence('a daemon', holder).words}")
     raise ObitError(
         f"the queue in {home.path} is locked by a daemon that cannot be reached, perhaps on another"
         " machine; give each machine an OBIT_HOME of its own"
@@ -94,7 +110,8 @@ def _start(home: Home, foreground: bool) -> Server:
     logging.raiseExceptions = False  # a full disk
     usual, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    loop, store = Loop(), Store(home.database)
+    repair.replace_if_gone(home)
+    loop, store = Loop(), Store(Database(home))
     dispatcher = Dispatcher(home, store, loop, lambda to: LocalEngine(home, loop, to, usual))
     EndHooks(loop, dispatcher)
     dispatcher.recover()
@@ -114,15 +131,17 @@ def _end_on_signals(server: Server) -> None:
 
 
 def _end_with_home(server: Server, home: Home) -> None:
-    """A daemon whose socket has gone can be reached by nobody."""
+    """A daemon whose socket has gone can be reached by nobody. A commit restores the database."""
     path = home.run + "/socket"
     ours = os.stat(path)
 
-    def check(_news: bytes = b"") -> None:
+    def check(news: bytes = b"") -> None:
         try:
             server.finished |= not os.path.samestat(os.stat(path), ours)
         except OSError:  # it has been deleted, or the folder has been moved
             server.finished = True
+        if news:
+            server.loop.call_later(_DELETING, server.dispatcher.commit)
 
     def poll() -> None:
         check()
@@ -139,5 +158,6 @@ def _end_with_home(server: Server, home: Home) -> None:
 
 if __name__ == "__main__":
     status = main(sys.argv[1], "--foreground" in sys.argv[2:])
-    sys.stdout.flush()
+    if sys.stdout:
+        sys.stdout.flush()
     os._exit(status)

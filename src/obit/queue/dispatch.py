@@ -16,24 +16,27 @@ from obit.decide.sequel import SEQUELS
 from obit.keeper.loop import Loop, Timer
 from obit.linux.machine import boot_id
 from obit.model.reasons import Kind, State
+from obit.queue import damage, troubles
 from obit.queue.assign import Assigner
 from obit.queue.attempts import Attempts
 from obit.queue.clusters import Clusters
-from obit.queue.engine import Engine, Listener
+from obit.queue.engine import Engine, Listener, Local
 from obit.queue.home import Home
 from obit.queue.jobs import LIVE, Task
 from obit.queue.notices import Notices
 from obit.queue.register import Register, without_a_run
 from obit.queue.site import Site
 from obit.queue.store import Store
+from obit.queue.traces import UNKNOWN_ENDING
 
 _GROUP = 0.025  # how long a change that nobody waits for may stay uncommitted
 _LOOK_AGAIN = 1.0  # at what sends no event: free memory, others' use of GPUs, a full disk
+_MOST_NAMED = 5
 
 
 class Dispatcher:
     def __init__(
-        self, home: Home, store: Store, loop: Loop, engine: Callable[[Listener], Engine]
+        self, home: Home, store: Store, loop: Loop, engine: Callable[[Listener], Local]
     ) -> None:
         self._loop = loop
         self.register = Register(store, loop, self.wake)
@@ -47,6 +50,8 @@ class Dispatcher:
         self._assigner = Assigner(home, store)
         self._stops: list[Task] = []  # to be sent once they are on disk
         self._timers: dict[str, Timer] = {}
+        # The tasks whose keepers are being asked for an update, and what waits for each answer.
+        self.updating: dict[Task, list[Callable[[], None]]] = {}
 
     def engine_of(self, task: Task) -> Engine:
         return self.clusters.of(task.spec) or self._engine
@@ -54,28 +59,18 @@ class Dispatcher:
     def recover(self) -> None:
         """Find out what became of the attempts that the last daemon started."""
         register, store = self.register, self.register.store
+        for key in {job.context for job in register.jobs.values()}:
+            try:
+                store.context(key)
+            except KeyError:
+                raise store.database.damaged("a job's environment is missing") from None
         self._engine.adopt()
         self.clusters.adopt()
-        rebooted = store.get("boot", boot_id()) != boot_id()
-        unseen = [
-            task
-            for job in register.jobs.values()
-            for task in job.tasks.values()
-            if task.state in LIVE and task not in self.holders
-        ]
-        for id, attempt in store.get("offered", []) if rebooted else ():
-            task = register.task(id)
-            if task and task.state is State.QUEUED and task.attempt == attempt:
-                unseen.append(task)
-        for task in unseen:
-            if self.clusters.of(task.spec):
-                words = "the queue's record of it on the cluster has been deleted"
-                self.attempts.conclude(task, without_a_run(Kind.SUPERVISOR_LOST, words))
-            elif rebooted:
-                words = "the machine went down as it started, so it may or may not have run"
-                self.attempts.conclude(task, without_a_run(Kind.NODE_FAILED, words))
-            else:
-                self.attempts.take_back(task)
+        self._lose_unseen()
+        if store.get("behind", False):  # a repair has found that changes were lost
+            for task in self._untraced(State.QUEUED):
+                register.move(task, State.HELD)
+            register.remember("behind", False)
         # A job is stored with all its dependencies, and only then rid of those that have ended.
         register.review([job for job in register.jobs.values() if job.waits_for])
         self._stops = [task for task in self.holders if task.stop and not self._is_stopping(task)]
@@ -83,6 +78,53 @@ class Dispatcher:
         register.remember("offered", [])
         self.commit()
         self.wake()
+
+    def _untraced(self, *states: State) -> list[Task]:
+        tasks = (task for job in self.register.jobs.values() for task in job.tasks.values())
+        return [task for task in tasks if task.state in states and task not in self.holders]
+
+    def _lose_unseen(self) -> None:
+        """An attempt that may have started, and has left no trace, is never started again."""
+        store, unseen = self.register.store, self._untraced(*LIVE)
+        rebooted = store.get("boot", boot_id()) != boot_id()
+        in_doubt = (
+            rebooted or self._engine.saw_damage or any(t.spec.engine == "local" for t in unseen)
+        )
+        for id, attempt in store.get("offered", []) if in_doubt else ():
+            task = self.register.task(id)
+            if task and task.state is State.QUEUED and task.attempt == attempt:
+                unseen.append(task)
+        for task in unseen:
+            kind, words = Kind.SUPERVISOR_LOST, UNKNOWN_ENDING
+            if task.spec.engine != "local":
+                words = "the queue's record of it on the cluster has been deleted"
+            elif rebooted:
+                kind = Kind.NODE_FAILED
+                words = "the machine went down as it started, so it may or may not have run"
+            elif task.state in LIVE:
+                damage.note(self.site.home, f"the journal of job {task.id} was damaged or deleted")
+            if task.state in (State.QUEUED, *LIVE):  # it may have failed by a dependency since
+                self.attempts.conclude(task, without_a_run(kind, words))
+
+    def hindrance(self, engine: str) -> str | None:
+        """Why no task can be handed to this engine now, through no fault of the task's."""
+        if trouble := troubles.own_trouble(self.site.home):
+            return trouble
+        if engine != "local" and self.clusters.named(engine) is None:
+            return f"this obit has no engine {engine!r}"
+        setback = self.attempts.setbacks.get(engine)
+        return setback.cause if setback else None
+
+    def problems(self) -> list[str]:
+        """All that keeps the queue from its work at this moment."""
+        refusing = filter(None, (self.site.problem, self.register.trouble))
+        waiting = [troubles.own_trouble(self.site.home)]
+        waiting += [setback.cause for setback in self.attempts.setbacks.values()]
+        return [
+            *(f"{problem}; no new job is taken" for problem in refusing),
+            *dict.fromkeys(f"jobs wait, since {problem}" for problem in waiting if problem),
+            *[*self._engine.silent_keepers(), *self.clusters.silent_keepers()][:_MOST_NAMED],
+        ]
 
     def _is_stopping(self, task: Task) -> bool:
         report = self.engine_of(task).report(task.id)
@@ -107,17 +149,19 @@ class Dispatcher:
         register = self.register
         if register.trouble and not self.commit():
             return
-        if time.monotonic() < self.attempts.rest_until:
+        setbacks, now = self.attempts.setbacks, time.monotonic()
+        for engine in [engine for engine, setback in setbacks.items() if setback.until <= now]:
+            del setbacks[engine]
+        machine = self._survey()
+        decided = plan(machine, self.holders.values(), register.line, now)
+        self.obstacles = decided.obstacles
+        for _, number, index in decided.preempt:
+            cause = "memory ran short" if machine.short_of_memory else "its room was needed"
+            request = {"reason": Kind.PREEMPTED, "message": cause, "then": "requeue"}
+            self.stop(register.jobs[number].tasks[index], request)
+        self._start(decided.start)
+        if setbacks:
             self._set_timer("look", _LOOK_AGAIN, self.schedule)
-        else:
-            machine = self._survey()
-            decided = plan(machine, self.holders.values(), register.line, time.monotonic())
-            self.obstacles = decided.obstacles
-            for _, number, index in decided.preempt:
-                cause = "memory ran short" if machine.short_of_memory else "its room was needed"
-                request = {"reason": Kind.PREEMPTED, "message": cause, "then": "requeue"}
-                self.stop(register.jobs[number].tasks[index], request)
-            self._start(decided.start)
         if register.pressing or self._stops:
             self.commit()
         elif register.unsaved:
@@ -130,6 +174,10 @@ class Dispatcher:
         for gate in (shape.gates[-1] for shape in shapes):
             if gate.startswith("array:"):
                 gates[gate] = self.register.jobs[int(gate[6:])].at_once or 0
+        for gate in {gate for shape in shapes for gate in shape.gates if gate[:7] == "engine:"}:
+            if self.hindrance(gate[7:]):
+                gates[gate] = 0
+                self._set_timer("look", _LOOK_AGAIN, self.schedule)
         shapes = [shape for shape in shapes if all(gates.get(gate, 1) for gate in shape.gates)]
         if any(shape.preemptible for shape in (*shapes, *(h.shape for h in self.holders.values()))):
             short = site.short_of_memory()
@@ -162,11 +210,7 @@ class Dispatcher:
                 placed += [] if task in self.holders else [task]
                 self.holders[task] = holder
                 continue
-            task.started = time.time()
-            task.gpus = tuple(self.site.devices[at] for at in holder.devices)
-            self.holders[task] = holder
-            self.register.move(task, State.RUNNING)
-            tasks.append(task)
+            tasks += [task] if self._reserve(task, holder) else []
         offers = [
             self._offers.after(task, self.holders[task].shape, self.obstacles) for task in tasks
         ]
@@ -182,8 +226,24 @@ class Dispatcher:
             if stored:
                 self.engine_of(task).start(assign(task), task.gpus, list(map(assign, offer)))
             else:
+                self._engine.cancel(task.id)
                 self.attempts.declined([offered.id for offered in offer])
                 self.attempts.take_back(task)
+
+    def _reserve(self, task: Task, holder: Holder) -> bool:
+        """Make a task of this machine `running`, or put it back in the line."""
+        attempts, gpus = self.attempts, tuple(self.site.devices[at] for at in holder.devices)
+        if "local" not in attempts.setbacks and (
+            cause := self._engine.reserve(task.id, task.attempt, gpus)
+        ):
+            attempts.set_back("local", cause)
+        if "local" in attempts.setbacks:
+            self.register.line.add(holder.rank, holder.shape)
+            self.obstacles[holder.shape] = Obstacle("gate", "engine:local")
+            return False
+        task.started, task.gpus, self.holders[task] = time.time(), gpus, holder
+        self.register.move(task, State.RUNNING)
+        return True
 
     def withdraw_offers(self) -> None:
         """Before anything that changes which tasks should start."""

@@ -12,11 +12,18 @@ from obit.keeper.assignment import Assignment
 from obit.model.report import Report
 
 Answer = Callable[[dict[str, Any]], None]  # is given the keeper's reply, or {"error": words}
+SILENT = 2.0
 
 
 class Listener(Protocol):
-    def found(self, id: str, attempt: int, started: float, gpus: tuple[int, ...]) -> bool:
-        """An earlier daemon handed this attempt over. False if the queue knows how it ended."""
+    def found(self, id: str, attempt: int, started: float | None, gpus: list[int] | None) -> bool:
+        """An earlier daemon handed this attempt over. False if the queue knows how it ended.
+
+        What a damaged journal no longer says is None.
+        """
+
+    def found_unrun(self, id: str, attempt: int) -> None:
+        """An earlier daemon was about to hand it over, and it is certain that nothing has run."""
 
     def found_waiting(self, id: str, attempt: int) -> bool:
         """The same, from a cluster, where it may have yet to begin."""
@@ -35,7 +42,7 @@ class Listener(Protocol):
         """Its tree is empty."""
 
     def never_started(self, id: str, cause: str) -> None:
-        """It is certain that nothing of the attempt has run, or ever will."""
+        """It is certain that nothing of the attempt has run, or ever will. The task waits."""
 
     def tidy(self) -> None:
         """The engine has traces to drop, and asks for a call of `recorded`."""
@@ -48,7 +55,7 @@ class Engine(Protocol):
     def start(
         self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
     ) -> None:
-        """Before anything runs, leave a trace by which `adopt` finds the attempt.
+        """Before anything runs, there must be a trace by which `adopt` finds the attempt.
 
         `offer` holds very short tasks that may follow it in its room without a word from the
         queue. An engine that has no use for them calls `declined` at once.
@@ -68,8 +75,23 @@ class Engine(Protocol):
     def report(self, id: str) -> Report | None:
         """As it stands. None if the attempt has said nothing yet."""
 
+    def silent_keepers(self) -> list[str]:
+        """Words about each keeper that has left a request unanswered for `SILENT` seconds."""
+
     def recorded(self) -> None:
         """Everything that the listener was told is on disk, so its traces can go."""
+
+
+class Local(Engine, Protocol):
+    """The engine of this machine, whose tasks are stored as running before they start."""
+
+    saw_damage: bool  # `adopt` found a damaged trace, so any task that was on offer may have run
+
+    def reserve(self, id: str, attempt: int, gpus: tuple[int, ...]) -> str | None:
+        """Before that: find it a keeper and leave its trace, or else say why it cannot start."""
+
+    def cancel(self, id: str) -> None:
+        """In place of `start`, after `reserve`."""
 
 
 class Cluster(Engine, Protocol):

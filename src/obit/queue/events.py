@@ -59,7 +59,7 @@ class Feed:
         return not self._ids or id in self._ids or id.partition(".")[0] in self._ids
 
     def _over(self, change: Event | None) -> bool:
-        if change and not State(change["state"]).ended:
+        if change and not State.read(change["state"]).ended:
             return False
         if change and not (change["job_ended"] or change["id"] in self._ids):
             return False
@@ -72,7 +72,7 @@ class Feed:
         event = {"unix": change["time"], "reason": change["reason"]}
         if attempt is None:  # the job has been cleaned away since
             return _event(change["id"], None, change["attempt"], change["state"], event)
-        if State(change["state"]).ended:
+        if State.read(change["state"]).ended:
             event |= _ending(attempt.report)
         return _event(attempt.id, attempt.name, attempt.number, change["state"], event)
 
@@ -114,7 +114,7 @@ def _event(id: str, name: str | None, attempt: int, state: str, more: Event) -> 
     return {
         "format": 1,
         "time": when.replace("+00:00", "Z"),
-        "event": "ended" if State(state).ended else state,
+        "event": "ended" if State.read(state).ended else state,
         "id": id,
         "name": name,
         "attempt": attempt,

@@ -6,15 +6,18 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from obit import __version__
 from obit.linux import login
 from obit.model.errors import ObitError
-from obit.queue import config
+from obit.queue import config, damage, repair, traces
 from obit.queue.client import Client
 from obit.queue.home import Home
 
 Finding = tuple[str, bool, str]  # a topic, whether all is well, and words
+DATABASE = "queue.db"  # the topic that is not well only if it is damaged
 
 
 def findings() -> list[Finding]:
@@ -32,8 +35,33 @@ def findings() -> list[Finding]:
             if status["version"] != __version__:
                 problems.append(f"it is version {status['version']}; run obit daemon stop")
             daemon = (not problems, "; ".join(problems) or f"pid {pid}, in {client.home.path}")
+        elif unwritable := client.home.unwritable():
+            daemon = (False, unwritable)
     logout = logging_out(login.place(pid), login.lingers(), _logind_kills_sessions)
-    return [("queue daemon", *daemon), ("config.toml", *_config(client.home)), ("logout", *logout)]
+    return [
+        ("queue daemon", *daemon),
+        *_database(client.home),
+        *(("damage", False, words) for words in damage.notes(client.home)),
+        ("config.toml", *_config(client.home)),
+        ("logout", *logout),
+    ]
+
+
+def _database(home: Home) -> list[Finding]:
+    try:
+        repair.examine(home)
+    except damage.Damaged as error:
+        return [(DATABASE, False, str(error))]
+    except ObitError as error:
+        return [("queue files", False, str(error))]
+    found = [(DATABASE, True, "sound" if os.path.exists(home.database) else "there is none yet")]
+    for path in filter(Path.is_file, Path(home.journals).glob("*")):
+        with suppress(OSError), path.open("rb") as file:  # it has been deleted since
+            reader = traces.Reader(file.fileno())
+            reader.read()
+            words = f"the journal {path} is damaged; a job whose ending it has lost will be lost"
+            found += [("damage", False, words)] if reader.damaged else []
+    return found
 
 
 def _config(home: Home) -> tuple[bool, str]:

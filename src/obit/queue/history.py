@@ -5,20 +5,21 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from obit.model import codec
 from obit.model.errors import ObitError
 from obit.model.placeholders import spelled_out
 from obit.model.spec import JobSpec, spec_from_data
 from obit.model.text import storable
+from obit.queue.damage import GARBLED, Damaged, stored_report
+from obit.queue.database import is_damage, read_only
 from obit.queue.home import Home
 from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
-from obit.queue.store import LAST, MIGRATIONS
+from obit.queue.schema import version_of
+from obit.queue.store import LAST
 
 _ATTEMPTS = """
     SELECT t.job, t.idx, e.attempt, j.submitted, NULL, coalesce(t.spec, j.spec), e.report
@@ -66,9 +67,12 @@ class History:
         ] or [(0, LAST, NO_INDEX, LAST)]
         rows = (row for span in spans for row in self._query(_ATTEMPTS, *span, since))
         for job, idx, attempt, submitted, started, text, report in rows:
-            spec = _spec(text)
+            try:
+                spec = _spec(text)
+            except GARBLED:
+                raise Damaged(self._path, "a row in it is garbled") from None
             if queue in (None, spec.queue) and fnmatchcase(spelled_out(spec.title), name or "*"):
-                data = codec.loads(report) if report else {}
+                data = stored_report(report, self._path) if report else {}
                 yield Attempt(format_id(job, idx), attempt, submitted, started, spec, data)
 
     def counts(self) -> list[tuple[str, str | None, int]]:
@@ -91,14 +95,12 @@ class History:
     def _query(self, query: str, *values: object) -> Iterator[Any]:
         if not os.path.exists(self._path):
             return
-        uri = f"file:{quote(os.fsencode(self._path))}?mode=ro"
         try:
-            with closing(sqlite3.connect(uri, uri=True, timeout=10)) as db:
-                (version,) = db.execute("PRAGMA user_version").fetchone()
-                if version > len(MIGRATIONS):
-                    raise ObitError(f"{self._path} was written by a newer obit; upgrade this one")
-                yield from db.execute(query, values) if version else ()
+            with read_only(self._path) as db:
+                yield from db.execute(query, values) if version_of(db, self._path) else ()
         except sqlite3.Error as error:
+            if is_damage(error):
+                raise Damaged(self._path, error) from None
             raise ObitError(f"cannot read the queue's database {self._path}: {error}") from None
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import _socket
 import os
+import struct
 
 from obit.keeper.channel import peer_of
 from obit.model.errors import ObitError
+from obit.queue import locks, silence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +35,11 @@ class Home:
         self.logs = self.path + "/logs"
         self.database = self.path + "/queue.db"
         self.daemon_log = self.path + "/daemon.log"
+        self.ballast = self.database + "-ballast"
+        self.last_commit = self.path + "/last-commit"
+        self.damage_log = self.path + "/damage.log"
+        self.daemon_lock = self.run + "/daemon.lock"
+        self.start_lock = self.run + "/start.lock"
 
     def prepare(self) -> None:
         """Make the folders. All but the top one, which may be the user's own, are kept private."""
@@ -52,6 +59,9 @@ class Home:
                 " of your own"
             ) from None
 
+    def log(self, number: str, index: str | None) -> str:
+        return f"{self.logs}/{number}.log" if index is None else f"{self.logs}/{number}/{index}.log"
+
     def notices(self, module: str) -> str:
         return f"{self.path}/notices/{module}"
 
@@ -60,21 +70,48 @@ class Home:
             f"the queue in {self.path} is another user's; set OBIT_HOME to a folder of your own"
         )
 
+    def unwritable(self) -> str | None:
+        """Words about the first of the queue's folders that this process cannot write in."""
+        for folder in (self.path, self.run, self.journals, self.logs):
+            if not os.access(folder, os.W_OK | os.X_OK) and os.path.lexists(folder):
+                return self._read_only(folder)
+        return None
+
+    def _read_only(self, path: str) -> str:
+        return (
+            f"the queue cannot write to {path}, which is read-only; mend that, as with"
+            f" chmod -R u+rwX {self.path}"
+        )
+
+    def _refusal(self, name: str) -> ObitError:
+        """Why a socket could not be reached for want of permission."""
+        path = f"{self.run}/{name}"
+        for part in (self.path, self.run, path):
+            if os.path.exists(part) and os.stat(part).st_uid != os.geteuid():
+                return self.not_yours()
+        return ObitError(self.unwritable() or self._read_only(path))
+
     def connect(self, name: str = "socket") -> _socket.socket | None:
         """None if nobody is listening."""
         sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
             sock.settimeout(None)
+            # Only this limits the wait for a place in a backlog that is full. See socket(7).
+            patience = struct.pack("ll", int(silence.PATIENCE), 0)
+            sock.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, patience)
             self._reach(name, sock.connect)
-            if peer_of(sock)[1] != os.geteuid():
-                raise PermissionError
         except OSError as error:
             sock.close()
             if isinstance(error, PermissionError):
-                raise self.not_yours() from None
+                raise self._refusal(name) from None
+            if isinstance(error, BlockingIOError):
+                silence.give_up(silence.Silence(silence.DAEMON, locks.holder_of(self.daemon_lock)))
             if isinstance(error, FileNotFoundError | NotADirectoryError | ConnectionError):
                 return None
             raise
+        if peer_of(sock)[1] != os.geteuid():
+            sock.close()
+            raise self.not_yours()
         return sock
 
     def listen(self, name: str = "socket") -> _socket.socket:

@@ -40,7 +40,10 @@ class Job:
     def state(self) -> State:
         """An array is in the most pressing state that any of its tasks is in."""
         order = (*LIVE, *WAITING, *reversed(ENDED))
-        return next(state for state in order if self.counts[state])
+        for state in order:
+            if self.counts[state]:
+                return state
+        return State.read(next(iter(+self.counts), State.LOST))  # a later release's
 
 
 @dataclass(slots=True, eq=False)
@@ -88,11 +91,12 @@ def _thousandths(amount: float) -> int:
 
 
 def shape_of(job: Job, spec: JobSpec) -> Shape:
+    gates: tuple[str, ...] = (EVERYTHING, f"engine:{spec.engine}", f"queue:{spec.queue}")
     if spec.engine != "local":  # the cluster finds it room, and holds an array to its limit
-        return Shape(Need(0), gates=(EVERYTHING, f"queue:{spec.queue}"))
+        return Shape(Need(0), gates=gates)
     span = inf
     if spec.time is not None:
         span = spec.time + spec.grace + (spec.before_stop_timeout if spec.before_stop else 0)
         span += spec.finalization_wait if any(step.final for step in spec.steps) else 0
-    gates = (EVERYTHING, f"queue:{spec.queue}", *([f"array:{job.number}"] if job.at_once else []))
+    gates += (f"array:{job.number}",) if job.at_once else ()
     return Shape(need_of(spec), span, spec.preemptible, gates)

@@ -8,11 +8,16 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Timer
 
+from obit.keeper.channel import peer_of
 from obit.linux import procfs
-from obit.linux.streams import say
 from obit.model.errors import ObitError
+from obit.queue import locks, silence
 from obit.queue.home import PART_MARKER, Home
+from obit.queue.silence import DAEMON, Silence
 
 _TRIES = 20
 _PATIENCE = 30.0
@@ -21,25 +26,59 @@ _PATIENCE = 30.0
 def start_daemon(home: Home) -> _socket.socket:
     """Return a connection to it. Racing clients take turns, and all but the first find it there."""
     home.prepare()
-    with open(home.run + "/start.lock", "ab") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with turn_to_start(home):
         for _ in range(_TRIES):
             if sock := home.connect():
                 return sock
             inside = "OBIT_SOCKET" in os.environ
             complaint = _ask_zygote(home) if inside else None
             if complaint is None and inside:
-                say(
+                silence.tell(
                     "the queue's daemon is being started inside a job, and will be stopped with it,"
                     " as will its own jobs; run obit daemon start outside the job first"
                 )
             if complaint is None:
-                complaint = _spawn(home)
+                with _saying(lambda: Silence(DAEMON, locks.holder_of(home.daemon_lock))):
+                    complaint = _spawn(home)
             if sock := home.connect():
                 return sock
             if lines := complaint.decode(errors="replace").strip().splitlines():
                 raise ObitError(lines[-1])
     raise ObitError(f"the queue's daemon keeps ending as it starts; see {home.daemon_log}")
+
+
+@contextmanager
+def turn_to_start(home: Home) -> Iterator[None]:
+    """No other command starts a daemon meanwhile."""
+
+    def holder() -> Silence:
+        first = Silence("a command that is starting the daemon", locks.holder_of(home.start_lock))
+        daemon = 0 if first.suspended else locks.holder_of(home.daemon_lock)
+        return Silence(DAEMON, daemon) if daemon else first
+
+    try:
+        turn = os.open(home.start_lock, os.O_WRONLY | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise ObitError(home.unwritable() or f"{error.filename}: {error.strerror}") from None
+    try:
+        with _saying(holder):
+            fcntl.flock(turn, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(turn)
+
+
+@contextmanager
+def _saying(whom: Callable[[], Silence]) -> Iterator[None]:
+    """If the block lasts, say whom it waits for."""
+    timer = Timer(silence.PATIENCE, lambda: silence.keep_waiting(whom()))
+    timer.daemon = True
+    with suppress(RuntimeError):  # the user's limit on tasks has been reached
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def command(home: Home) -> list[str]:
@@ -78,7 +117,8 @@ def _ask_zygote(home: Home) -> bytes | None:
     if sock is None:
         return None
     try:
-        return b"".join(iter(lambda: sock.recv(4096), b""))
+        with _saying(lambda: Silence("the queue's zygote", peer_of(sock)[0])):
+            return b"".join(iter(lambda: sock.recv(4096), b""))
     except ConnectionError:  # it was just leaving
         return None
     finally:
@@ -87,7 +127,8 @@ def _ask_zygote(home: Home) -> bytes | None:
 
 def await_exit(pid: int, start: int) -> None:
     deadline = time.monotonic() + _PATIENCE
-    while procfs.is_running(pid, start):
-        if time.monotonic() > deadline:
-            raise ObitError(f"the queue's daemon (pid {pid}) was asked to end, but has not")
-        time.sleep(0.005)
+    with _saying(lambda: Silence(DAEMON, pid)):
+        while procfs.is_running(pid, start):
+            if time.monotonic() > deadline:
+                raise ObitError(f"the queue's daemon (pid {pid}) was asked to end, but has not")
+            time.sleep(0.005)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import logging
 import os
@@ -9,7 +10,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
@@ -19,70 +20,110 @@ from obit.keeper.loop import Loop, Timer
 from obit.linux.machine import boot_id
 from obit.linux.spawn import python_command
 from obit.model.report import Report
-from obit.queue import traces
+from obit.queue import damage, mending, traces
 from obit.queue.engine import Answer, Listener
 from obit.queue.home import Home
-from obit.queue.tether import Tether, report_from
+from obit.queue.tether import Tether
+from obit.queue.troubles import descriptor_limit
+from obit.queue.verdict import report_from
+from obit.queue.waker import Waker
 
 _IDLE = 0.5  # how long a keeper waits for another attempt
 _LONG_JOURNAL = 4 << 20
+_SPARE_DESCRIPTORS = 4  # kept from keepers, so that clients can still be answered
 
 log = logging.getLogger(__name__)
 
 
 class LocalEngine:
-    def __init__(self, home: Home, loop: Loop, listener: Listener, descriptor_limit: int) -> None:
-        """`descriptor_limit` is the soft limit that jobs get."""
+    def __init__(self, home: Home, loop: Loop, listener: Listener, jobs_limit: int) -> None:
+        """`jobs_limit` is the soft limit on descriptors that jobs get."""
         self.loop, self.listener, self.boot = loop, listener, boot_id()
-        self._home, self._limit = home, descriptor_limit
+        self._home, self._limit = home, jobs_limit
         self._busy: dict[str, Tether] = {}
         self._idle: list[Tether] = []
         self._spent: list[Tether] = []  # their journals go once the endings are recorded
         self._idle_timer: Timer | None = None
         self._zygote: Channel | None = None
+        self._waker = Waker(home, loop, lambda: self._busy)
+        self.zygote_error: str | None = None  # why it failed at the last thing that it was asked
+        self.saw_damage = False
 
     def adopt(self) -> None:
+        self._waker.look()
+        living = mending.living_keepers(self._home)
+        with os.scandir(self._home.journals) as entries:
+            names = {entry.name for entry in entries if entry.is_file()}
         tethers, traced = [], []
-        for name in os.listdir(self._home.journals):
-            tethers.append(tether := Tether(self, f"{self._home.journals}/{name}"))
+        for name in sorted(names | living.keys()):
+            path, kept = f"{self._home.journals}/{name}", living.get(name)
+            try:
+                tethers.append(tether := Tether(self, path, kept and kept.link))
+            except FileNotFoundError:  # its keeper has just ended, and left a file by the name
+                tethers.append(tether := Tether(self, path))
             alive = tether.is_locked()  # first, since only then is a free journal's end its last
-            for events in traces.attempts(tether.reader.read()):
-                accepted = bool(traces.find(events, "accepted"))
-                rebooted = not alive and events[0]["boot"] != self.boot
-                if (accepted or alive or rebooted) and not traces.find(events, "declined"):
-                    traced.append(((accepted, events[0]["order"]), tether, events, rebooted))
+            for events in tether.attempts(kept.retold if kept else ""):
+                ran = traces.may_have_run(events)
+                rebooted = not alive and events[0]["boot"] not in (None, self.boot)
+                possible = (ran or alive or rebooted) and not traces.find(events, "declined")
+                traced.append(((possible, ran, events[0]["order"]), tether, events, rebooted))
+            self.saw_damage |= tether.reader.damaged
         # Of several keepers that were given one attempt, only the last can still accept it.
         traced.sort(key=itemgetter(0))
         latest = {(entry[2][0]["id"], entry[2][0]["attempt"]): entry for entry in traced}
-        for (id, attempt), (_, tether, events, rebooted) in latest.items():
-            if not self.listener.found(id, attempt, events[0]["time"], tuple(events[0]["gpus"])):
-                continue
-            if traces.find(events, "end"):
-                self.listener.ended(id, report_from(events))
-            else:
-                self._busy[id] = tether
-                tether.adopt(events, rebooted)
+        for (id, attempt), ((possible, *_), tether, events, rebooted) in latest.items():
+            if not possible:
+                self.listener.found_unrun(id, attempt)
+            elif self.listener.found(id, attempt, events[0]["time"], events[0]["gpus"]):
+                self._take_over(id, tether, events, rebooted)
         for tether in tethers:
             if tether.id is None:
                 self.let_go(tether)
+        self._waker.patrol()
+
+    def _take_over(self, id: str, tether: Tether, events: list[Any], rebooted: bool) -> None:
+        self._note_damage(tether, id)
+        if traces.find(events, "end"):
+            self.listener.ended(id, report_from(events))
+        elif tether.is_past(events):  # its keeper went on to another, so the rest has been lost
+            self.listener.ended(id, report_from(events, over=True))
+        else:
+            self._busy[id] = tether
+            tether.adopt(events, rebooted)
+
+    def _note_damage(self, tether: Tether, id: str) -> None:
+        if tether.reader.damaged:
+            damage.note(self._home, f"the journal of job {id} was damaged or deleted")
+
+    def reserve(self, id: str, attempt: int, gpus: tuple[int, ...]) -> str | None:
+        trace = {"event": "assigned", "id": id, "attempt": attempt, "gpus": gpus}
+        trace |= {"time": time.time(), "boot": self.boot, "order": time.monotonic()}
+        while self._idle and not self._idle[-1].is_intact():
+            self.let_go(self._idle[-1])
+        tether = None
+        try:
+            tether = self._idle.pop() if self._idle else self._new_keeper()
+            tether.reserve(trace)
+        except OSError as error:  # the disk is full, or descriptors or processes have run out
+            if tether:
+                self.let_go(tether)
+            if error.errno == errno.EMFILE:
+                return (
+                    f"the daemon has too few file descriptors ({descriptor_limit()}) to run more"
+                    " jobs at once; raise ulimit -n, and restart it with obit daemon stop"
+                )
+            return f"no keeper can be started in {self._home.journals}: {error.strerror}"
+        self._busy[id] = tether
+        self._waker.patrol()
+        return None
+
+    def cancel(self, id: str) -> None:
+        self.let_go(self._busy.pop(id))
 
     def start(
         self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
     ) -> None:
-        id = assignment.id
-        trace = {"event": "assigned", "id": id, "attempt": assignment.attempt, "gpus": gpus}
-        trace |= {"time": time.time(), "boot": self.boot, "order": time.monotonic()}
-        tether = None
-        try:
-            tether = self._idle.pop() if self._idle else self._new_keeper()
-            tether.assign(assignment, trace, offer)
-        except OSError as error:  # the disk is full, or descriptors or processes have run out
-            if tether:
-                self.let_go(tether)
-            self.listener.declined([offered.id for offered in offer])
-            self.listener.never_started(id, f"no keeper could be started: {error.strerror}")
-        else:
-            self._busy[id] = tether
+        self._busy[assignment.id].assign(assignment, offer)
 
     def withdraw_offers(self) -> None:
         for tether in list(self._busy.values()):
@@ -92,18 +133,23 @@ class LocalEngine:
         self._busy[new] = self._busy.pop(old)
 
     def _new_keeper(self) -> Tether:
+        self.zygote_error = None
         tether = Tether(self, f"{self._home.journals}/{os.urandom(8).hex()}")
         fds: list[int] = []
         try:
-            fds += tether.sockets()
-            fds.append(os.open(tether.path, os.O_RDWR | os.O_APPEND))
+            tether.open_sockets(fds)
+            fds.append(tether.reopen())
+            # The kernel gives out the lowest free number, so this one tells how many are in use.
+            if fds[-1] + _SPARE_DESCRIPTORS >= descriptor_limit():
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             # Locked before it is sent, so that it is never free while a keeper may yet be forked.
             fcntl.flock(fds[-1], fcntl.LOCK_EX)
             self.ask_zygote("keeper", fds)
         except OSError:
             for fd in fds:
                 os.close(fd)
-            self.let_go(tether)
+            tether.cut()
+            os.unlink(tether.path)
             raise
         return tether
 
@@ -118,11 +164,22 @@ class LocalEngine:
                     stdout=subprocess.DEVNULL,
                     start_new_session=True,
                 )
-            self._zygote = Channel(self.loop, ours, log.info, partial(_bury, zygote))
+            self._zygote = Channel(self.loop, ours, self._hear_zygote, lambda: self._bury(zygote))
+            self._waker.add_child(zygote.pid)
         self._zygote.send({"op": op}, fds)
+
+    def _hear_zygote(self, message: dict[str, Any]) -> None:
+        self.zygote_error = message.get("error")
+
+    def _bury(self, zygote: subprocess.Popen[bytes]) -> None:
+        log.warning("the zygote ended with status %d; another will be started", zygote.wait())
+        if zygote.returncode > 0:
+            self.zygote_error = f"the zygote fails; see {self._home.daemon_log}"
+        self.loop.call_later(0, self._waker.look)
 
     def release(self, tether: Tether, id: str) -> None:
         """Its attempt is over."""
+        self._note_damage(tether, id)
         if self._busy.get(id) is tether:
             del self._busy[id]
         if tether.reusable and tether.reader.offset < _LONG_JOURNAL:
@@ -147,10 +204,13 @@ class LocalEngine:
 
     def recorded(self) -> None:
         while self._spent:
-            try:
-                os.unlink(self._spent.pop().path)
-            except FileNotFoundError:  # OBIT_HOME is being deleted
-                pass
+            tether = self._spent.pop()
+            with suppress(OSError):  # it has been deleted, or the next daemon will try again
+                if tether.reader.damaged:
+                    name = os.path.basename(tether.path)
+                    os.rename(tether.path, f"{self._home.path}/journal.damaged-{name}")
+                else:
+                    os.unlink(tether.path)
 
     def stop(self, id: str, request: dict[str, Any]) -> None:
         self._busy[id].request({"op": "stop", **request}, lambda _: None)
@@ -164,6 +224,5 @@ class LocalEngine:
     def report(self, id: str) -> Report | None:
         return self._busy[id].report()
 
-
-def _bury(zygote: subprocess.Popen[bytes]) -> None:
-    log.warning("the zygote ended with status %d; another will be started", zygote.wait())
+    def silent_keepers(self) -> list[str]:
+        return [words for tether in self._busy.values() if (words := tether.silence())]

@@ -14,13 +14,9 @@ SHARED_LOGS = "obit-logs"
 _BLOCK = 1 << 16
 
 
-def log_path(home: Home, number: str, index: str | None) -> str:
-    return f"{home.logs}/{number}.log" if index is None else f"{home.logs}/{number}/{index}.log"
-
-
 def delete_logs(home: Home, numbers: Iterable[str]) -> None:
     for number in numbers:
-        own = Path(log_path(home, number, None))
+        own = Path(home.log(number, None))
         # The log of a job on a cluster may be a link to the folder that its nodes share.
         for link in filter(Path.is_symlink, [own, *Path(home.logs, number).glob("*.log")]):
             if (target := link.readlink()).parent.name == SHARED_LOGS:

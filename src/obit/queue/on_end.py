@@ -2,6 +2,7 @@
 
 Each that is due is an empty file in `on-end/`, named ID@ATTEMPT, so that the next daemon runs what
 this one did not reach. The file goes just before the command starts, so none runs twice.
+The rows of a job that is cleaned stay in the database until its commands have started.
 """
 
 from __future__ import annotations
@@ -10,16 +11,20 @@ import logging
 import os
 from contextlib import suppress
 
+from obit.keeper import on_end
 from obit.keeper.assignment import Assignment
 from obit.keeper.loop import Loop
-from obit.model.errors import BadInput
 from obit.model.reasons import State
+from obit.queue import choose
 from obit.queue.dispatch import Dispatcher
 from obit.queue.jobs import ENDED, Task
+from obit.queue.protocol import is_id, parse_id
+from obit.queue.troubles import moved_installation
 from obit.queue.views import Views
 
 _AT_ONCE = 4
 _POLL = 0.05
+_REST = 1.0  # while no command can be started
 
 log = logging.getLogger(__name__)
 
@@ -30,19 +35,29 @@ class EndHooks:
         self._folder = dispatcher.site.home.path + "/on-end"
         self._running: list[int] = []
         self._awake = False
-        left = sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else []
-        self._due = dict.fromkeys(left)
+        self._needed = dispatcher.register.needed
+        self._due: dict[str, int] = {}  # each one's job, by its name
+        for name in sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else ():
+            if is_id(name.partition("@")[0]):
+                self._add(name)
         dispatcher.register.watchers.append(self._moved)
         self._wake()
 
     def _moved(self, task: Task, old: State | None) -> None:
         if task.spec.on_end and task.state in ENDED:
-            name = f"{task.id}@{task.attempt}"
-            self._due[name] = None
-            with suppress(OSError):  # the disk is full, and this daemon can do without the file
-                os.makedirs(self._folder, exist_ok=True)
-                os.close(os.open(f"{self._folder}/{name}", os.O_CREAT | os.O_WRONLY, 0o600))
+            self._add(name := f"{task.id}@{task.attempt}")
+            self._write(name)
             self._wake()
+
+    def _add(self, name: str) -> None:
+        if name not in self._due:
+            self._due[name] = parse_id(name.partition("@")[0])[0]
+            self._needed[self._due[name]] += 1
+
+    def _write(self, name: str) -> None:
+        with suppress(OSError):  # the disk is full, and this daemon can do without the file
+            os.makedirs(self._folder, exist_ok=True)
+            os.close(os.open(f"{self._folder}/{name}", os.O_CREAT | os.O_WRONLY, 0o600))
 
     def _wake(self, delay: float = 0) -> None:
         if not self._awake and (self._due or self._running):
@@ -52,26 +67,42 @@ class EndHooks:
     def _turn(self) -> None:
         self._awake = False
         self._running = [pid for pid in self._running if not os.waitpid(pid, os.WNOHANG)[0]]
-        while self._due and len(self._running) < _AT_ONCE and self._dispatcher.commit():
-            name = next(iter(self._due))
-            del self._due[name]
-            with suppress(OSError):  # it could not be written
-                os.unlink(f"{self._folder}/{name}")
-            try:
-                self._start(*name.partition("@")[::2])
-            except (BadInput, OSError) as error:  # the job was cleaned away, or no fork is possible
-                log.error("the --on-end command of job %s was not run: %s", name, error)
+        while self._due and len(self._running) < _AT_ONCE:
+            if not self._dispatcher.commit() or moved_installation() or not self._start_next():
+                self._wake(_REST)
+                return
+        if self._dispatcher.register.forgotten:
+            self._dispatcher.commit()
         self._wake(_POLL)
 
-    def _start(self, id: str, attempt: str) -> None:
-        from obit.keeper import on_end
+    def _start_next(self) -> bool:
+        name = next(iter(self._due))
+        with suppress(OSError):  # it could not be written
+            os.unlink(f"{self._folder}/{name}")
+        try:
+            self._start(*name.partition("@")[::2])
+        except OSError as error:  # processes or descriptors have run out
+            log.error("the --on-end command of job %s has to wait: %s", name, error.strerror)
+            self._write(name)
+            return False
+        number = self._due.pop(name)
+        self._needed[number] -= 1
+        if not self._needed[number]:
+            del self._needed[number]
+        return True
 
-        task = self._views.task(id)
+    def _start(self, id: str, attempt: str) -> None:
+        register, (number, index) = self._dispatcher.register, parse_id(id)
+        owner = register.jobs.get(number) or register.store.job(number)
+        task = next(choose.tasks_of(register, (owner, index)), None) if owner else None
+        if task is None or not task.spec.on_end:
+            log.error("the --on-end command of job %s was not run: its record has been lost", id)
+            return
         latest = self._views.report(task)
         # The job may have been queued again since.
         for report in (latest, *latest.earlier_attempts):
             if str(report.attempt) == attempt and report.state.ended:
-                context = self._dispatcher.register.store.context(task.job.context)
+                context = register.store.context(task.job.context)
                 job = Assignment(spec=task.spec, id=id, **context)
                 if task.job.is_array:
                     job = job.replace(array_id=str(task.job.number), array_index=task.index)

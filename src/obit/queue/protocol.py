@@ -1,17 +1,19 @@
-"""What the daemon and its clients agree on. On the start-up path of `obit submit`.
+"""What the daemon and its clients agree on.
 
 A request is one line of JSON, `{"v": 1, "op": ..., ...}`. Its answer is one line with `"ok": true`
 or with `"error"`, and `"bad_input": true` if the fault is the request's. `wait` and `changes` send
 lines with `"notice"` before it. `requests.py` has each request's fields.
+
+A request with `"troubles": true` may also get `{"troubles": [words]}` about what holds up its
+answer, and `{"come_back": seconds}` before the daemon closes a connection that it cannot afford.
 """
 
 from __future__ import annotations
 
-from obit.model.errors import BadInput
+from collections.abc import Iterable
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from obit.model.errors import BadInput
 
 VERSION = 1
 MAX_REQUEST = 32 << 20
@@ -24,13 +26,28 @@ def format_id(number: int, index: int = NO_INDEX) -> str:
 
 def parse_id(text: str) -> tuple[int, int]:
     """The job's number and the task's index, from `17` or `17.3`."""
-    parts = text.strip().split(".")
-    if len(parts) > 2 or not all(p.isascii() and p.isdigit() and len(p) <= 18 for p in parts):
+    if not is_id(text):
         raise BadInput(f"{text!r} is not a job's id; write 17, or 17.3 for a task of an array")
-    return int(parts[0]), int(parts[1]) if len(parts) == 2 else NO_INDEX
+    number, _, index = text.strip().partition(".")
+    return int(number), int(index or NO_INDEX)
+
+
+def is_id(text: object) -> bool:
+    parts = text.strip().split(".", 1) if isinstance(text, str) else [""]
+    return all(part.isascii() and part.isdigit() and len(part) <= 18 for part in parts)
 
 
 def distinct_ids(ids: Iterable[str]) -> list[tuple[int, int]]:
     """Parsed, in order, each once, and without the tasks of an array that is named as a whole."""
     keys = dict.fromkeys(map(parse_id, ids))
     return [key for key in keys if key[1] == NO_INDEX or (key[0], NO_INDEX) not in keys]
+
+
+def with_later_keys(known: Any, stored: Any) -> Any:
+    """JSON data as this release has read it, with the keys that a later one added to `stored`."""
+    if isinstance(known, dict) and isinstance(stored, dict):
+        both = {key: with_later_keys(value, stored.get(key)) for key, value in known.items()}
+        return both | {key: value for key, value in stored.items() if key not in known}
+    if isinstance(known, list) and isinstance(stored, list) and len(known) == len(stored):
+        return list(map(with_later_keys, known, stored))
+    return known

@@ -6,12 +6,12 @@ Changes are made in memory and committed in groups. Nobody is told of one before
 from __future__ import annotations
 
 import logging
-import os
 import time
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from obit.decide.schedule import Line, Shape
 from obit.keeper.loop import Loop
@@ -20,11 +20,12 @@ from obit.model.fold import timestamp
 from obit.model.reasons import Kind, State
 from obit.model.report import Reason, Report
 from obit.model.spec import Dependency, JobSpec
+from obit.queue.database import CannotStore
 from obit.queue.jobs import ENDED, LIVE, WAITING, Job, Task, shape_of
 from obit.queue.protocol import NO_INDEX, parse_id
-from obit.queue.store import CannotStore, Earlier, Store
+from obit.queue.store import Earlier, Store, cleaned_key
 
-_BALLAST = 2 << 20
+_PURGE_PAUSE = 5.0  # after the disk had no room for a deletion
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,10 @@ class Register:
         self._meta: dict[str, object] = {}
         self._changes: list[Change] = []
         self._last_shape: tuple[Job, JobSpec, Shape] | None = None
-        self._ballast = store.path + "-ballast"
+        # Jobs that have been cleaned, and whose rows are yet to be deleted. Clients see none.
+        self.forgotten: set[int] = set(store.get("forgotten", []))
+        self.needed: Counter[int] = Counter()  # a job's rows stay while anything counts itself here
+        self._purge_at = 0.0
         for job in store.unfinished_jobs():
             job.tasks = {task.index: task for task in store.tasks(job, states=(*WAITING, *LIVE))}
             self._enter(job)
@@ -68,7 +72,7 @@ class Register:
         return None if task is None or task.state in ENDED else task
 
     def job(self, number: int) -> Job | None:
-        return self.jobs.get(number) or self.store.job(number)
+        return None if number in self.forgotten else self.jobs.get(number) or self.store.job(number)
 
     def add(self, jobs: list[Job]) -> None:
         """Take in jobs that have just been stored."""
@@ -86,10 +90,18 @@ class Register:
 
     def _enter(self, job: Job) -> None:
         self.jobs[job.number] = job
-        self.follow_dependencies(job)
+        self._follow_dependencies(job)
         self.line_up(job.tasks.values())
 
-    def follow_dependencies(self, job: Job) -> None:
+    def wait_for(self, job: Job, dependencies: Iterable[Dependency]) -> None:
+        """Keep the job's tasks from starting until `review` finds these met, as well."""
+        job.waits_for = tuple(dict.fromkeys((*job.waits_for, *dependencies)))
+        self._jobs.add(job)
+        self._follow_dependencies(job)
+        for task in job.tasks.values():
+            self.line.discard(task.rank)
+
+    def _follow_dependencies(self, job: Job) -> None:
         for dependency in job.waits_for:
             self._dependents.setdefault(parse_id(dependency.id), set()).add(job)
 
@@ -142,6 +154,16 @@ class Register:
     def remember(self, key: str, value: object) -> None:
         self._meta[key] = value
 
+    def recall(self, key: str, default: Any) -> Any:
+        return self._meta[key] if key in self._meta else self.store.get(key, default)
+
+    def forget(self, jobs: Collection[Job]) -> None:
+        """They vanish at once, even if the disk is too full to delete them."""
+        if jobs:
+            self.forgotten.update(job.number for job in jobs)
+            self.remember("forgotten", sorted(self.forgotten))
+            self._purge_at = 0
+
     def again(self, task: Task, report: str, state: State = State.QUEUED, delay: float = 0) -> None:
         """Keep the report of the attempt that is over, and await another."""
         job = task.job
@@ -173,12 +195,10 @@ class Register:
         """Free or fail those whose dependencies have ended, and so on down any chain."""
         while jobs:
             job = jobs.pop()
-            states = [(entry, self._state_of(entry)) for entry in job.waits_for]
+            states = [(entry, self.state_of(entry, job)) for entry in job.waits_for]
             for entry, state in states:
-                if state in ENDED and entry.on == _UNWANTED[state is State.SUCCEEDED]:
-                    words = (
-                        f"it was to follow the {entry.on} of job {entry.id}, which {_DID[state]}"
-                    )
+                if did := _unmet(entry, state):
+                    words = f"it was to follow the {entry.on} of job {entry.id}, which {did}"
                     tasks = [task for task in job.tasks.values() if task.state in WAITING]
                     jobs += self._finish(tasks, without_a_run(Kind.DEPENDENCY_FAILED, words))
                     break
@@ -189,14 +209,16 @@ class Register:
                     self._jobs.add(job)
                     self.line_up(job.tasks.values())
 
-    def _state_of(self, dependency: Dependency) -> State | None:
-        """None for a job that has been cleaned away."""
+    def state_of(self, dependency: Dependency, dependent: Job) -> State | None:
+        """None if it has ended, and it is not known how."""
         number, index = parse_id(dependency.id)
         if (job := self.job(number)) is None:
-            return None
+            word = self.recall(cleaned_key(dependent.number), {}).get(dependency.id)
+            return State.read(word) if word in ENDED else None
         if index == NO_INDEX:
-            return job.state
-        return (job.tasks.get(index) or next(self.store.tasks(job, index, index))).state
+            return None if job.ended and job.state not in ENDED else job.state
+        task = job.tasks.get(index) or next(self.store.tasks(job, index, index), None)
+        return None if task is None or (job.ended and task.state not in ENDED) else task.state
 
     @property
     def unsaved(self) -> bool:
@@ -207,6 +229,8 @@ class Register:
         try:
             if self.unsaved:
                 self._save()
+            else:
+                self.store.database.check()
             self.trouble = None
         except CannotStore as error:
             if self.trouble is None:
@@ -215,15 +239,28 @@ class Register:
         changes, self._changes, self.pressing = self._changes, [], False
         for observer in list(self.observers) if changes else ():
             observer(changes)
+        if self.forgotten and not self.trouble and time.monotonic() >= self._purge_at:
+            self._purge()
         return self.trouble is None
+
+    def _purge(self) -> None:
+        """Apart from other changes, which a deletion that the disk refuses must not hold up."""
+        kept = {number for number in self.forgotten if self.needed[number]}
+        try:
+            if kept != self.forgotten:
+                with self.store.transaction():
+                    self.store.delete(self.forgotten - kept)
+                    self.store.put("forgotten", sorted(kept))
+                self.forgotten = kept
+        except CannotStore:
+            self._purge_at = time.monotonic() + _PURGE_PAUSE
 
     def _save(self) -> None:
         try:
             self._write()
         except CannotStore:
-            if not os.path.exists(self._ballast):
+            if not self.store.database.make_room():
                 raise
-            os.unlink(self._ballast)
             self._write()
         for task in self._tasks:
             if task.state in ENDED:
@@ -239,20 +276,15 @@ class Register:
             for key, value in self._meta.items():
                 self.store.put(key, value)
 
-    def keep_ballast(self) -> None:
-        """Set disk space aside, to be given up for the endings of jobs when the disk is full."""
-        if os.path.exists(self._ballast):
-            return
-        try:
-            with open(self._ballast, "wb") as file:
-                os.posix_fallocate(file.fileno(), 0, _BALLAST)
-        except OSError as error:
-            if os.path.exists(self._ballast):
-                os.unlink(self._ballast)
-            raise CannotStore(f"cannot write beside {self.store.path}: {error.strerror}") from None
+
+def _unmet(dependency: Dependency, state: State | None) -> str | None:
+    """What the job that is depended on did, if the dependency can no longer be met."""
+    if state is None:
+        return None if dependency.on == "any" else "has been forgotten, with how it ended"
+    unwanted = "failure" if state is State.SUCCEEDED else "success"
+    return _DID.get(state) if dependency.on == unwanted else None
 
 
-_UNWANTED = {True: "failure", False: "success"}  # by whether the job succeeded
 _DID = {
     State.SUCCEEDED: "succeeded",
     State.FAILED: "failed",

@@ -5,26 +5,30 @@ from __future__ import annotations
 import _socket
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from obit import __version__
 from obit.keeper.channel import Channel, peer_of
-from obit.keeper.loop import Loop
+from obit.keeper.loop import Loop, Timer
 from obit.linux import procfs
 from obit.model.errors import BadInput, ObitError
-from obit.queue import admission, choose, control, requests
+from obit.queue import admission, choose, cleaning, control, requests
 from obit.queue.dispatch import Dispatcher
 from obit.queue.handover import await_rejections
 from obit.queue.protocol import MAX_REQUEST, VERSION
 from obit.queue.register import Change
 from obit.queue.requests import Request
+from obit.queue.troubles import descriptor_limit
 from obit.queue.views import Views
 from obit.queue.waiting import Waiter, follower
 
 Data = dict[str, Any]
 
 _ACCEPT_PAUSE = 0.1
+_LOOK = 1.0  # between two looks for what holds up an answer
+_SLOW = (requests.Wait, requests.Changes, requests.SendSignal, requests.Update)
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +48,7 @@ class Server:
             fd, _ = self._listener._accept()  # type: ignore[attr-defined]
         except (BlockingIOError, ConnectionError):  # the client has gone again
             return
-        except OSError as error:  # out of descriptors, until some client leaves
-            log.warning("cannot accept a client: %s", error)
+        except OSError:  # out of descriptors, until some client leaves
             self.loop.remove_reader(self._listener.fileno())
             self.loop.call_later(_ACCEPT_PAUSE, self._listen)
             return
@@ -58,12 +61,17 @@ class _Session:
         self._register = server.dispatcher.register
         self._observers: list[Callable[[list[Change]], None]] = []
         self._pid, uid = peer_of(sock)
+        # Clients that wait must leave descriptors for the jobs that they wait for.
+        self._crowded = sock.fileno() >= descriptor_limit() // 2
+        self._timer: Timer | None = None
         self._channel = Channel(server.loop, sock, self._receive, self._closed, MAX_REQUEST)
         if uid != os.geteuid():
             self._channel.send({"error": "this queue is another user's"})
             self._channel.close()
 
     def _closed(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         while self._observers:
             self._register.observers.remove(self._observers.pop())
 
@@ -80,8 +88,13 @@ class _Session:
             self._dispatcher.commit()
             if chosen := getattr(request, "chosen", None):
                 choose.check_queue(self._register, self._dispatcher.site.config, chosen.queue)
+            if message.get("troubles") and isinstance(request, _SLOW) and not self._timer:
+                self._timer = self._server.loop.call_later(_LOOK, self._tell_troubles)
             if not self._read(request):
-                self._act(request)
+                self._act(request, partial(self._receive, message))
+            if self._crowded and self._observers and message.get("troubles"):
+                self._channel.send({"come_back": _LOOK})
+                self._channel.finish()
         except ObitError as error:
             self._channel.send({"error": str(error), "bad_input": isinstance(error, BadInput)})
         except Exception as error:
@@ -90,6 +103,14 @@ class _Session:
             where = self._dispatcher.site.home.daemon_log
             self._channel.send({"error": f"the daemon failed ({error!r:.200}); see {where}"})
 
+    def _tell_troubles(self, told: Collection[str] = ()) -> None:
+        problems = self._dispatcher.problems()
+        if news := [problem for problem in problems if problem not in told]:
+            self._channel.send({"troubles": news})
+        if not self._channel.closed:
+            again = partial(self._tell_troubles, {*told, *news})
+            self._timer = self._server.loop.call_later(_LOOK, again)
+
     def _read(self, request: Request) -> bool:
         """Serve a request that changes no job. False if this is not one."""
         views, send = self._views, self._channel.send
@@ -97,7 +118,7 @@ class _Session:
             case requests.List():
                 self._answer(views.page(request))
             case requests.ReportOf():
-                self._answer({"report": views.report(views.task(request.id))})
+                self._answer({"report": views.report_data(views.task(request.id))})
             case requests.Describe():
                 self._answer(views.describe(views.task(request.id)))
             case requests.Wait():
@@ -115,7 +136,7 @@ class _Session:
                 return False
         return True
 
-    def _act(self, request: Request) -> None:
+    def _act(self, request: Request, again: Callable[[], None]) -> None:
         dispatcher, done = self._dispatcher, self._done
         dispatcher.withdraw_offers()
         match request:
@@ -124,7 +145,9 @@ class _Session:
             case requests.Rerun():
                 done(admission.rerun(dispatcher, request))
             case requests.Clean():
-                done(admission.clean(dispatcher, request))
+                answer = cleaning.clean(self._register, request)
+                dispatcher.commit()  # on a full disk, that has to wait until the logs are deleted
+                self._answer(answer)
             case requests.Stop():
                 asker = getattr(procfs.read(self._pid), "command", "unknown")
                 done(control.stop(dispatcher, request, f"pid {self._pid} ({asker})"))
@@ -135,13 +158,16 @@ class _Session:
             case requests.Release():
                 done(control.release(dispatcher, request))
             case requests.Update():
-                control.update(dispatcher, request, done)
+                control.update(dispatcher, request, done, partial(self._soon, again))
             case requests.Pause():
                 dispatcher.site.pause(request.queue, request.paused)
                 done({})
             case requests.SetDefault():
                 dispatcher.site.set_default(request.queue, request.name, request.value)
                 done({})
+
+    def _soon(self, action: Callable[[], None]) -> None:
+        self._server.loop.call_later(0, action)
 
     def _submit(self, request: requests.Submit) -> None:
         """The jobs are on disk at once, so the client need not wait for their starts to be."""

@@ -40,13 +40,15 @@ class Site:
     def refresh(self) -> bool:
         """Read config.toml if it has changed. A bad one leaves the last good one in force."""
         found = config.find(self.home)
-        if found == self._file:
+        if found == self._file and not self.problem:  # that may have been a passing one
             return False
-        self._file = found
+        self._file, before = found, self.problem
         try:
             self._use(config.load(found[0] if found else None, self._overrides))
         except BadInput as error:
             self.problem = str(error)
+            if self.problem == before:
+                return False
             log.error("%s", error)
         return True
 

@@ -1,4 +1,4 @@
-"""The queue on disk: SQLite, in WAL mode, with every commit synced.
+"""Jobs and tasks as rows of the queue's database.
 
 Users' text is stored inside ASCII JSON, since SQLite's TEXT cannot hold bytes that are not UTF-8.
 """
@@ -6,71 +6,26 @@ Users' text is stored inside ASCII JSON, since SQLite's TEXT cannot hold bytes t
 from __future__ import annotations
 
 import hashlib
-import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from obit.model import codec
-from obit.model.errors import ObitError
 from obit.model.reasons import Kind, State
-from obit.model.spec import Dependency, JobSpec, spec_from_data
+from obit.model.spec import JobSpec, spec_from_data
+from obit.queue.damage import GARBLED, stored_report
+from obit.queue.database import CannotStore, Database, is_damage
 from obit.queue.jobs import Job, Task
 
-# The schema's version is the number of these that have been applied. Add to the end; edit none.
-MIGRATIONS = (
-    """
-    CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-    CREATE TABLE contexts (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, data TEXT NOT NULL);
-    CREATE TABLE jobs (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        token TEXT NOT NULL,
-        context INTEGER NOT NULL,
-        submitted REAL NOT NULL,
-        is_array INTEGER NOT NULL,
-        at_once INTEGER,
-        waits_for TEXT NOT NULL,
-        counts TEXT NOT NULL,
-        ended REAL,
-        spec TEXT NOT NULL
-    );
-    CREATE INDEX jobs_by_token ON jobs (token);
-    CREATE INDEX jobs_by_context ON jobs (context);
-    CREATE INDEX unfinished_jobs ON jobs (number) WHERE ended IS NULL;
-    CREATE TABLE tasks (
-        job INTEGER NOT NULL,
-        idx INTEGER NOT NULL,
-        state TEXT NOT NULL,
-        reason TEXT,
-        attempt INTEGER NOT NULL,
-        retries_used INTEGER NOT NULL,
-        not_before REAL,
-        started REAL,
-        gpus TEXT,
-        stop TEXT,
-        item TEXT,
-        spec TEXT,
-        report TEXT,
-        PRIMARY KEY (job, idx)
-    );
-    CREATE INDEX tasks_by_state ON tasks (state, job, idx);
-    CREATE TABLE earlier_attempts (
-        job INTEGER NOT NULL,
-        idx INTEGER NOT NULL,
-        attempt INTEGER NOT NULL,
-        report TEXT NOT NULL,
-        PRIMARY KEY (job, idx, attempt)
-    );
-    """,
-)
+T = TypeVar("T")
+
 LAST = (1 << 63) - 1
-_JOB = "number, context, submitted, is_array, at_once, waits_for, counts, ended, spec"
-_TASK = (
+JOB_COLUMNS = "number, context, submitted, is_array, at_once, waits_for, counts, ended, spec"
+TASK_COLUMNS = (
     "idx, state, reason, attempt, retries_used, not_before, started, gpus, stop, item, spec, report"
 )
 _TASK_CHANGES = (
@@ -85,81 +40,56 @@ _changeable_fields = attrgetter(
 Earlier = tuple[int, int, int, str]  # job, index, attempt, report
 
 
-class CannotStore(ObitError):
-    """The disk is full or failing. Nothing of the transaction was kept."""
-
-
 class Store:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-        self._db = sqlite3.connect(path, isolation_level=None, timeout=2)
-        try:
-            self._migrate()
-        except sqlite3.Error as error:
-            advice = "" if isinstance(error, sqlite3.OperationalError) else "; move it away"
-            raise ObitError(f"cannot open the queue's database {path}: {error}{advice}") from None
+    """A method that reads raises Damaged. One that writes is for use within `transaction`."""
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.transaction = database, database.transaction
         self.context = lru_cache(maxsize=64)(self._context)
 
-    def _migrate(self) -> None:
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > len(MIGRATIONS):
-            raise ObitError(
-                f"{self.path} was written by a newer obit (format {version}; this one reads up to"
-                f" {len(MIGRATIONS)}); upgrade obit, or set OBIT_HOME to another folder"
-            )
-        self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = FULL")
-        self._db.execute("PRAGMA temp_store = MEMORY")
-        self._db.execute(f"PRAGMA journal_size_limit = {8 << 20}")
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+    @property
+    def _db(self) -> sqlite3.Connection:
+        return self.database.connection
 
-    def close(self) -> None:
-        self._db.close()
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def _read(self, make: Callable[..., T], query: str, *values: object) -> Iterator[T]:
+        """`make` is given the columns of each row."""
         try:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield
-            self._db.execute("COMMIT")
-        except sqlite3.OperationalError as error:
-            raise CannotStore(f"cannot write to {self.path}: {error}") from None
-        finally:
-            if self._db.in_transaction:
-                self._db.execute("ROLLBACK")
+            for row in self._db.execute(query, values):
+                yield make(*row)
+        except sqlite3.Error as error:
+            if is_damage(error):
+                raise self.database.damaged(error) from None
+            raise CannotStore(f"cannot read {self.database.path}: {error}") from None
+        except GARBLED:
+            raise self.database.damaged("a row in it is garbled") from None
+
+    def report(self, text: str) -> dict[str, Any]:
+        return stored_report(text, self.database.path)
 
     def get(self, key: str, default: Any) -> Any:
-        row = self._db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
-        return codec.loads(row[0]) if row else default
+        return next(self._read(codec.loads, "SELECT value FROM meta WHERE key = ?", key), default)
 
     def put(self, key: str, value: object) -> None:
         self._db.execute("REPLACE INTO meta VALUES (?, ?)", (key, codec.dumps(value)))
 
     def add_context(self, context: object) -> int:
-        """Jobs from one shell share one copy of its environment."""
-        data = codec.dumps(context)
-        digest = hashlib.sha256(data.encode()).digest()
-        self._db.execute("INSERT OR IGNORE INTO contexts VALUES (NULL, ?, ?)", (digest, data))
-        found = self._db.execute("SELECT id FROM contexts WHERE digest = ?", (digest,))
-        return int(found.fetchone()[0])
+        return add_context(self._db, context)
 
     def _context(self, key: int) -> Any:
-        found = self._db.execute("SELECT data FROM contexts WHERE id = ?", (key,)).fetchone()
-        if found is None:
-            raise KeyError(key)
-        return codec.loads(found[0])
+        for context in self._read(codec.loads, "SELECT data FROM contexts WHERE id = ?", key):
+            return context
+        raise KeyError(key)
 
     def add_job(self, job: Job, token: str) -> None:
-        """Gives the job its number."""
-        fixed = (token, job.context, job.submitted, job.is_array, job.at_once)
-        added = self._db.execute(
-            "INSERT INTO jobs (token, context, submitted, is_array, at_once, waits_for, counts,"
-            " ended, spec) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*fixed, *_changeable(job)),
+        """Gives the job a number that no job has had, even in a database that has been lost."""
+        last = self.database.last
+        (given,) = self._db.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()
+        job.number = max(given or 0, last.highest_id) + 1
+        self.database.last = last._replace(highest_id=job.number)
+        self._db.execute(
+            f"INSERT INTO jobs (token, {JOB_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (token, *job_row(job)),
         )
-        job.number = added.lastrowid or 0
         self._db.executemany(
             "INSERT INTO tasks (job, idx, state, attempt, retries_used, item, spec)"
             " VALUES (?, ?, ?, 1, 0, ?, ?)",
@@ -170,8 +100,7 @@ class Store:
         )
 
     def numbers_for(self, token: str) -> list[int]:
-        found = self._db.execute("SELECT number FROM jobs WHERE token = ? ORDER BY 1", (token,))
-        return [number for (number,) in found]
+        return list(self._read(int, "SELECT number FROM jobs WHERE token = ? ORDER BY 1", token))
 
     def save(self, jobs: Iterable[Job], tasks: Iterable[Task], earlier: Iterable[Earlier]) -> None:
         self._db.executemany(
@@ -184,15 +113,18 @@ class Store:
         )
         self._db.executemany("REPLACE INTO earlier_attempts VALUES (?, ?, ?, ?)", earlier)
 
-    def delete(self, jobs: Sequence[Job]) -> None:
-        numbers = [(job.number,) for job in jobs]
+    def delete(self, jobs: Collection[int]) -> None:
+        numbers = [(number,) for number in jobs]
+        query = "SELECT context FROM jobs WHERE number = ?"
+        contexts = {row for number in numbers for row in self._db.execute(query, number)}
         self._db.executemany("DELETE FROM tasks WHERE job = ?", numbers)
         self._db.executemany("DELETE FROM earlier_attempts WHERE job = ?", numbers)
         self._db.executemany("DELETE FROM jobs WHERE number = ?", numbers)
+        self._db.executemany("DELETE FROM meta WHERE key = ?", ([cleaned_key(n)] for n in jobs))
         self._db.executemany(
             "DELETE FROM contexts WHERE id = ?"
             " AND NOT EXISTS (SELECT 1 FROM jobs WHERE context = contexts.id)",
-            {(job.context,) for job in jobs},
+            contexts,
         )
         self.context.cache_clear()
 
@@ -217,59 +149,96 @@ class Store:
         best, beyond = (max, "<") if newest_first else (min, ">")
         query = f"SELECT {best.__name__}(job) FROM tasks WHERE state = ? AND job {beyond} ?"
         while found := [
-            n for state in states if (n := self._db.execute(query, (state, number)).fetchone()[0])
+            n for state in states for n in self._read(lambda n: n, query, state, number) if n
         ]:
             number = best(found)
             yield from self._jobs("number = ?", number)
 
     def _jobs(self, where: str, *values: object) -> Iterator[Job]:
-        for row in self._db.execute(f"SELECT {_JOB} FROM jobs WHERE {where}", values):
-            number, context, submitted, is_array, at_once, waits_for, counts, ended, spec = row
-            yield Job(
-                number,
-                spec_from_data(codec.loads(spec)),
-                context,
-                submitted,
-                bool(is_array),
-                at_once,
-                tuple(Dependency(**entry) for entry in codec.loads(waits_for)),
-                Counter(codec.loads(counts)),
-                ended,
-            )
+        return self._read(job_from_row, f"SELECT {JOB_COLUMNS} FROM jobs WHERE {where}", *values)
 
     def tasks(
         self, job: Job, first: int = -1, last: int = LAST, states: Sequence[str] = ()
     ) -> Iterator[Task]:
-        query = f"SELECT {_TASK} FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?"
+        query = f"SELECT {TASK_COLUMNS} FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?"
         if states:
             query += f" AND state IN ({', '.join('?' * len(states))})"
-        specs: dict[str, JobSpec] = {}  # tasks that shared a spec do so again
-        for row in self._db.execute(query + " ORDER BY idx", (job.number, first, last, *states)):
-            index, state, reason, attempt, retries, not_before, started = row[:7]
-            gpus, stop, item, spec, report = row[7:]
-            if spec and spec not in specs:
-                specs[spec] = spec_from_data(codec.loads(spec))
-            yield Task(
-                job,
-                index,
-                State(state),
-                reason and Kind(reason),
-                attempt,
-                specs.get(spec),
-                item and codec.loads(item),
-                retries,
-                not_before,
-                started,
-                tuple(codec.loads(gpus)) if gpus else (),
-                stop and codec.loads(stop),
-                report,
-            )
+        make = partial(task_from_row, job, {})
+        return self._read(make, query + " ORDER BY idx", job.number, first, last, *states)
 
-    def earlier_attempts(self, task: Task) -> list[tuple[int, str]]:
-        return self._db.execute(
-            "SELECT attempt, report FROM earlier_attempts WHERE job = ? AND idx = ? ORDER BY 1",
-            (task.job.number, task.index),
-        ).fetchall()
+    def earlier_attempts(self, task: Task) -> list[tuple[int, dict[str, Any]]]:
+        query = "SELECT attempt, report FROM earlier_attempts WHERE job = ? AND idx = ? ORDER BY 1"
+        rows = self._read(lambda *row: row, query, task.job.number, task.index)
+        return [(attempt, self.report(text)) for attempt, text in rows]
+
+
+def add_context(db: sqlite3.Connection, context: object) -> int:
+    """Jobs from one shell share one copy of its environment."""
+    data = codec.dumps(context)
+    digest = hashlib.sha256(data.encode()).digest()
+    db.execute("INSERT OR IGNORE INTO contexts VALUES (NULL, ?, ?)", (digest, data))
+    return int(db.execute("SELECT id FROM contexts WHERE digest = ?", (digest,)).fetchone()[0])
+
+
+def cleaned_key(number: int) -> str:
+    """Where `meta` has the last states of the cleaned jobs that this one depends on, by id."""
+    return f"cleaned:{number}"
+
+
+def job_row(job: Job) -> tuple[object, ...]:
+    return job.number, job.context, job.submitted, job.is_array, job.at_once, *_changeable(job)
+
+
+def job_from_row(*row: Any) -> Job:
+    number, context, submitted, is_array, at_once, waits_for, counts, ended, spec = row
+    return Job(
+        number,
+        _spec(spec),
+        context,
+        submitted,
+        bool(is_array),
+        at_once,
+        spec_from_data({"after": codec.loads(waits_for)}).after if waits_for != "[]" else (),
+        Counter(codec.loads(counts)),
+        ended,
+    )
+
+
+def task_row(task: Task) -> tuple[object, ...]:
+    """Its job's number, and then TASK_COLUMNS."""
+    state, reason, *numbers, gpus, stop, spec, report = _changeable_fields(task)
+    documents = map(_json, (gpus or None, stop, task.item, spec))
+    words = str(state), reason and str(reason)
+    return task.job.number, task.index, *words, *numbers, *documents, report
+
+
+def task_from_row(job: Job, specs: dict[str, JobSpec], *row: Any) -> Task:
+    """By way of `specs`, tasks that shared a spec do so again."""
+    index, state, reason, attempt, retries, not_before, started, gpus, stop, item, spec = row[:-1]
+    if spec and spec not in specs:
+        specs[spec] = _spec(spec)
+    return Task(
+        job,
+        index,
+        State.read(state),
+        reason and Kind.read(reason),
+        attempt,
+        specs.get(spec),
+        item and codec.loads(item),
+        retries,
+        not_before,
+        started,
+        tuple(codec.loads(gpus)) if gpus else (),
+        stop and codec.loads(stop),
+        row[-1],
+    )
+
+
+def _spec(text: str) -> JobSpec:
+    spec = spec_from_data(codec.loads(text))
+    if not spec.steps[0].argv:
+        raise ValueError("it has no command")
+    return spec
 
 
 def _changeable(job: Job) -> tuple[object, ...]:

@@ -6,17 +6,18 @@ import os
 import socket
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from obit.keeper.assignment import Assignment
 from obit.keeper.channel import Channel, peer_of, socket_address
-from obit.model.fold import fold
 from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.queue import traces
-from obit.queue.engine import Answer
+from obit.queue.engine import SILENT, Answer
 from obit.queue.register import without_a_run
-from obit.queue.resident import stop_reason
+from obit.queue.silence import Silence
+from obit.queue.verdict import lost_report, report_from
 
 if TYPE_CHECKING:
     from obit.queue.local import LocalEngine
@@ -28,27 +29,48 @@ _SOON = 0.02
 _LATER = 1.0
 
 
+class _Request(NamedTuple):
+    message: Data
+    answer: Answer
+    when: float
+
+
 class Tether:
-    def __init__(self, engine: LocalEngine, path: str) -> None:
+    def __init__(self, engine: LocalEngine, path: str, link: str | None = None) -> None:
+        """`link` opens a journal that may have been deleted."""
         self._engine, self._loop, self._listener = engine, engine.loop, engine.listener
         self.path = path
         self.id: str | None = None  # of the task that it is keeping
         self.idle_since = 0.0
         # Not once it has been sent a request, which if left unread would reach the next attempt.
         self.reusable = False
-        self._journal = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        self._journal = os.open(link or path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         self.reader = traces.Reader(self._journal)
+        self._trace: Data = {}  # the `assigned` of that attempt
         self._events: list[Data] = []  # of that attempt, as far as they have been read
-        self._offer: set[str] = set()
+        self._watched: list[Data] = []  # the same, as an adopted keeper has told them
+        self._offer: dict[str, int] = {}  # attempts, by id
         self._astray = False  # what is being read is of an attempt whose offer was withdrawn
+        self._rescuing = False
         self._work: Channel | None = None
         self._control: Channel | None = None
         self._last: Data = {}
-        self._requests: dict[int, tuple[Data, Answer]] = {}  # those not yet answered
+        self._requests: dict[int, _Request] = {}  # those not yet answered
         self._sequence = 0
 
     def is_locked(self) -> bool:
         return traces.is_locked(self._journal)
+
+    def is_intact(self) -> bool:
+        """Whether the journal of an idle keeper is still there, and as long as it was."""
+        found = os.fstat(self._journal)
+        return (
+            found.st_nlink > 0 and found.st_size == self.reader.offset and not self.reader.damaged
+        )
+
+    def reopen(self) -> int:
+        """A descriptor of the journal that can hold a lock of its own."""
+        return os.open(f"/proc/self/fd/{self._journal}", os.O_RDWR | os.O_APPEND)
 
     def report(self) -> Report | None:
         if self._offer:  # by now it may be keeping another
@@ -56,21 +78,27 @@ class Tether:
         events = self._attempt()
         return report_from(events) if traces.find(events, "job") else None
 
-    def sockets(self) -> list[int]:
-        """A new keeper's ends of its work socket and its control socket."""
-        (work, their_work), (control, their_control) = socket.socketpair(), socket.socketpair()
+    def open_sockets(self, theirs: list[int]) -> None:
+        """Adds a new keeper's ends of its work socket and its control socket to the list."""
+        work, their_work = socket.socketpair()
+        theirs.append(their_work.detach())
         self._work = Channel(self._loop, work, self._hear, self._lose_touch, _LARGEST_RECORD)
+        control, their_control = socket.socketpair()
+        theirs.append(their_control.detach())
         self._control = Channel(self._loop, control, self._hear_reply)
         self.reusable = True
-        return [their_work.detach(), their_control.detach()]
 
-    def assign(self, assignment: Assignment, trace: Data, offer: Sequence[Assignment]) -> None:
-        assert self._work is not None
+    def reserve(self, trace: Data) -> None:
         traces.write(self._journal, trace)
-        self.id, self._offer = assignment.id, {offered.id for offered in offer}
+        self.id, self._trace, self._events = trace["id"], trace, []
+
+    def assign(self, assignment: Assignment, offer: Sequence[Assignment]) -> None:
+        assert self._work is not None
+        self._offer = {offered.id: offered.attempt for offered in offer}
         last, self._last = self._last, vars(assignment)
         others = [{**_changes(self._last, vars(one)), "attempt": one.attempt} for one in offer]
-        self._work.send({"fields": _changes(last, self._last), "trace": trace, "offer": others})
+        fields = _changes(last, self._last)
+        self._work.send({"fields": fields, "trace": self._trace, "offer": others})
 
     def withdraw(self) -> None:
         """Afterwards, `id` is the last attempt of the offer that the keeper will run."""
@@ -83,39 +111,45 @@ class Tether:
             self._catch_up(message.get("unwritten", ""))
             self.reusable &= not message.get("leaving")
             if message["idle"]:
-                self._conclude()
+                self._conclude(message.get("error"))
 
     def _catch_up(self, unwritten: str = "") -> None:
         """Read the journal, now that the keeper can take no more of an offer."""
         for event in self.reader.read(unwritten):
             if event["event"] == "assigned":
-                if event["id"] in self._offer:
+                if self._offer.get(event["id"]) == event["attempt"]:
                     self._move_on(event)
-                self._astray = event["id"] != self.id
+                self._astray = any(event[key] != self._trace[key] for key in ("id", "attempt"))
                 if not self._astray:
                     self._events = []
             if not self._astray:
                 self._events.append(event)
                 self._note(event)
-        if self._offer:
-            offer, self._offer = self._offer, set()
+        if not self._events or self._events[0]["event"] != "assigned":
+            self.reader.damaged = True
+            self._events[:0] = [self._trace, {"event": traces.DAMAGED}]
+        offer, self._offer = self._offer, {}
+        for id in offer if self.reader.damaged else ():
+            self._listener.followed(id, time.time())
+            self._listener.ended(id, without_a_run(Kind.SUPERVISOR_LOST, traces.UNKNOWN_ENDING))
+        if not self.reader.damaged:
             self._listener.declined(offer)
 
     def _move_on(self, assigned: Data) -> None:
-        over, self.id = self.id or "", assigned["id"]
-        self._offer.remove(assigned["id"])
+        over, self.id, self._trace = self.id or "", assigned["id"], assigned
+        del self._offer[assigned["id"]]
         self._engine.rename(over, assigned["id"])
-        self._listener.followed(assigned["id"], assigned["time"])
-        self._listener.ended(over, report_from(self._events))
+        self._listener.followed(assigned["id"], assigned["time"] or time.time())
+        self._listener.ended(over, report_from(self._events, over=True))
 
     def _note(self, event: Data) -> None:
-        if self.id and (reason := stop_reason(event)):
+        if self.id and (reason := traces.stop_reason(event)):
             self._listener.stopping(self.id, reason)
 
     def _release(self) -> str:
         id, self.id = self.id or "", None
         while self._requests:
-            self._requests.popitem()[1][1]({"error": "it has ended"})
+            self._requests.popitem()[1].answer({"error": "it has ended"})
         self._engine.release(self, id)
         return id
 
@@ -134,19 +168,53 @@ class Tether:
         self._sequence += 1
         given = {key: value for key, value in fields.items() if value is not None}
         message = {"v": 1, "seq": self._sequence, "job": self.id, **given}
-        self._requests[self._sequence] = (message, answer)
-        if self._control and not self._control.closed:
+        self._requests[self._sequence] = _Request(message, answer, time.monotonic())
+        if self._rescuing:
+            self._pass_to_rescuer()
+        elif self._control and not self._control.closed:
             self._control.send(message)
+
+    def _pass_to_rescuer(self) -> None:
+        """It has no socket, but reads the journal. It can only stop the job."""
+        requests, self._requests = self._requests, {}
+        for message, answer, when in requests.values():
+            if message["op"] == "stop":
+                stop = {key: message[key] for key in ("reason", "message", "then")}
+                stop["deadline"] = when + message["grace"] if "grace" in message else None
+                with suppress(OSError):  # the disk is full, and the job keeps its grace
+                    traces.write(self._journal, {"event": traces.STOP_ASKED, **stop})
+            answer({"error": "its keeper has died, or cannot be reached"})
+
+    def silence(self) -> str | None:
+        oldest = next(iter(self._requests.values()), None)
+        if oldest is None or time.monotonic() - oldest.when < SILENT:
+            return None
+        job = traces.find(self._attempt(), "job")
+        keeper = Silence(f"job {self.id}'s keeper", job["keeper"]["pid"] if job else 0)
+        return f"waiting for {keeper.words}"
 
     def _hear_reply(self, message: Data) -> None:
         if asked := self._requests.pop(message.get("seq", 0), None):
-            asked[1](message)
+            asked.answer(message)
         elif "event" in message:
+            self._watched.append(message)
             self._note(message)
+
+    def attempts(self, retold: str) -> list[list[Data]]:
+        """All that the journal of an earlier daemon's keeper holds."""
+        self.reader.damaged = os.fstat(self._journal).st_nlink == 0
+        found = traces.attempts(self.reader.read(retold))
+        if found and self.reader.torn and not self.is_locked():
+            found[-1].append({"event": traces.DAMAGED})
+        self._events = found[-1] if found else []
+        return found
+
+    def is_past(self, events: list[Data]) -> bool:
+        return events is not self._events
 
     def adopt(self, events: list[Data], rebooted: bool) -> None:
         """Nothing is signalled or connected to after a reboot: every pid is somebody else's."""
-        self.id, self._events = events[0]["id"], events
+        self.id, self._trace = events[0]["id"], events[0]
         if rebooted:
             self._lose(Kind.NODE_FAILED, "the machine went down while it was running")
         else:
@@ -158,8 +226,8 @@ class Tether:
             self._loop.call_later(_SOON, self._reach)
         elif job and (sock := _connect(job["keeper"])):
             self._control = Channel(self._loop, sock, self._hear_reply, self._lose_touch)
-            for message, _ in self._requests.values():
-                self._control.send(message)
+            for request in self._requests.values():
+                self._control.send(request.message)
             self.request({"op": "watch"}, lambda _: None)
         else:
             self._lose_touch()
@@ -174,6 +242,9 @@ class Tether:
             self._conclude()
             return
         rescued: list[Data] = []
+        self._restore_journal()
+        self._rescuing = True
+        self._pass_to_rescuer()
 
         def afterwards() -> None:
             if rescued:
@@ -188,7 +259,7 @@ class Tether:
             ours, theirs = socket.socketpair()
             fds = [theirs.detach()]
             Channel(self._loop, ours, rescued.append, afterwards)
-            fds.insert(0, os.open(self.path, os.O_RDWR | os.O_APPEND))
+            fds.insert(0, self.reopen())
             self._engine.ask_zygote("rescue", fds)
         except OSError:  # descriptors or processes have run out
             for fd in fds:
@@ -196,36 +267,34 @@ class Tether:
             if not fds:
                 afterwards()
 
-    def _attempt(self) -> list[Data]:
-        self._catch_up()
-        return self._events
+    def _restore_journal(self) -> None:
+        """If it has been cut short, give the rescuer what is known here."""
+        known = max(self._events[1:], self._watched, key=len)
+        with suppress(OSError):  # the disk is full
+            if os.fstat(self._journal).st_size < self.reader.offset and traces.find(known, "job"):
+                self.reader.offset = os.fstat(self._journal).st_size
+                os.write(self._journal, traces.retelling(known).encode())
 
-    def _conclude(self) -> None:
+    def _attempt(self) -> list[Data]:
+        """The keeper's own word is better than a journal on a disk that may be full."""
+        self._catch_up()
+        return self._watched if traces.find(self._watched[-1:], "end") else self._events
+
+    def _conclude(self, refusal: str | None = None) -> None:
         """By what the journal says, now that nobody will add to the attempt."""
-        events = self._attempt()
+        events, engine = self._attempt(), self._engine
         if traces.find(events, "end"):
             self._listener.ended(self._release(), report_from(events))
-        elif traces.find(events, "accepted"):
+        elif self.reader.damaged:
+            self._lose(Kind.SUPERVISOR_LOST, traces.UNKNOWN_ENDING)
+        elif traces.may_have_run(events) or (self.reader.torn and not refusal):
             self._lose(Kind.SUPERVISOR_LOST, "its keeper died")
         else:
-            self._listener.never_started(self._release(), "its keeper did not take it")
+            cause = refusal or engine.zygote_error or "keepers end before they take a job"
+            self._listener.never_started(self._release(), cause)
 
     def _lose(self, kind: Kind, message: str) -> None:
-        events = self._events
-        if traces.find(events, "job"):
-            at = events[-1].get("at")
-            events.append({"event": "reason", "at": at, "kind": kind, "message": message})
-            report = report_from([*events, {"event": "end", "at": at, "time": time.time()}])
-        else:
-            report = without_a_run(kind, message)
-        self._listener.ended(self._release(), report)
-
-
-def report_from(events: list[Data]) -> Report:
-    try:
-        return fold(events)
-    except (LookupError, TypeError, ValueError):  # a power cut has left holes among them
-        return without_a_run(Kind.NODE_FAILED, "its journal is damaged, so its ending is unknown")
+        self._listener.ended(self._release(), lost_report(self._events, kind, message))
 
 
 def _changes(old: Data, new: Data) -> Data:

@@ -10,18 +10,16 @@ from typing import Any
 
 from obit.decide.schedule import WHOLE
 from obit.linux.login import user
-from obit.model import codec
 from obit.model.fold import timestamp
 from obit.model.placeholders import fill, spelled_out
 from obit.model.reasons import State
 from obit.model.report import FORMAT, Report
 from obit.model.text import storable
 from obit.model.units import format_duration
-from obit.queue import choose
+from obit.queue import choose, damage
 from obit.queue.dispatch import Dispatcher
 from obit.queue.jobs import ENDED, EVERYTHING, LIVE, Task, need_of, shape_of
-from obit.queue.logs import log_path
-from obit.queue.protocol import NO_INDEX, format_id
+from obit.queue.protocol import NO_INDEX, format_id, with_later_keys
 from obit.queue.requests import List
 from obit.queue.store import LAST
 
@@ -50,11 +48,8 @@ class Views:
             following = rows.pop()
             index = following["index"]
             cursor = (following["job"], NO_INDEX if index is None else index)
-        return {"rows": rows, "cursor": cursor, "notes": self.notes()}
-
-    def notes(self) -> list[str]:
-        troubles = (self._site.problem, self._register.trouble)
-        return [f"{trouble}; no new job is taken" for trouble in troubles if trouble]
+        notes = [*self._dispatcher.problems(), *damage.notes(self._site.home)]
+        return {"rows": rows, "cursor": cursor, "notes": notes}
 
     def _rows(self, request: List) -> Iterator[Data]:
         register, chosen, folded = self._register, request.chosen, request.folded
@@ -65,7 +60,7 @@ class Views:
             if folded and index is None and job.is_array:
                 if not chosen.states or any(job.counts[state] for state in chosen.states):
                     row = self.row(self._most_telling(pick))
-                    counts = {state: job.counts[state] for state in State if job.counts[state]}
+                    counts = {s: job.counts[s] for s in (*State, *job.counts) if job.counts[s]}
                     yield row | {"id": str(job.number), "index": None, "tasks": counts}
             else:
                 start = first if job.number == number else NO_INDEX
@@ -81,11 +76,16 @@ class Views:
         for task in job.tasks.values() if job.state not in ENDED or self._register.trouble else ():
             if task.state is job.state:
                 return task
-        return next(self._register.store.tasks(job, states=[job.state]))
+        store = self._register.store
+        for task in store.tasks(job, states=[job.state]):
+            return task
+        for task in store.tasks(job):  # its counts name a state that none of its tasks is in
+            return task
+        raise store.database.damaged(f"job {job.number} has no tasks")
 
     def row(self, task: Task) -> Data:
         """A report's top-level scalars and its exit, with the task's place in the queue."""
-        report = codec.loads(task.report) if task.report else {}
+        report = self._stored(task)
         spec, live = task.spec, task.state in LIVE
         wall = time.time() - task.started if live and task.started else None
         reasons = report.get("reasons")
@@ -116,14 +116,17 @@ class Views:
             "memory": need_of(spec).memory,
             "time": spec.time,
             "wall": report.get("usage", {}).get("wall", wall),
-            "message": reasons[0]["message"] if reasons else task.stop and task.stop["message"],
+            "message": (reasons[0] if reasons else task.stop or {}).get("message"),
             "waiting": self._why_waiting(task) if task.state is State.QUEUED else None,
         }
+
+    def _stored(self, task: Task) -> Data:
+        return self._register.store.report(task.report) if task.report else {}
 
     def _host_of(self, task: Task) -> str | None:
         cluster = self._dispatcher.clusters.of(task.spec)
         if cluster and task.report:
-            return str(codec.loads(task.report).get("host") or "")
+            return str(self._stored(task).get("host") or "")
         return cluster.host(task.id) if cluster else self._host
 
     def _name(self, task: Task) -> str:
@@ -160,7 +163,7 @@ class Views:
         if task.not_before and (delay := task.not_before - time.time()) > 0:
             return f"retrying in {format_duration(delay)}"
         if self._register.trouble:
-            return "the queue's disk cannot be written"
+            return "the queue's database cannot be written"
         if task in self._dispatcher.holders and (at := self._dispatcher.clusters.of(task.spec)):
             return at.obstacle(task.id)
         if excess := self._site.excess(task.spec):
@@ -172,6 +175,8 @@ class Views:
             return f"room is kept for job {format_id(*obstacle.subject[1:])}"
         if obstacle.subject in self._site.paused:
             return "paused" if obstacle.subject == EVERYTHING else "its queue is paused"
+        if obstacle.subject and obstacle.subject.startswith("engine:"):
+            return self._dispatcher.hindrance(task.spec.engine) or "about to start"
         if obstacle.subject:
             whose = "array" if obstacle.subject.startswith("array:") else "queue"
             return f"its {whose} is running as many as it may"
@@ -181,10 +186,10 @@ class Views:
 
     def report(self, task: Task) -> Report:
         stored = self._register.store.earlier_attempts(task)
-        earlier = tuple(self._owned(Report.from_data(codec.loads(r)), task, n) for n, r in stored)
+        earlier = tuple(self._owned(Report.from_data(r), task, n) for n, r in stored)
         report = None
         if task.report:
-            report = Report.from_data(codec.loads(task.report))
+            report = Report.from_data(self._stored(task))
         elif task.state in LIVE:
             report = self._dispatcher.engine_of(task).report(task.id)
         if report is None:
@@ -193,6 +198,12 @@ class Views:
             # A client hears of an ending only once the queue has recorded it.
             report = report.replace(state=task.state, reason=task.reason)
         return self._owned(report, task, task.attempt).replace(earlier_attempts=earlier)
+
+    def report_data(self, task: Task) -> Data:
+        earlier = [data for _, data in self._register.store.earlier_attempts(task)]
+        stored = self._stored(task) | {"earlier_attempts": earlier}
+        data: Data = with_later_keys(self.report(task).to_data(), stored)
+        return data
 
     def _owned(self, report: Report, task: Task, attempt: int) -> Report:
         if report.id and task.item is None:
@@ -214,7 +225,7 @@ class Views:
         spec, job = task.spec, task.job
         submitted_in = self._register.store.context(job.context)["folder"]
         folder = os.path.join(submitted_in, self._filled(spec.folder or "", task))
-        own = log_path(self._site.home, str(job.number), str(task.index) if job.is_array else None)
+        own = self._site.home.log(str(job.number), str(task.index) if job.is_array else None)
         named = [spec.stdout or own, spec.stderr or own]
         named += [path for step in spec.steps for path in (step.stdout, step.stderr) if path]
         paths = [os.path.join(folder, self._filled(path, task)) for path in named]
@@ -248,7 +259,8 @@ class Views:
             "paused": EVERYTHING in site.paused,
             "paused_queues": [gate[6:] for gate in site.paused if gate != EVERYTHING],
             "queues": list(site.config.queues),
-            "problems": self.notes(),
+            "problems": self._dispatcher.problems(),
+            "damage": damage.notes(site.home),
         }
 
     def settings(self) -> Data:

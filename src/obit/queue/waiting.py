@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from obit.model.errors import ObitError
 from obit.model.reasons import State
 from obit.model.report import LIMIT_REACHED
 from obit.queue import choose
@@ -17,6 +18,7 @@ from obit.queue.views import Views
 Send = Callable[[dict[str, Any]], None]
 
 _BAD = (State.FAILED, State.STOPPED, State.LOST)
+_KNOWN = frozenset(State)
 _NAMED = 10
 
 
@@ -45,6 +47,10 @@ class Waiter:
         place = self._places[job.number, index] = len(self._places)
         self._ids.append(choose.id_of(pick))
         counts = job.counts if index is None else {next(choose.tasks_of(register, pick)).state: 1}
+        if unknown := next((s for s, n in counts.items() if n and s not in _KNOWN), None):
+            raise ObitError(
+                f"job {choose.id_of(pick)} is {unknown}, which only a later obit can wait for"
+            )
         self._counts.update(counts)
         if len(self._failures) < _NAMED and any(counts.get(state) for state in _BAD):
             for task, _ in zip(choose.tasks_of(register, pick, _BAD), range(_NAMED), strict=False):

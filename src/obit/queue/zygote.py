@@ -3,6 +3,7 @@ daemon's.
 
 It is also their subreaper, and stays for as long as they do. When a keeper is killed, the job's
 processes come to it, and it forks a *rescuer* that stops them, whether or not a daemon is alive.
+When a keeper or a rescuer is suspended, it resumes it.
 """
 
 from __future__ import annotations
@@ -13,27 +14,28 @@ import gc
 import os
 import resource
 import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from obit.keeper.channel import Channel, peer_of
-from obit.keeper.journal import Journal, read_events
+from obit.keeper.journal import Journal
+from obit.keeper.log import rule_fields
 from obit.keeper.loop import Loop
 from obit.keeper.rescue import rescue
-from obit.linux import procfs
+from obit.linux import pidfd, procfs
 from obit.linux.libc import become_subreaper, name_process
 from obit.linux.signalfd import SignalFd
 from obit.model.codec import dumps, loads
 from obit.model.signals import signal
+from obit.model.spec import JobSpec
 from obit.queue import traces
 from obit.queue.home import PART_MARKER, Home
 from obit.queue.resident import Resident
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
 # A keeper imports these only when it needs them, and each would then have a copy of its own.
 _SHARED = ("obit.keeper.halt", "obit.keeper.meter", "obit.keeper.warden", "obit.linux.cgroup")
+_SUSPENSION = 0.5  # how long one lasts, so that a job that repeats it does not keep this busy
 
 
 class Zygote:
@@ -47,6 +49,8 @@ class Zygote:
         self._loop.add_reader(self._signals.fd, self._reap)
         self._daemon = Channel(self._loop, _socket.socket(fileno=os.dup(0)), self._obey)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        # By this lock, a later daemon knows it for one of the queue's processes.
+        fcntl.flock(os.open(home.run, os.O_RDONLY), fcntl.LOCK_SH)
         self._starter = home.listen("starter")
         self._loop.add_reader(self._starter.fileno(), self._start_daemon)
 
@@ -56,7 +60,7 @@ class Zygote:
     def _obey(self, message: dict[str, Any]) -> None:
         fds = self._daemon.take_fds(message)
         if message["op"] == "keeper" and len(fds) == 3:
-            if pid := self._fork("obit-keeper", fds, lambda: Resident(*fds).serve()):
+            if pid := self._fork("obit-keeper", fds, lambda: Resident(self._home, *fds).serve()):
                 self._journals[pid] = fds.pop()
         elif message["op"] == "rescue" and len(fds) == 2:
             self._fork_rescuer(*fds)
@@ -68,7 +72,8 @@ class Zygote:
         gc.freeze()  # a collection would write to every object, and so unshare its page
         try:
             pid = os.fork()
-        except OSError:  # out of memory, or at the user's limit on processes
+        except OSError as error:  # out of memory, or at the user's limit on processes
+            self._daemon.send({"error": f"no process can be forked: {error.strerror}"})
             return 0
         if pid:
             self._forks.add(pid)
@@ -91,8 +96,11 @@ class Zygote:
     def _reap(self) -> None:
         self._signals.take()
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            while (ended := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 pid, status = ended
+                if os.WIFSTOPPED(status):
+                    self._resume_soon(pid)
+                    continue
                 self._forks.discard(pid)
                 self._owners.pop(pid, None)
                 if (journal := self._journals.pop(pid, None)) is not None:
@@ -101,6 +109,11 @@ class Zygote:
                     os.close(journal)
         except ChildProcessError:  # there is no child left
             pass
+
+    def _resume_soon(self, pid: int) -> None:
+        """An orphan is a job's, and may have been suspended on purpose."""
+        if pid in self._forks and (fork := procfs.read(pid)):
+            self._loop.call_later(_SUSPENSION, partial(pidfd.send, pid, fork.start, signal.SIGCONT))
 
     def _fork_rescuer(self, journal: int, *done: int) -> None:
         ours, theirs = _socket.socketpair()
@@ -126,7 +139,9 @@ class Zygote:
         )
         if part and part != os.environ[PART_MARKER]:
             return ""  # a later daemon that was started from here, or one of its processes
-        others = {_marker(traces.last_attempt(read_events(fd))) for fd in self._journals.values()}
+        others = {
+            _marker(traces.last_attempt(traces.Reader(fd).read())) for fd in self._journals.values()
+        }
         return marker if marker and marker in others else asker
 
     def _start_daemon(self) -> None:
@@ -163,8 +178,13 @@ def _marker(events: list[dict[str, Any]]) -> str:
 def _rescue(journal: int, line: int, *done: int) -> None:
     """The lock is waited for, so a keeper that lives, or an earlier rescuer, finishes first."""
     fcntl.flock(journal, fcntl.LOCK_EX)
-    events = traces.last_attempt(read_events(journal))
-    marker = _marker(events)
+    reader = traces.Reader(journal)
+    events = traces.last_attempt(reader.read())
+    marker, earlier = _marker(events), list(events)
+
+    def stops() -> list[dict[str, Any]]:
+        news, earlier[:] = [*earlier, *reader.read()], []
+        return [event for event in news if event["event"] == traces.STOP_ASKED]
 
     def roots() -> list[int]:
         try:
@@ -180,7 +200,12 @@ def _rescue(journal: int, line: int, *done: int) -> None:
     if marker and not traces.find(events, "end"):
         resumed = Journal.resumed(journal)
         resumed.events = events
-        rescue(resumed, roots)
+        try:
+            rescue(resumed, roots, stops=stops)
+        except (LookupError, TypeError, ValueError):  # its events are garbled, all but the marker
+            plain: dict[str, Any] = {"steps": [], "command": None, "rules": rule_fields(JobSpec())}
+            resumed.events = [{"event": "job", **plain}]
+            rescue(resumed, roots, stops=stops)
     try:
         for fd in done:
             os.write(fd, b'{"rescued":true}\n')

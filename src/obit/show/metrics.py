@@ -11,6 +11,7 @@ from obit.model.reasons import Kind, State
 from obit.model.text import storable
 from obit.queue.client import Client
 from obit.queue.history import History
+from obit.queue.silence import NoAnswer, tell
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _UNITS = {"cpus": ("cpus", "CPUs"), "memory": ("memory_bytes", "Memory"), "gpus": ("gpus", "GPUs")}
@@ -18,7 +19,11 @@ _UNITS = {"cpus": ("cpus", "CPUs"), "memory": ("memory_bytes", "Memory"), "gpus"
 
 def prometheus_text(client: Client) -> str:
     """It starts no daemon. Every metric is a gauge, since `obit clean` lowers the counts."""
-    status = client.status()
+    try:
+        status = client.status()
+    except NoAnswer as error:
+        tell(str(error))
+        status = None
     lines = [*_gauge("up", "Whether the queue's daemon answers.", {"": status is not None})]
     lines += _of_jobs(History(client.home))
     lines += _of_daemon(status) if status else ()
@@ -32,7 +37,7 @@ def _of_jobs(history: History) -> Iterator[str]:
     endings = Counter({_labels(state=state, reason=kind): 0 for state, kind in usual})
     for state, reason, count in history.counts():
         states[_labels(state=state)] += count
-        if State(state).ended:
+        if State.read(state).ended:
             endings[_labels(state=state, reason=reason or "unknown")] += count
     yield from _gauge("jobs", "Jobs by state. Each task of an array counts as one.", states)
     yield from _gauge("endings", "Ended jobs by state and reason.", endings)

@@ -30,7 +30,7 @@ def job_table(rows: Sequence[Row], coloured: bool = False) -> list[str]:
         "NAME": [_name(row) for row in rows],
         "QUEUE": [printable(row["queue"]) for row in rows],
         "TIME": [_time(row) for row in rows],
-        "STATE": [row["state"] for row in rows],
+        "STATE": [printable(row["state"]) for row in rows],
         "REASON": [printable(explanation(row)) for row in rows],
     }
     if set(columns["QUEUE"]) <= {"default"}:
@@ -55,7 +55,9 @@ def explanation(row: Row) -> str:
 
 
 def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[state]} {state}" for state in State if counts.get(state))
+    """A later release may have states of its own, which come last."""
+    states = dict.fromkeys((*State, *counts))
+    return ", ".join(f"{counts[state]} {state}" for state in states if counts.get(state))
 
 
 def _name(row: Row) -> str:

@@ -20,10 +20,10 @@ from obit.model.fold import fold
 from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.text import storable
-from obit.queue.engine import Answer, Cluster, Listener
+from obit.queue.engine import SILENT, Answer, Cluster, Listener
 from obit.queue.register import without_a_run
-from obit.queue.resident import stop_reason
 from obit.queue.site import Site
+from obit.queue.traces import stop_reason
 
 _LOOK, _LOOK_WHEN_QUIET = 0.1, 0.5  # between two looks at the shared folder
 _LONGEST_REST = 5.0
@@ -49,6 +49,7 @@ class SlurmEngine:
         self._timer: Timer | None = None
         self._looking = False
         self._look_took = 0.0
+        self._asked: dict[str, tuple[Slot, float]] = {}  # by a request's seq, whom and when
 
     def adopt(self) -> None:
         """The latest first: an attempt is in two batches only if the earlier was recalled."""
@@ -250,15 +251,23 @@ class SlurmEngine:
         slot, seq = self._slots[id], os.urandom(8).hex()
 
         def give_up() -> None:
+            del self._asked[seq]
             if late := slot.awaited.pop(seq, None):
                 late({"error": "its node has not answered; the request may yet reach it"})
 
         if answer:
-            slot.awaited[seq] = answer
+            slot.awaited[seq], self._asked[seq] = answer, (slot, monotonic())
             self._loop.call_later(_ANSWER_PATIENCE, give_up)
         slot.unsent.append({**request, "seq": seq})
         self._send(slot)
         self._look_soon()
+
+    def silent_keepers(self) -> list[str]:
+        return [
+            f"waiting for job {slot.id}'s keeper, in Slurm's job {slot.slurm_id}"
+            for seq, (slot, when) in self._asked.items()
+            if seq in slot.awaited and monotonic() - when >= SILENT
+        ]
 
     def _send(self, slot: Slot) -> None:
         try:

@@ -15,6 +15,7 @@ from obit.model.text import printable
 from obit.model.units import format_size
 from obit.queue.client import Client, Connection
 from obit.queue.logs import log_files
+from obit.queue.silence import NoAnswer, Silence, give_up
 from obit.show.live.jobs import Job, choice
 from obit.show.live.log import Window, read_window
 from obit.show.live.tree import Tree, tree_of
@@ -38,13 +39,21 @@ class NoDaemon(ObitError):
     pass
 
 
-class _Onlooker(Client):
+class _Impatient(Client):
+    """Raises where a command would say what it waits for, since a viewer shows errors."""
+
+    def on_silence(self, silence: Silence) -> None:
+        if not silence.busy:
+            give_up(silence)
+
+
+class _Onlooker(_Impatient):
     """Starts no daemon, or `obit daemon stop` could not stop one while a viewer is open."""
 
     def open(self, op: str, **fields: Any) -> Connection:
         if (sock := self.home.connect()) is None:
             raise NoDaemon("the queue's daemon is not running; obit daemon start starts it")
-        return Connection(sock, op, fields)
+        return Connection(sock, op, fields, self.on_silence)
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,7 @@ def trouble(error: ObitError | OSError) -> str:
 class Board:
     def __init__(self, client: Client, viewer: str) -> None:
         """`viewer` is named in the report of a job that it stops."""
-        self._client, self._viewer = client, viewer
+        self._client, self._viewer = _Impatient(client.home.path), viewer
         self.onlooker = _Onlooker(client.home.path)
         self._keepers = Keepers(client.home)
         self._summary: tuple[float, Summary] | None = None  # with the time when it is stale
@@ -145,7 +154,7 @@ class Board:
 
     def tree(self, id: str) -> Tree:
         task = self.onlooker.describe(id)
-        state = State(task["state"])
+        state = State.read(task["state"])
         if state not in _LIVE:
             when = "has ended, and no process is left" if state.ended else "has not started"
             return Tree(f"Job {task['id']} {when}.")
@@ -163,7 +172,10 @@ class Board:
         method, fields = _ACTIONS[action]
         if method == "stop":
             fields = {**fields, "message": f"asked for in {self._viewer}"}
-        outcome = getattr(self._client, method)(ids=[id], **fields)
+        try:
+            outcome = getattr(self._client, method)(ids=[id], **fields)
+        except NoAnswer as error:
+            raise NoAnswer(f"{error}; the request stands") from None
         self._summary = None
         if outcome["notes"]:
             raise ObitError("; ".join(outcome["notes"]))

@@ -70,11 +70,11 @@ class Job:
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Job:
-        state, counts = State(row["state"]), row.get("tasks", {})
+        state, counts = State.read(printable(row["state"])), row.get("tasks", {})
         tasks, wall, progress = sum(counts.values()), row["wall"], None
         name = f"{row['name']} {row['item']}" if row["item"] and not tasks else row["name"]
         if tasks and not state.ended:
-            progress = sum(n for word, n in counts.items() if State(word).ended) / tasks
+            progress = sum(n for word, n in counts.items() if State.read(word).ended) / tasks
         elif state is State.RUNNING and row["time"] and wall is not None:
             progress = min(max(wall, 0) / row["time"], 1)
         if tasks:
@@ -95,7 +95,7 @@ class Job:
 
     @property
     def mark(self) -> str:
-        return MARKS[self.state]
+        return MARKS.get(self.state, "·")
 
     def question(self, action: Action) -> str:
         whole = f"the {counted(self.tasks, 'task')} of " if self.tasks else ""

@@ -1,0 +1,58 @@
+"""Asks living keepers for what their journals have lost, when a daemon starts."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from obit.keeper.client import KeeperClient
+from obit.linux import survey
+from obit.model.errors import ObitError
+from obit.queue import traces, waker
+from obit.queue.home import Home
+
+_PATIENCE = 1.0
+
+
+class Kept(NamedTuple):
+    link: str  # opens the journal, even if it has been deleted
+    retold: str  # the lines that it lacks
+
+
+def living_keepers(home: Home) -> dict[str, Kept]:
+    """By the name of each one's journal. What a journal lacks is added to it, if there is room."""
+    found = {}
+    for process, held in waker.parts(home):
+        for path, link in held.items() if process.command == "obit-keeper" else ():
+            with suppress(OSError), open(link, "r+b", 0, opener=_for_appending) as journal:
+                retold = _missing(journal.fileno(), process.pid)
+                found[os.path.basename(path)] = Kept(link, retold)
+                journal.write(retold.encode())
+    return found
+
+
+def _for_appending(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_APPEND)
+
+
+def _missing(journal: int, pid: int) -> str:
+    last = traces.last_attempt(traces.Reader(journal).read())
+    whole = not traces.find(last, traces.DAMAGED)
+    if whole and traces.find(last, "job") and not traces.find(last, "end"):
+        return ""
+    events = _ask(pid)
+    # It may only just have begun, and have written by now what it has told.
+    reader = traces.Reader(journal)
+    if not events or (events[0] in reader.read() and not reader.damaged):
+        return ""
+    return traces.retelling(events)
+
+
+def _ask(pid: int) -> list[dict[str, Any]]:
+    """The events of the attempt that it is keeping, if it is keeping one."""
+    for address in survey.listening_at(pid):
+        with suppress(ObitError, OSError), KeeperClient(address, _PATIENCE) as keeper:
+            keeper.request("watch")
+            return keeper.pending()
+    return []
