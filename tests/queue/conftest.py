@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -107,6 +108,20 @@ class TestQueue:
             for process in victims:
                 pidfd.send(process.pid, process.start, number)
         until(lambda: not any(procfs.is_running(p.pid, p.start) for p in victims), "them to die")
+
+    @contextmanager
+    def suspended(self, *pids):
+        processes = [procfs.read(pid) for pid in pids]
+        for process in processes:
+            pidfd.send(process.pid, process.start, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for process in processes:
+                pidfd.send(process.pid, process.start, signal.SIGCONT)
+
+    def states(self, *words):
+        return {row["id"]: row["state"] for row in self.ls(*words)}
 
     def alive(self, pid):
         return bool((process := procfs.read(pid)) and process.alive)

@@ -219,7 +219,7 @@ class Queue:
             outcome = self.client.report(id)
         except BadInput as error:  # it has been cleaned away
             outcome = error
-        if isinstance(outcome, BadInput) or outcome.state.ended:
+        if isinstance(outcome, BadInput) or _has_ended(outcome):
             with self._lock:
                 futures = self._awaited.pop(id, [])
             _resolve(futures, outcome)
@@ -231,6 +231,11 @@ class Queue:
         if connection:
             connection.interrupt()
         _resolve([future for futures in awaited.values() for future in futures], error)
+
+
+def _has_ended(report: Report) -> bool:
+    """A later release may have endings of its own."""
+    return report.state.ended if report.state in tuple(State) else report.ended_at is not None
 
 
 def _resolve(futures: list[QueuedJob], outcome: Report | BaseException) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 import sqlite3
@@ -26,8 +25,9 @@ _SIZE_IN_HEADER = slice(28, 32)  # SQLite goes by the size of the file when this
 _LAST_ROWID = 1 << 40
 
 
-def _check_context(_id: int, digest: bytes, data: str) -> None:
-    if hashlib.sha256(data.encode()).digest() != digest:
+def _check_context(_id: int, _digest: bytes, data: str) -> None:
+    context = codec.loads(data)
+    if not (data.isascii() and context.keys() >= {"folder", "environ", "umask"}):
         raise ValueError
 
 

@@ -72,7 +72,9 @@ class Reader:
         while chunk := os.pread(self.fd, max(1 << 17, len(data)), self.offset + len(data)):
             data += chunk
         self.offset += data.rfind(b"\n") + 1
-        *whole, rest = (data.decode("latin-1") + unwritten).split("\n")
+        # JSON allows no NUL, so a line with a stray byte is refused even if that is in a string.
+        text = data.decode(errors="replace").replace("\ufffd", "\0")
+        *whole, rest = (text + unwritten).split("\n")
         self.torn = bool(rest)
         values = _parsed(f"[{','.join(whole)}]") or map(_parsed, filter(None, whole))
         return list(self._events(values))

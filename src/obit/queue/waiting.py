@@ -10,7 +10,7 @@ from obit.model.errors import ObitError
 from obit.model.reasons import State
 from obit.model.report import LIMIT_REACHED
 from obit.queue import choose
-from obit.queue.jobs import ENDED, Task
+from obit.queue.jobs import LIVE, WAITING, Task
 from obit.queue.register import Change, Register
 from obit.queue.requests import Wait
 from obit.queue.views import Views
@@ -47,10 +47,9 @@ class Waiter:
         place = self._places[job.number, index] = len(self._places)
         self._ids.append(choose.id_of(pick))
         counts = job.counts if index is None else {next(choose.tasks_of(register, pick)).state: 1}
-        if unknown := next((s for s, n in counts.items() if n and s not in _KNOWN), None):
-            raise ObitError(
-                f"job {choose.id_of(pick)} is {unknown}, which only a later obit can wait for"
-            )
+        later = [state for state, count in counts.items() if count and state not in _KNOWN]
+        if later and not job.ended:
+            raise ObitError(f"job {self._ids[-1]} is {later[0]}, which this obit cannot wait for")
         self._counts.update(counts)
         if len(self._failures) < _NAMED and any(counts.get(state) for state in _BAD):
             for task, _ in zip(choose.tasks_of(register, pick, _BAD), range(_NAMED), strict=False):
@@ -76,12 +75,12 @@ class Waiter:
 
     def _tell(self, **first: object) -> None:
         counts = +self._counts
-        if all(state in ENDED for state in counts):
+        if not any(state in (*WAITING, *LIVE) for state in counts):
             self.over = True
             failures = [self._failures[key] for key in sorted(self._failures)[:_NAMED]]
             rows = [self._views.row(task) for task in failures]
             status = _status(self._views, failures[0]) if failures else 0
-            status = status or int(any(state in _BAD for state in counts))
+            status = status or int(any(state != State.SUCCEEDED for state in counts))
             answer = {"counts": counts, "ids": self._ids, "failures": rows, "status": status}
             self._send({"ok": True, **answer})
         elif first or self._progress:
