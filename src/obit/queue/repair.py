@@ -59,8 +59,9 @@ def replace_if_gone(home: Home) -> None:
 def repair(client: Client) -> list[str]:
     """Returns what was done. Running jobs carry on."""
     home, done = client.home, []
-    if not os.path.isdir(home.run):
+    if not os.path.isdir(home.path):
         return ["there is no queue to repair"]
+    home.prepare()
     status = client.status()  # a daemon first restores the files that it still has open
     with launch.turn_to_start(home):
         if stopped := bool((status and status["problems"]) or _is_damaged(home)):

@@ -20,7 +20,7 @@ from obit.queue.store import JOB_COLUMNS, TASK_COLUMNS, job_from_row, task_from_
 
 Row = tuple[Any, ...]
 
-_PAGE = 4096
+_HEADER, _PAGE = 100, 4096
 _SIZE_IN_HEADER = slice(28, 32)  # SQLite goes by the size of the file when this is zero
 _LAST_ROWID = 1 << 40
 
@@ -69,18 +69,18 @@ def is_report(text: object) -> bool:
 
 @contextmanager
 def opened(home: Home) -> Iterator[sqlite3.Connection]:
-    """A copy of the database, which is given a new first page if it needs one to be opened."""
+    """A copy of the database, with a new header or first page if it cannot be opened without."""
     with TemporaryDirectory(dir=home.path, prefix="repair-") as folder:
-        for grafted in (False, True):
+        for grafted in (0, _HEADER, _PAGE):
             copy = f"{folder}/{grafted}"
             for end in ("", "-wal"):
                 if size_of(home.database + end):
                     shutil.copyfile(home.database + end, copy + end)
             if grafted:
-                _graft(copy, f"{folder}/empty")
+                _graft(copy, f"{folder}/empty", grafted)
             with closing(sqlite3.connect(copy)) as db:
                 db.text_factory = lambda data: data.decode("ascii", "replace")
-                if _has_tables(db) or grafted:
+                if _has_tables(db) or grafted == _PAGE:
                     yield db
                     return
 
@@ -95,14 +95,14 @@ def _has_tables(db: sqlite3.Connection) -> bool:
     return True
 
 
-def _graft(path: str, empty: str) -> None:
-    """The first page has the schema, and every queue's tables begin on the same pages."""
+def _graft(path: str, empty: str, length: int) -> None:
+    """The first page has the schema, and obit makes each table begin on the same page."""
     with closing(sqlite3.connect(empty)) as db:
         schema.migrate(db, empty)
     pages, size = bytearray(Path(empty).read_bytes()), size_of(path)
     pages[_SIZE_IN_HEADER] = bytes(4)
     with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-        file.write(pages[:_PAGE] if size > _PAGE else pages)
+        file.write(pages[:length] if size > _PAGE else pages)
         file.truncate(max(size, len(pages)))
 
 
