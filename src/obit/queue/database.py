@@ -54,11 +54,14 @@ def commits_in(db: sqlite3.Connection) -> int:
     return int(found[0]) if found else 0
 
 
-def verify(db: sqlite3.Connection, path: str, commits: int) -> None:
-    """Raises Damaged unless every page is sound and the first `commits` commits are there."""
+def verify(db: sqlite3.Connection, path: str, commits: int, quick: bool = False) -> None:
+    """Raises Damaged unless every page is sound and the first `commits` commits are there.
+
+    A `quick` check does not compare the indexes with their tables.
+    """
     try:
         version = schema.version_of(db, path)
-        (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+        (verdict,) = db.execute(f"PRAGMA {'quick' if quick else 'integrity'}_check(1)").fetchone()
         found = commits_in(db) if version else 0
     except (sqlite3.Error, ValueError) as error:
         if is_damage(error):
@@ -70,7 +73,7 @@ def verify(db: sqlite3.Connection, path: str, commits: int) -> None:
         raise Damaged(path, "it has lost its latest changes, or is an older copy")
 
 
-def verify_file(path: str, commits: int) -> None:
+def verify_file(path: str, commits: int, quick: bool = False) -> None:
     """Raises Damaged, or CannotStore if that cannot be told."""
     if not damage.size_of(path):
         if commits or damage.size_of(path + "-wal"):
@@ -78,7 +81,7 @@ def verify_file(path: str, commits: int) -> None:
         return
     try:
         with read_only(path) as db:
-            verify(db, path, commits)
+            verify(db, path, commits, quick)
     except sqlite3.Error as error:
         raise CannotStore(f"cannot read {path}: {error}") from None
 
@@ -115,7 +118,7 @@ class Database:
     def _open(self, checking: bool = False) -> None:
         with suppress(CannotStore):  # a full disk, for which _connect has ways
             if checking:
-                verify_file(self.path, self.last.commits)
+                verify_file(self.path, self.last.commits, quick=True)
             checking = False
         os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
         try:
@@ -126,7 +129,7 @@ class Database:
             self._drop_ballast()
             self._connect(unshared=True)
         if checking:
-            verify(self.connection, self.path, self.last.commits)
+            verify(self.connection, self.path, self.last.commits, quick=True)
         self._seen = self._look()
 
     def _connect(self, unshared: bool) -> None:

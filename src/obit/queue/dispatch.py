@@ -67,10 +67,11 @@ class Dispatcher:
         self._engine.adopt()
         self.clusters.adopt()
         self._lose_unseen()
-        if store.get("behind", False):  # a repair has found that changes were lost
-            for task in self._untraced(State.QUEUED):
+        behind = store.get("behind", False)  # a repair has found that changes were lost
+        for task in self._untraced(State.QUEUED):
+            if behind or ((cluster := self.clusters.of(task.spec)) and cluster.saw_damage):
                 register.move(task, State.HELD)
-            register.remember("behind", False)
+        register.remember("behind", False)
         # A job is stored with all its dependencies, and only then rid of those that have ended.
         register.review([job for job in register.jobs.values() if job.waits_for])
         self._stops = [task for task in self.holders if task.stop and not self._is_stopping(task)]

@@ -49,6 +49,8 @@ class Listener(Protocol):
 
 
 class Engine(Protocol):
+    saw_damage: bool  # `adopt` found a damaged trace, so a task that is `queued` may have run
+
     def adopt(self) -> None:
         """Tell the listener of every attempt that earlier daemons handed over, and follow it."""
 
@@ -84,8 +86,6 @@ class Engine(Protocol):
 
 class Local(Engine, Protocol):
     """The engine of this machine, whose tasks are stored as running before they start."""
-
-    saw_damage: bool  # `adopt` found a damaged trace, so any task that was on offer may have run
 
     def reserve(self, id: str, attempt: int, gpus: tuple[int, ...]) -> str | None:
         """Before that: find it a keeper and leave its trace, or else say why it cannot start."""

@@ -59,7 +59,7 @@ class LocalEngine:
             path, kept = f"{self._home.journals}/{name}", living.get(name)
             try:
                 tethers.append(tether := Tether(self, path, kept and kept.link))
-            except FileNotFoundError:  # its keeper has just ended, and left a file by the name
+            except OSError:  # its keeper has just ended, and left a file by the name
                 tethers.append(tether := Tether(self, path))
             alive = tether.is_locked()  # first, since only then is a free journal's end its last
             for events in tether.attempts(kept.retold if kept else ""):
@@ -140,7 +140,7 @@ class LocalEngine:
             tether.open_sockets(fds)
             fds.append(tether.reopen())
             # The kernel gives out the lowest free number, so this one tells how many are in use.
-            if fds[-1] + _SPARE_DESCRIPTORS >= descriptor_limit():
+            if self._busy and fds[-1] + _SPARE_DESCRIPTORS >= descriptor_limit():
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             # Locked before it is sent, so that it is never free while a keeper may yet be forked.
             fcntl.flock(fds[-1], fcntl.LOCK_EX)

@@ -103,6 +103,8 @@ def _account(home: Home, outcome: Outcome) -> list[str]:
     if partial := outcome.partial:
         ids = ", ".join(map(str, partial[:_MOST_NAMED])) + ", ..." * (len(partial) > _MOST_NAMED)
         lines.append(f"{counted(len(partial), 'job')} saved in part ({ids})")
+    if unknown := outcome.highest_id - outcome.whole - len(partial):
+        lines.append(f"nothing is left of {counted(unknown, 'job')}, cleaned earlier or destroyed")
     if outcome.behind and outcome.queued:
         lines.append(
             f"{counted(outcome.queued, 'queued task')} may have run since, and will be held until"

@@ -45,7 +45,9 @@ class Server:
 
     def _accept(self) -> None:
         try:
-            fd, _ = self._listener._accept()  # type: ignore[attr-defined]
+            # A client is taken only if that leaves the descriptors which its request may need.
+            with open(os.devnull, "rb", 0), open(os.devnull, "rb", 0):
+                fd, _ = self._listener._accept()  # type: ignore[attr-defined]
         except (BlockingIOError, ConnectionError):  # the client has gone again
             return
         except OSError:  # out of descriptors, until some client leaves

@@ -10,6 +10,7 @@ from obit.linux.streams import say
 from obit.model.errors import ObitError
 
 PATIENCE = 3.0  # how long a client waits before it says what for
+_NEEDED = 3  # descriptors, for a daemon to take a client
 DAEMON = "the queue's daemon"
 
 # By the state in /proc/PID/stat. A process in a frozen cgroup shows as asleep.
@@ -44,7 +45,7 @@ def _lacks_descriptors(pid: int) -> bool:
     base = procfs.folder(pid)
     limit = procfs.contents(base + "/limits").partition(b"Max open files")[2].split()[:1]
     try:
-        return len(os.listdir(base + "/fd")) >= int(limit[0])
+        return len(os.listdir(base + "/fd")) + _NEEDED > int(limit[0])
     except (OSError, IndexError):  # it has ended
         return False
 

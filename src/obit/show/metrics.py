@@ -59,7 +59,7 @@ def _of_daemon(status: Mapping[str, Any]) -> Iterator[str]:
     }
     yield from _gauge("paused", "Whether a queue is paused.", paused)
     problems = {"": len(status["problems"])}
-    yield from _gauge("problems", "Faults that keep the queue from taking jobs.", problems)
+    yield from _gauge("problems", "Faults that keep the queue from its work.", problems)
 
 
 def _gauge(name: str, about: str, values: Mapping[str, float]) -> Iterator[str]:

@@ -20,6 +20,7 @@ from obit.model.fold import fold
 from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.text import storable
+from obit.queue import damage
 from obit.queue.engine import SILENT, Answer, Cluster, Listener
 from obit.queue.register import without_a_run
 from obit.queue.site import Site
@@ -49,13 +50,14 @@ class SlurmEngine:
         self._timer: Timer | None = None
         self._looking = False
         self._look_took = 0.0
+        self.saw_damage = False
         self._asked: dict[str, tuple[Slot, float]] = {}  # by a request's seq, whom and when
 
     def adopt(self) -> None:
         """The latest first: an attempt is in two batches only if the earlier was recalled."""
-        records = [loads(path.read_bytes()) for path in Path(self._traces).glob("batch-*.json")]
-        for record in sorted(records, key=lambda record: record["created"], reverse=True):
-            self._batches.insert(0, batch := Batch(self._traces, record))
+        batches = filter(None, map(self._stored, list(Path(self._traces).glob("batch-*.json"))))
+        for batch in sorted(batches, key=lambda batch: batch.record["created"], reverse=True):
+            self._batches.insert(0, batch)
             batch.read()
             for slot in list(batch.slots.values()):
                 recalled = slot.claimant == spool.RECALLED
@@ -66,6 +68,15 @@ class SlurmEngine:
                     del batch.slots[slot.place]
                     batch.recalled += [slot] if recalled else []
         self._look_soon()
+
+    def _stored(self, path: Path) -> Batch | None:
+        try:
+            return Batch(self._traces, loads(path.read_bytes()))
+        except damage.GARBLED:
+            self.saw_damage = True
+            kept = path.rename(path.with_suffix(".damaged"))
+            damage.note(self._site.home, f"{kept} cannot be read, so jobs for Slurm were held")
+            return None
 
     def start(
         self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
