@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from obit.model.spec import JobSpec
 
+from harness import until
+
 
 def at_once(*actions):
     with ThreadPoolExecutor(len(actions)) as pool:
@@ -34,3 +36,15 @@ def test_of_many_reruns_and_cleans_one_takes_effect(queue):
     client.stop(all=True)
     cleaned = [id for answer in at_once(*[client.clean] * 4) for id in answer["ids"]]
     assert sorted(map(int, cleaned)) == list(range(1, 1202)) and queue.ls() == []
+
+
+def test_an_update_that_the_daemon_dies_over_is_not_left_half_made(queue):
+    id = queue.gated("job", "--time", "1h", "--array", "1-2%1")
+    keeper, daemon = queue.started("job")[1], queue.daemon()
+    request = {"changes": {}, "more_time": 60, "chosen": {"ids": [id]}}
+    with ThreadPoolExecutor(1) as pool, queue.suspended(keeper):
+        pool.submit(list, queue.client.open("update", **request))
+        until(lambda: queue.row(f"{id}.2")["time"] == 3660)
+        queue.kill(daemon)
+    assert [row["time"] for row in queue.ls()] == [3660, 3660]
+    until(lambda: queue.why(f"{id}.1")["limits"]["time"] == 3660)

@@ -110,23 +110,46 @@ def update(
     if request.more_time:
         specs = _with_more_time(dispatcher.site, specs, request.more_time)
 
+    _apply(dispatcher, specs, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
+
+
+def _apply(
+    dispatcher: Dispatcher,
+    specs: dict[Task, JobSpec],
+    done: Callable[[list[Task], list[str]], None],
+) -> None:
+    """All are stored before any keeper is asked, so that a crash leaves no update half made."""
+    register, updating = dispatcher.register, dispatcher.updating
+
+    def respecify(task: Task, spec: JobSpec) -> None:
+        register.respecify(task, spec)
+        dispatcher.attempts.reshape(task)
+
+    running = [task for task in specs if task.state is State.RUNNING]
+    before = {task: task.spec for task in running if specs[task].time not in (None, task.spec.time)}
+    for task, spec in specs.items():
+        respecify(task, spec)
+    if before:
+        updating.update((task, []) for task in before)
+        register.remember("updating", [task.id for task in updating])
+        dispatcher.commit()
+
     def ask(task: Task, answer: Answer) -> None:
-        def apply(reply: Data) -> None:
-            if "error" not in reply and register.task(task.id):
-                register.respecify(task, specs[task])
-                dispatcher.attempts.reshape(task)
-            for waiting in dispatcher.updating.pop(task, ()):
+        def heard(reply: Data) -> None:
+            if "error" in reply and register.task(task.id):
+                respecify(task, before[task])
+            for waiting in updating.pop(task, ()):
                 waiting()
+            if not updating:
+                register.remember("updating", [])
             answer(reply)
 
-        time = specs[task].time
-        if task.state is State.RUNNING and time is not None and time != task.spec.time:
-            dispatcher.updating[task] = []
-            dispatcher.engine_of(task).update(task.id, time, apply)
+        if task in before:
+            dispatcher.engine_of(task).update(task.id, task.spec.time or 0, heard)
         else:
-            apply({})
+            answer({})
 
-    _ask_each(tasks, ask, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
+    _ask_each(list(specs), ask, done)
 
 
 def _with_more_time(site: Site, specs: dict[Task, JobSpec], more: float) -> dict[Task, JobSpec]:

@@ -75,6 +75,10 @@ class Dispatcher:
         # A job is stored with all its dependencies, and only then rid of those that have ended.
         register.review([job for job in register.jobs.values() if job.waits_for])
         self._stops = [task for task in self.holders if task.stop and not self._is_stopping(task)]
+        for task in filter(None, map(register.task, store.get("updating", []))):
+            if task.state is State.RUNNING and task.spec.time is not None:
+                self.engine_of(task).update(task.id, task.spec.time, lambda _: None)
+        register.remember("updating", [])
         register.remember("boot", boot_id())
         register.remember("offered", [])
         self.commit()
