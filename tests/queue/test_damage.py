@@ -228,7 +228,7 @@ def test_a_job_whose_journal_is_damaged_as_it_runs_keeps_its_slot_and_its_status
 
 
 def test_a_job_whose_journal_is_damaged_after_its_end_is_not_run_again(queue, daemon_faults):
-    damages = [damage for how, damage in JOURNALS.items() if how != "first line"]
+    damages = list(JOURNALS.values())
     damages += [lambda path: os.truncate(path, path.stat().st_size // 2), garble(b"verdict")]
     queue.configure(f"cpus = {len(damages)}\n")
     ids = [queue.gated(str(n)) for n in range(1, len(damages) + 1)]

@@ -70,6 +70,8 @@ class Attempts:
     def found_unrun(self, id: str, attempt: int) -> None:
         task = self._register.task(id)
         if task and task.attempt == attempt and task.state in LIVE:
+            if task.has_logged(self._site.home):  # its journal has been cut short
+                return
             self.take_back(task)
 
     def found_waiting(self, id: str, attempt: int) -> bool:

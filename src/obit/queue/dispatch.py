@@ -95,10 +95,10 @@ class Dispatcher:
         in_doubt = (
             rebooted or self._engine.saw_damage or any(t.spec.engine == "local" for t in unseen)
         )
-        for id, attempt in store.get("offered", []) if in_doubt else ():
+        for id, attempt in store.get("offered", []):
             task = self.register.task(id)
             if task and task.state is State.QUEUED and task.attempt == attempt:
-                unseen.append(task)
+                unseen += [task] if in_doubt or task.has_logged(self.site.home) else []
         for task in unseen:
             kind, words = Kind.SUPERVISOR_LOST, UNKNOWN_ENDING
             if task.spec.engine != "local":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 from math import ceil, inf
@@ -10,6 +11,7 @@ from typing import Any
 from obit.decide.schedule import WHOLE, Need, Rank, Shape
 from obit.model.reasons import Kind, State
 from obit.model.spec import Dependency, JobSpec
+from obit.queue.home import Home
 from obit.queue.protocol import NO_INDEX, format_id
 
 WAITING = (State.QUEUED, State.HELD)
@@ -69,6 +71,11 @@ class Task:
     @property
     def spec(self) -> JobSpec:
         return self.own_spec or self.job.spec
+
+    def has_logged(self, home: Home) -> bool:
+        """A first attempt whose log exists may have begun, whatever else says that it has not."""
+        index = None if self.index == NO_INDEX else str(self.index)
+        return self.attempt == 1 and os.path.exists(home.log(str(self.job.number), index))
 
     @property
     def rank(self) -> Rank:

@@ -6,7 +6,6 @@ next daemon adopts it, finds its ending, or says that it is lost.
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import time
 from collections import Counter
@@ -179,11 +178,9 @@ class _Mender:
     def _mend_task(self, task: Task) -> bool:
         """False if something of it has been lost."""
         traced = self._traced.get(task.job.number, {}).get(task.index)
-        index = None if task.index == NO_INDEX else str(task.index)
-        has_log = os.path.exists(self._home.log(str(task.job.number), index))
         if traced and (traced["attempt"], True) > (task.attempt, task.state not in WAITING):
             task.attempt, task.state, task.report = traced["attempt"], State.RUNNING, None
-        elif self._outcome.behind and task.state in WAITING and task.attempt == 1 and has_log:
+        elif self._outcome.behind and task.state in WAITING and task.has_logged(self._home):
             task.state = State.RUNNING
         if task.state in LIVE:
             return True
