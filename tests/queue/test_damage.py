@@ -251,7 +251,7 @@ def test_a_job_whose_journal_is_damaged_after_its_end_is_not_run_again(queue, da
 @pytest.mark.parametrize("daemon_too", [False, True])
 def test_no_very_short_task_is_doubled_when_the_journals_are_emptied(queue, daemon_too):
     id = queue.shell(NOTE, "--array", "1-600")
-    for count in (100, 300):
+    for count in (20, 100, 300):
         until(lambda: Path("runs").exists() and len(queue.runs()) > count)  # noqa: B023
         if daemon_too:
             queue.kill(queue.daemon())

@@ -136,6 +136,8 @@ class Tether:
             self._listener.declined(offer)
 
     def _move_on(self, assigned: Data) -> None:
+        # A keeper takes its offer in order, so a gap shows that lines have been lost.
+        self.reader.damaged |= assigned["id"] != next(iter(self._offer))
         over, self.id, self._trace = self.id or "", assigned["id"], assigned
         del self._offer[assigned["id"]]
         self._engine.rename(over, assigned["id"])
