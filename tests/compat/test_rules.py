@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from obit.compat.condor.policy import release_after
 from obit.compat.condor.proc import HELD, Proc, hold_facts
 from obit.compat.condor.userlog import UserLog
-from obit.decide.sequel import SEQUELS, sequel_of
+from obit.decide.next_action import SEQUELS, sequel_of
 from obit.model.spec import command_job
 
 

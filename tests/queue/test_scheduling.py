@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from obit.model.spec import Dependency
+from obit.model.arrays import Dependency
 
 from harness import obit, until
 

@@ -12,11 +12,12 @@ from obit.api.arguments import Command, PathLike, as_words, spec_of
 from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import State
 from obit.model.report import Report
-from obit.model.settings import parse_stop_signal, spec_from_settings
-from obit.model.signals import parse_signal
+from obit.model.settings import spec_from_settings
+from obit.model.signals import parse_signal, parse_stop_signal
 from obit.model.spec import JobSpec
 from obit.model.units import parse_duration
-from obit.queue.client import Client, Connection, DaemonGone
+from obit.queue.client import Client
+from obit.queue.connection import Connection, DaemonGone
 from obit.queue.items import limited, over_items
 from obit.queue.protocol import format_id, parse_id
 
@@ -195,7 +196,7 @@ class Queue:
             if not notice["changes"]:
                 self._catch_up(list(self._awaited))
             for change in notice["changes"]:
-                if State(change["state"]).ended:
+                if State.read(change["state"]).ended:
                     self._settle(change["id"])
                     self._settle(str(parse_id(change["id"])[0]) if change["job_ended"] else "")
             if not self._still_needed(connection):
@@ -219,7 +220,7 @@ class Queue:
             outcome = self.client.report(id)
         except BadInput as error:  # it has been cleaned away
             outcome = error
-        if isinstance(outcome, BadInput) or outcome.state.ended:
+        if isinstance(outcome, BadInput) or _has_ended(outcome):
             with self._lock:
                 futures = self._awaited.pop(id, [])
             _resolve(futures, outcome)
@@ -231,6 +232,11 @@ class Queue:
         if connection:
             connection.interrupt()
         _resolve([future for futures in awaited.values() for future in futures], error)
+
+
+def _has_ended(report: Report) -> bool:
+    """A later release may have endings of its own."""
+    return report.state.ended if report.state in tuple(State) else report.ended_at is not None
 
 
 def _resolve(futures: list[QueuedJob], outcome: Report | BaseException) -> None:

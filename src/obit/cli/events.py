@@ -4,12 +4,11 @@ import time
 
 from obit.cli.choice import chosen
 from obit.cli.parser import Arguments, Command, flag
-from obit.model import codec
-from obit.model.settings import Setting
-from obit.model.units import parse_duration
+from obit.model.options import DURATION, Option
 from obit.queue.client import Client
 from obit.queue.events import Feed
 from obit.queue.protocol import format_id, parse_id
+from obit.wire import codec
 
 COMMAND = Command(
     name="events",
@@ -18,7 +17,7 @@ COMMAND = Command(
     options={
         "Options": (
             flag("follow", "go on printing events as they come"),
-            Setting("since", "D", parse_duration, "only this much of the past; 0 for none"),
+            Option("since", DURATION, "only this much of the past; 0 for none"),
         )
     },
     short={"-f": "follow"},

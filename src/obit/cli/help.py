@@ -3,7 +3,7 @@
 import textwrap
 
 from obit.cli.main import COMMANDS
-from obit.cli.parser import Command, spelling
+from obit.cli.parser import Command
 from obit.formats.batch.commands import SYSTEMS
 
 _WIDTH = 100
@@ -29,7 +29,10 @@ def command_help(command: Command) -> str:
     shorts = {name: f"{short}, " for short, name in command.short.items()}
     for heading, options in command.options.items():
         rows = [
-            _row(f"{shorts.get(option.name, '')}{spelling(option)} {option.value}", option.help)
+            _row(
+                f"{shorts.get(option.name, '')}{option.spelling} {option.syntax.placeholder}",
+                option.help,
+            )
             for option in options
         ]
         parts.append("\n".join([f"{heading}:", *rows]))

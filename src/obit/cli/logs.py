@@ -9,8 +9,7 @@ from typing import Any
 
 from obit.cli.choice import only_id, print_json
 from obit.cli.parser import Arguments, Command, flag
-from obit.model.settings import Setting
-from obit.model.units import parse_count
+from obit.model.options import COUNT, Option
 from obit.queue.client import Client
 from obit.queue.logs import Reader, log_files
 
@@ -22,7 +21,7 @@ COMMAND = Command(
     options={
         "Options": (
             flag("follow", "go on printing until the job has ended"),
-            Setting("tail", "N", parse_count, "start N lines before the end"),
+            Option("tail", COUNT, "start N lines before the end"),
             flag("json", "print the files' paths as a JSON list instead"),
         )
     },

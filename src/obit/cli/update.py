@@ -3,7 +3,8 @@
 from obit.cli.choice import CHOICE, chosen, tell
 from obit.cli.parser import Arguments, Command
 from obit.model.errors import BadInput
-from obit.model.settings import BY_NAME, Setting
+from obit.model.options import Option, Syntax
+from obit.model.settings import BY_NAME
 from obit.model.spec import JobSpec
 from obit.queue.client import Client
 
@@ -11,7 +12,7 @@ _WAITING = ("cpus", "gpus", "request_memory", "memory", "soft_memory", "cpu_time
 
 
 def _parse_time(text: str) -> tuple[bool, float]:
-    return text.startswith("+"), BY_NAME["time"].parse(text.removeprefix("+"))
+    return text.startswith("+"), BY_NAME["time"].syntax.parse(text.removeprefix("+"))
 
 
 COMMAND = Command(
@@ -20,11 +21,11 @@ COMMAND = Command(
     about="A running job's $OBIT_DEADLINE keeps the value that it started with.",
     options={
         "For any job": (
-            Setting("time", "[+]D", _parse_time, "the time limit, or with + that much more"),
+            Option("time", Syntax("[+]D", _parse_time), "the time limit, or with + that much more"),
             BY_NAME["priority"],
             BY_NAME["retries"],
         ),
-        "For a job that has not started": [BY_NAME[name] for name in _WAITING],
+        "For a job that has not started": tuple(BY_NAME[name] for name in _WAITING),
         **CHOICE,
     },
 )

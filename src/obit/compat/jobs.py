@@ -13,16 +13,17 @@ from typing import Any
 
 from obit.formats.batch.values import SITE_QUEUE
 from obit.formats.source import JobFile
-from obit.keeper.assignment import Assignment, assignment_from_data
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.linux.login import user
 from obit.linux.streams import say
+from obit.model.assignment import Assignment
 from obit.model.errors import BadInput
 from obit.model.fold import fold
 from obit.model.placeholders import fill
 from obit.model.reasons import State
-from obit.model.report import Exit, Report, Usage
+from obit.model.report import Report
 from obit.model.spec import JobSpec
+from obit.model.status import Exit, Usage
 from obit.model.text import printable
 from obit.queue.client import Client
 
@@ -38,7 +39,7 @@ class Enclosing:
     def __init__(self, keeper: KeeperClient | None = None) -> None:
         self.keeper = keeper or KeeperClient(os.environ.get("OBIT_SOCKET", "@"))
         described = self.keeper.request("describe")
-        self.assignment: Assignment = assignment_from_data(described["assignment"])
+        self.assignment: Assignment = Assignment.from_data(described["assignment"])
         self.spec = self.assignment.spec
         self.folder: str = described["folder"]
         self.private_folder: str | None = described["private_folder"]
@@ -60,8 +61,8 @@ class Job:
         self.number: int = row["job"]
         self.index: int | None = row["index"]
         self.name = printable(row["name"])
-        self.state = State(row["state"])
-        self.exit = Exit(**row["exit"])
+        self.state = State.read(row["state"])
+        self.exit = Exit(**{name: row["exit"][name] for name in ("code", "signal", "core")})
         self.wall: float = row["wall"] or 0
         self.submitted = _unix(row["submitted_at"]) or 0
         self.started, self.ended = _unix(row["started_at"]), _unix(row["ended_at"])

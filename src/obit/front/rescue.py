@@ -61,9 +61,11 @@ class Rescue:
         self.loop.run_until(lambda: self._empty_looks > 2)
         self._end()
 
-    def shorten(self, grace: float) -> None:
-        """Kill no later than `grace` from now. For a caller that has a reader on `loop`."""
-        self._tree_stop.kill_at(time.monotonic() + grace)
+    def stop(self, request: StopRequest, deadline: float | None) -> None:
+        """A further request, for a caller that looks for them on `loop`. `deadline` is monotonic."""
+        self._log.reason(request)
+        if deadline is not None:
+            self._tree_stop.kill_at(deadline)
 
     def _resumed_stop(self) -> TreeStop:
         """The keeper's own stop if it had begun one, with its ledger and its deadline."""

@@ -15,16 +15,16 @@ import subprocess
 import time
 from typing import Any
 
-from obit.decide.sequel import sequel_of
-from obit.keeper.channel import Channel
-from obit.keeper.loop import Loop
+from obit.decide.next_action import sequel_of
 from obit.linux.spawn import python_command
-from obit.model import codec
 from obit.model.reasons import State
 from obit.model.report import Report
 from obit.queue.home import Home
 from obit.queue.jobs import WAITING, Task
 from obit.queue.register import Register
+from obit.wire import codec
+from obit.wire.channel import Channel
+from obit.wire.loop import Loop
 
 Data = dict[str, Any]
 

@@ -21,8 +21,8 @@ from obit.compat.condor.proc import (
 )
 from obit.compat.condor.userlog import UserLog
 from obit.compat.jobs import Enclosing
+from obit.decide.next_action import sequel_of
 from obit.decide.retry import next_attempt
-from obit.decide.sequel import sequel_of
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.linux import procfs
 from obit.model.fold import fold

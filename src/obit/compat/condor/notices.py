@@ -26,9 +26,9 @@ from obit.compat.condor.proc import (
 from obit.compat.condor.userlog import UserLog
 from obit.formats.htcondor.services import COMPANION
 from obit.linux.login import user
-from obit.model import codec
-from obit.model.spec import spec_from_data
+from obit.model.spec import JobSpec
 from obit.queue.home import Home
+from obit.wire import codec
 
 Notice = dict[str, Any]
 
@@ -40,7 +40,7 @@ _PLACES = {
 
 
 def proc_of(notice: Notice) -> Proc:
-    spec = spec_from_data(notice["spec"])
+    spec = JobSpec.from_data(notice["spec"])
     return Proc(spec, notice["id"], notice["folder"], notice["submitted"])
 
 

@@ -8,9 +8,9 @@ from obit.formats.htcondor.commands import attribute_name
 from obit.formats.htcondor.library import packages
 from obit.linux.login import user
 from obit.model.placeholders import fill
-from obit.model.report import Exit
 from obit.model.signals import signal_number
 from obit.model.spec import JobSpec
+from obit.model.status import Exit
 from obit.model.text import storable
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)

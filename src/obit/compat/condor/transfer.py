@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from obit.compat.condor.proc import OUTPUT_TRANSFER_FAILED, Proc, hold_facts
 from obit.compat.jobs import Enclosing
 from obit.formats.htcondor.commands import parse_boolean, parse_remaps
-from obit.model import codec
+from obit.wire import codec
 
 _PATIENCE = 60  # of a silent server
 

@@ -4,8 +4,8 @@ import os
 import time
 
 from obit.compat.condor.proc import Facts, Proc
-from obit.model.report import Exit
 from obit.model.signals import signal_number
+from obit.model.status import Exit
 from obit.model.text import printable
 
 _LONGEST_LINE = 4000

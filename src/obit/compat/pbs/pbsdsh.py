@@ -4,8 +4,9 @@ from obit.compat import Refusal, complain
 from obit.compat.jobs import HOST
 from obit.compat.pbs.words import USAGE
 from obit.formats.batch.options import Grammar
-from obit.helpers.launch import NoJob, Plan, RankSpec, launch
-from obit.linux import inherited
+from obit.launcher.launch import Plan, launch
+from obit.launcher.plan import NoJob, RankSpec
+from obit.linux.environ import environment
 from obit.model.errors import BadInput, ObitError
 from obit.model.units import parse_count
 
@@ -23,7 +24,7 @@ def pbsdsh(words: list[str]) -> int:
     argv = argv[1:] if argv[:1] == ["--"] else argv
     if not argv:
         raise Refusal("give a program to run; see --help", USAGE)
-    env = inherited.environment()
+    env = environment()
     if "PBS_NODEFILE" not in env:
         raise ObitError("not executing under PBS")
     each = max(1, parse_count(env.get("PBS_NUM_PPN", "1")))

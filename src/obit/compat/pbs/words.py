@@ -8,8 +8,9 @@ from obit.formats.batch.options import Grammar
 from obit.formats.pbs import obit_id
 from obit.model.errors import BadInput
 from obit.model.reasons import Kind
-from obit.model.report import Report, Usage
+from obit.model.report import Report
 from obit.model.signals import signal_number
+from obit.model.status import Usage
 
 # A command exits with the server's error number, of which a shell sees the low byte.
 UNKNOWN_JOB, BAD_STATE, UNKNOWN_QUEUE, USAGE = 15001 % 256, 15018 % 256, 15020 % 256, 2

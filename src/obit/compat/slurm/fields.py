@@ -10,8 +10,8 @@ from obit.formats.slurm.ids import number_of, obit_id
 from obit.linux.login import user
 from obit.model.errors import BadInput
 from obit.model.reasons import Kind, State
-from obit.model.report import Exit
 from obit.model.signals import signal_number
+from obit.model.status import Exit
 from obit.model.text import printable
 
 # The release whose commands these follow. Programs read it to learn which options they may use.

@@ -14,7 +14,7 @@ from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS, span
 from obit.formats.batch.options import Grammar
 from obit.model.errors import BadInput
-from obit.model.report import Exit
+from obit.model.status import Exit
 
 _GRAMMAR = Grammar(
     "X,allocations b,brief delimiter= E,endtime= o,format= fields= e,helpformat j,jobs= name="

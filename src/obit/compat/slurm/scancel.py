@@ -1,12 +1,14 @@
 """scancel"""
 
+import signal
+
 from obit.compat import complain, options
 from obit.compat.jobs import LIVE, WAITING, Job, Jobs
 from obit.compat.slurm import fields
 from obit.formats.batch.options import Grammar
 from obit.linux.login import user
 from obit.model.errors import BadInput
-from obit.model.signals import parse_signal, signal
+from obit.model.signals import parse_signal
 
 _GRAMMAR = Grammar(
     "A,account= b,batch f,full me n,name= jobname= p,partition= q,qos= Q,quiet s,signal="

@@ -13,17 +13,18 @@ from obit.engines.slurm import spool, verdict
 from obit.engines.slurm.batch import LARGEST, Batch, Slot, with_shared_log
 from obit.engines.slurm.liaison import Liaison
 from obit.engines.slurm.request import arguments
-from obit.keeper.assignment import Assignment
-from obit.keeper.loop import Loop, Timer
-from obit.model.codec import loads
+from obit.model.assignment import Assignment
 from obit.model.fold import fold
 from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.text import storable
-from obit.queue.engine import Answer, Cluster, Listener
+from obit.queue import damage
+from obit.queue.engine import SILENT, Answer, Cluster, Listener
 from obit.queue.register import without_a_run
-from obit.queue.resident import stop_reason
 from obit.queue.site import Site
+from obit.queue.traces import stop_reason
+from obit.wire.codec import loads
+from obit.wire.loop import Loop, Timer
 
 _LOOK, _LOOK_WHEN_QUIET = 0.1, 0.5  # between two looks at the shared folder
 _LONGEST_REST = 5.0
@@ -49,12 +50,14 @@ class SlurmEngine:
         self._timer: Timer | None = None
         self._looking = False
         self._look_took = 0.0
+        self.saw_damage = False
+        self._asked: dict[str, tuple[Slot, float]] = {}  # by a request's seq, whom and when
 
     def adopt(self) -> None:
         """The latest first: an attempt is in two batches only if the earlier was recalled."""
-        records = [loads(path.read_bytes()) for path in Path(self._traces).glob("batch-*.json")]
-        for record in sorted(records, key=lambda record: record["created"], reverse=True):
-            self._batches.insert(0, batch := Batch(self._traces, record))
+        batches = filter(None, map(self._stored, list(Path(self._traces).glob("batch-*.json"))))
+        for batch in sorted(batches, key=lambda batch: batch.record["created"], reverse=True):
+            self._batches.insert(0, batch)
             batch.read()
             for slot in list(batch.slots.values()):
                 recalled = slot.claimant == spool.RECALLED
@@ -65,6 +68,15 @@ class SlurmEngine:
                     del batch.slots[slot.place]
                     batch.recalled += [slot] if recalled else []
         self._look_soon()
+
+    def _stored(self, path: Path) -> Batch | None:
+        try:
+            return Batch(self._traces, loads(path.read_bytes()))
+        except damage.GARBLED:
+            self.saw_damage = True
+            kept = path.rename(path.with_suffix(".damaged"))
+            damage.note(self._site.home, f"{kept} cannot be read, so jobs for Slurm were held")
+            return None
 
     def start(
         self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
@@ -250,15 +262,23 @@ class SlurmEngine:
         slot, seq = self._slots[id], os.urandom(8).hex()
 
         def give_up() -> None:
+            del self._asked[seq]
             if late := slot.awaited.pop(seq, None):
                 late({"error": "its node has not answered; the request may yet reach it"})
 
         if answer:
-            slot.awaited[seq] = answer
+            slot.awaited[seq], self._asked[seq] = answer, (slot, monotonic())
             self._loop.call_later(_ANSWER_PATIENCE, give_up)
         slot.unsent.append({**request, "seq": seq})
         self._send(slot)
         self._look_soon()
+
+    def silent_keepers(self) -> list[str]:
+        return [
+            f"waiting for job {slot.id}'s keeper, in Slurm's job {slot.slurm_id}"
+            for seq, (slot, when) in self._asked.items()
+            if seq in slot.awaited and monotonic() - when >= SILENT
+        ]
 
     def _send(self, slot: Slot) -> None:
         try:

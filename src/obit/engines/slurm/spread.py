@@ -28,7 +28,7 @@ from obit.linux.streams import say
 from obit.model.assignment import Assignment
 from obit.model.errors import OWN_ERROR
 from obit.model.reasons import Kind
-from obit.model.spec import command_job, spec_from_data
+from obit.model.spec import JobSpec, command_job
 from obit.model.status import Exit
 from obit.wire.codec import dumps
 
@@ -190,7 +190,7 @@ def _keep_part(stem: str, node: int) -> int:
         ranks = [rank.replace(env={**rank.env, **_NO_PMI}) for rank in ranks]
     plan = whole.replace(ranks=ranks, first_rank=first, size=size, grace=None, signal=None)
     assignment = Assignment(
-        spec=spec_from_data(document["rules"]).over(command_job(["obit", "mpiexec"])),
+        spec=JobSpec.from_data(document["rules"]).over(command_job(["obit", "mpiexec"])),
         environ={**whole.environ, **slurms_variables()},
         leader=lambda environ: launch(plan.replace(environ=environ)).as_leader(),
         **document["job"],
