@@ -226,3 +226,21 @@ def test_a_pager_behind_obit_has_the_terminal(terminal):
     terminal.type("q")
     assert terminal.prompt() == 0
     assert checked_report()["exit"]["signal"] == "SIGPIPE"
+
+
+@pytest.mark.parametrize(
+    "script", ["stty -echo raw; $A saver --saves", "set -m; stty -echo; $A saver --saves; true"]
+)
+def test_after_a_stop_the_terminal_is_as_it_was(terminal, script):
+    state = "stty -g; ps -o tpgid= -p $$"
+    run = f"{RUN} --time 1.5 -- bash -c '{script}'"
+    Path("session").write_text(f"({state}) >before; {run}; ({state}) >after")
+    terminal.type("sh session\n")
+    terminal.prompt()
+    assert Path("after").read_text() == Path("before").read_text()
+
+
+def test_a_job_that_ends_by_itself_may_change_the_terminal(terminal):
+    terminal.type(f"sh -c '{RUN} -- stty -echo; stty -a >after; stty echo'\n")
+    terminal.prompt()
+    assert "-echo" in Path("after").read_text().split()

@@ -22,6 +22,8 @@ class Settings(TypedDict, total=False):
 
     name: str
     log_dir: PathLike
+    max_log: Size | None
+    tty: bool
     sample: bool
     on_end: str
     on_end_timeout: Duration

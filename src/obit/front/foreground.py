@@ -10,6 +10,7 @@ from obit.decide.triggers import StopAsked, Trigger
 from obit.front.next_attempt import following
 from obit.front.protocol import Concluded, Heard, Message, Suspend
 from obit.front.reporter import EndReporter
+from obit.front.terminal import TerminalState
 from obit.keeper import on_end
 from obit.keeper.main import Keeper
 from obit.keeper.process import KeeperProcess
@@ -42,10 +43,12 @@ class Foreground:
         process: KeeperProcess,
         link: socket.socket,
         reporter: EndReporter,
+        terminal: TerminalState,
         caller: Caller | None,
         leader: Call | None,
     ) -> None:
         self._process, self._reporter, self._leader = process, reporter, leader
+        self._terminal = terminal
         self._keeper, self._loop = Keeper(process), process.loop
         front_died = f"obit (pid {process.front}) was killed"
         self._link = Channel(self._loop, link, self._hear, lambda: self._abandon(front_died))
@@ -78,6 +81,7 @@ class Foreground:
             attempt = self._keeper.keep(assignment, journal, self._leader)
             self._cancelled |= attempt.life.cancelled
             report = fold(journal.events)
+            self._terminal.restore_after(report)
             if self._cancelled or assignment.queued:
                 return report
             if (again := following(attempt.assignment, report, attempt.log)) is None:

@@ -16,6 +16,7 @@ from typing import NoReturn
 from obit.front.foreground import Caller, Foreground
 from obit.front.reporter import EndReporter
 from obit.front.take_over import take_over
+from obit.front.terminal import TerminalState
 from obit.front.watch import KeeperWatch
 from obit.keeper.process import KeeperProcess, new_address
 from obit.linux import inherited, procfs
@@ -56,6 +57,7 @@ def supervise(
     journal_fd = memory_file("obit-journal") if journal_file is None else journal_file
     ours, theirs = socket.socketpair()
     front, address = os.getpid(), new_address()
+    terminal = TerminalState()
     others = iter(assignments)
     first = next(others)
     if (keeper := os.fork()) == 0:
@@ -65,7 +67,7 @@ def supervise(
                 # A signal to obit's process group then reaches the front alone, even SIGKILL.
                 os.setpgid(0, 0)
             process = KeeperProcess(signals, address, on_terminal, front)
-            foreground = Foreground(process, theirs, reporter, caller, leader)
+            foreground = Foreground(process, theirs, reporter, terminal, caller, leader)
             foreground.run(chain([first], others), journal_fd)
         except BaseException as error:  # noqa: BLE001 - whatever it was, the front takes over
             _die_of(error)
@@ -76,7 +78,9 @@ def supervise(
     status, exit = KeeperWatch(keeper, ours, pending).wait()
     if exit.code != 0:
         identity = KeeperIdentity(pid=keeper, address=address)
-        reporter.conclude(take_over(journal_fd, first, identity, exit, strangers))
+        report = take_over(journal_fd, first, identity, exit, strangers)
+        terminal.restore_after(report)
+        reporter.conclude(report)
         status = status or reporter.status
     if status < 0:
         act_by_default(-status)

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 
+from obit.front.rescued_logs import resume_capture
 from obit.keeper.context import remove_private_folder
 from obit.keeper.log import Log
 from obit.keeper.stop.tree import Trees
@@ -23,6 +24,7 @@ from obit.wire.journal import Journal
 from obit.wire.loop import Loop
 
 _POLL = 0.02
+_HELPER_PATIENCE = 2.0
 
 
 class Rescue:
@@ -56,13 +58,17 @@ class Rescue:
         if last(ev.Ended, self._events):
             return
         self._log.reason(StopRequest(reason=Kind.SUPERVISOR_LOST, message=cause))
+        holders = [*self._helpers, *self._tree.processes()]
+        capture = resume_capture(self.loop, self._log, self._events, holders)
         self._look()
         self._tree_stop.begin()
         self.loop.run_until(lambda: self._empty_looks > 2)
+        self._await_helpers()
+        capture.close()
         self._end()
 
     def stop(self, request: StopRequest, deadline: float | None) -> None:
-        """A further request, for a caller that looks for them on `loop`. `deadline` is monotonic."""
+        """A further request, from a caller that looks on `loop`. `deadline` is monotonic."""
         self._log.reason(request)
         if deadline is not None:
             self._tree_stop.kill_at(deadline)
@@ -121,6 +127,18 @@ class Rescue:
             self._log.write(ended)
         elif task := self._tasks.pop(pid, None):
             self._log.write(task.replace(at=self._log.at(), exit=exit, stopped=True))
+
+    def _await_helpers(self) -> None:
+        """The output helper may have the job's last lines, and ends when it has written them."""
+        helpers = [p.identity for p in map(procfs.read, self._helpers) if p]
+        deadline = time.monotonic() + _HELPER_PATIENCE
+
+        def done() -> bool:
+            self.loop.call_later(_POLL, lambda: None)
+            return time.monotonic() > deadline or not any(procfs.is_running(*p) for p in helpers)
+
+        if last(ev.LogOpened, self._events):
+            self.loop.run_until(done)
 
     def _end(self) -> None:
         if self._cgroup:

@@ -104,11 +104,11 @@ class Attempt:
         now = self.log.start(cgroup.path if cgroup else None, self.context.private_folder)
         env = self.context.environment(process.address, spec.time and now + spec.time)
         process.reaper.base_plan = SpawnPlan(
-            env=env | self._limits.start(),
+            env=env | self._output.variables(env) | self._limits.start(),
             signals=process.job_signals,
             umask=self.assignment.umask,
             cgroup=cgroup.procs_file if cgroup else None,
-            group=process.group_for(len(spec.own_steps) > 1),
+            group=process.group_for(len(spec.own_steps) > 1, spec.tty and not self.context.leader),
         )
 
     def _stop_steps(self, action: do.StopSteps) -> None:
@@ -132,6 +132,7 @@ class Attempt:
         sweep(self.process.reaper, self._trees, self.emit)
 
     def _record_end(self, _: do.RecordEnd) -> None:
+        self._output.flush()
         cpu, peak = self._limits.close()
         self.context.remove_files()
         usage = Usage(wall=self.log.at(), cpu=round(cpu, 3), peak_memory=peak)

@@ -49,7 +49,7 @@ def start(job: Assignment, report: Report, signals: Signals | None = None) -> in
             "OBIT_EXIT_STATUS": "" if status is None else str(status),
         },
     )
-    order = job.replace(spec=spec, attempt=report.attempt, delay=0)
+    order = job.replace(spec=spec, attempt=report.attempt, delay=0, log=None)
     if job.folder and not os.path.isdir(job.folder):
         order = order.replace(folder="/")
     plan = SpawnPlan(

@@ -61,8 +61,8 @@ class KeeperProcess:
         """obit's own processes: this one, its front and its helpers."""
         return [os.getpid(), *filter(None, [self.front]), *self.reaper.helpers]
 
-    def group_for(self, several_steps: bool) -> Group:
+    def group_for(self, several_steps: bool, tty: bool) -> Group:
         """The process group that a step's leader is started in."""
-        if self.on_terminal:
+        if self.on_terminal or tty:
             return "ours"
         return "joins" if self.front and not several_steps else "leads"

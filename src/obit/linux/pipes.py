@@ -46,6 +46,11 @@ def _ends(pid: int, descriptors: Iterable[str], pipes: Container[str]) -> list[t
     return [(link, base + fd) for fd in descriptors if (link := procfs.link(base + fd)) in pipes]
 
 
+def ends(pid: int, pipes: Container[str]) -> list[tuple[str, str]]:
+    """A process's descriptors that are on one of the pipes: the pipe, and the path in /proc."""
+    return _ends(pid, _descriptors(pid), pipes)
+
+
 def writers(
     table: dict[int, Process], pipes: Container[str], readers: list[Process]
 ) -> dict[str, set[int]]:
@@ -85,10 +90,10 @@ def outputs(pid: int) -> set[str]:
     return {link for fd in "12" if (link := procfs.link(base + fd)).startswith("pipe:")}
 
 
-def held_by(pid: int) -> set[str]:
-    """All that a process has open, pipes among them."""
+def held_by(pid: int, beyond: int = -1) -> set[str]:
+    """All that a process has open, pipes among them, on the descriptors above `beyond`."""
     base = procfs.folder(pid) + "/fd/"
-    return {procfs.link(base + fd) for fd in _descriptors(pid)}
+    return {procfs.link(base + fd) for fd in _descriptors(pid) if int(fd) > beyond}
 
 
 def are_hidden(pid: int) -> bool:

@@ -10,6 +10,7 @@ class Assignment(Record):
     environ: dict[str, str]  # the submitter's, as are the next two
     folder: str | None = None  # None is the keeper's own
     umask: int | None = None
+    log: str | None = None  # the queue's own file, for the streams that the spec gives none
     submitted_at: float | None = None
     attempt: int = 1
     retries_used: int = 0

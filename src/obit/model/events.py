@@ -172,6 +172,28 @@ class LaunchFailed(Event, tag="launch-failed"):
     message: str
 
 
+# Output
+
+
+class LogOpened(Event, tag="log"):
+    """A regular file that the attempt's output goes to."""
+
+    path: str
+    offset: int = 0  # where this attempt's part begins
+    step: str | None = None  # if only one run writes to it
+    timed: bool = False  # it has an index: see keeper/output/log_index.py
+    pipe: str | None = None  # the name in /proc of the pipe from which the keeper fills it
+
+
+class LogClosed(Event, tag="log-closed"):
+    """Written only for a file that does not hold all that the job wrote to it."""
+
+    path: str
+    dropped: int = 0  # bytes, by --max-log
+    lost: int = 0  # bytes that could not be written
+    error: str | None = None
+
+
 # The stop
 
 

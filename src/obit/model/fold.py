@@ -10,11 +10,11 @@ from obit.model import events as ev
 from obit.model.events import Event, every, last
 from obit.model.reasons import Kind, Source, State
 from obit.model.record import Record
-from obit.model.report import Leftover, Rank, Reason, Report, Run, StepReport
+from obit.model.report import Leftover, LogFile, Rank, Reason, Report, Run, StepReport
 from obit.model.status import Exit
 from obit.model.text import storable
 
-_NOT_IN_TIMELINE = (ev.Opened, ev.HelperStarted, ev.Over, ev.Verdict)
+_NOT_IN_TIMELINE = (ev.Opened, ev.HelperStarted, ev.Over, ev.Verdict, ev.LogOpened, ev.LogClosed)
 _PRIVATE_KEYS = frozenset(("start", "clock", "rules", "cgroup", "private_folder"))
 _NUMBERS = {int, float, bool, type(None)}
 _SOURCES = list(Source)
@@ -98,6 +98,7 @@ def _report(events: list[Event]) -> Report:
         steps=_steps(job, events, state),
         ranks=_ranks(job, events),
         leftovers=_leftovers(events),
+        logs=_logs(events),
         timeline=tuple(map(_public, sorted(shown, key=lambda event: event.at or 0))),
     )
 
@@ -181,3 +182,19 @@ def _leftovers(events: list[Event]) -> tuple[Leftover, ...]:
         )
         for e in found
     )
+
+
+def _logs(events: list[Event]) -> tuple[LogFile, ...]:
+    """One for each file, however many runs wrote to it."""
+    logs: dict[str, LogFile] = {}
+    for event in events:
+        if isinstance(event, ev.LogOpened) and event.path not in logs:
+            log = LogFile(path=storable(event.path), offset=event.offset)
+            logs[event.path] = log.replace(step=storable(event.step)) if event.step else log
+        elif isinstance(event, ev.LogClosed) and (known := logs.get(event.path)):
+            logs[event.path] = known.replace(
+                dropped=known.dropped + event.dropped,
+                lost=known.lost + event.lost,
+                error=known.error or event.error,
+            )
+    return tuple(logs.values())

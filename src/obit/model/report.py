@@ -55,6 +55,17 @@ class Leftover(Record):
     signal: str | None = None  # the last that obit sent it; None if it ended by itself
 
 
+class LogFile(Record):
+    """A file that holds some of an attempt's output."""
+
+    path: str
+    offset: int = 0  # where this attempt's part begins
+    step: str | None = None  # if only one run wrote to it
+    dropped: int = 0  # bytes, by --max-log
+    lost: int = 0  # bytes that could not be written
+    error: str | None = None  # why the file does not hold all of it
+
+
 class Report(Record):
     """How a job ended, and why. Times called `at` are seconds since it started."""
 
@@ -81,6 +92,7 @@ class Report(Record):
     steps: tuple[StepReport, ...] = ()
     ranks: tuple[Rank, ...] = ()
     leftovers: tuple[Leftover, ...] = ()
+    logs: tuple[LogFile, ...] = ()
     timeline: tuple[dict[str, Any], ...] = ()
 
     @property

@@ -86,6 +86,11 @@ class JobSpec(Record):
     name: str | None = option(None, GENERAL, o.text("NAME"), "what to call the job")
     log_dir: str | None = option(
         None, GENERAL, o.text("DIR"), "write output to DIR/STEP/RUN/stdout and stderr")
+    max_log: Bytes | None = option(
+        None, GENERAL, o.SIZE.nonzero(),
+        "keep only the start and the end of each attempt's log, this much in all",
+        has_maximum=True)
+    tty: bool = option(False, GENERAL, o.FLAG, "give the job a terminal, if it has none")
     sample: bool = option(
         False, GENERAL, o.FLAG, "record memory, CPU and processes for the timeline")
     on_end: str | None = option(

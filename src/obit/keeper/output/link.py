@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import termios
 from collections.abc import Callable, Mapping
 
 from obit.keeper.log import Log
 from obit.keeper.output.protocol import AskIdle, Idle, Message, Route, Trouble
+from obit.keeper.output.terminal import open_terminal
 from obit.keeper.spawn.helper import Helper
 from obit.keeper.spawn.reaper import OwnReaper
 from obit.model.record import Data
@@ -31,15 +31,12 @@ class HelperLink:
         self.helper = Helper(reaper, log, "obit.helpers.output", plan, fds, self._ended)
         self._channel = Channel(loop, self.helper.socket, self._hear)
 
-    def open_stream(self, route: Route) -> int:
-        """The end for the job to write to. A terminal stays one, so the job buffers as usual."""
+    def open_stream(self, route: Route, tty: bool) -> int:
+        """The end for the job to write to: a terminal with `tty`, or if its console is one."""
         console = route.console and self._consoles[route.console]
-        if console and not route.prefix and os.isatty(console):
-            source, sink = os.openpty()
-            modes = termios.tcgetattr(sink)
-            modes[1] &= ~termios.OPOST
-            termios.tcsetattr(sink, termios.TCSANOW, modes)
-            termios.tcsetwinsize(sink, termios.tcgetwinsize(console))
+        like = console if console and not route.prefix and os.isatty(console) else None
+        if tty or like is not None:
+            source, sink = open_terminal(like)
         else:
             source, sink = os.pipe()
         self._channel.send_soon(route, [source])

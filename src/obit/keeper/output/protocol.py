@@ -19,6 +19,7 @@ class Route(Message, tag="relay"):
     append: bool = False  # otherwise the first stream to name the file empties it
     rotate_size: int | None = None
     rotate_backups: int = 0
+    max_size: int | None = None  # --max-log, for a file that is not rotated
 
 
 class AskIdle(Message, tag="idle"):

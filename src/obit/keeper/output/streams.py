@@ -1,29 +1,34 @@
 """Where each run's standard streams lead.
 
-A stream goes straight to its file or console whenever it can. Only prefixes, rotation, a copy to
-two places and the idle timeout need the output helper in between.
+A stream goes straight to its console, and to its file by way of capture.py. A file that another
+system's job file names is handed to the job itself, as that system would. Prefixes, rotation, a
+copy to two places, the idle timeout and --tty need the output helper in between.
 """
 
 from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from obit.decide.triggers import Emit, OutputWritten, ReaderSlow
 from obit.keeper.context import Context
 from obit.keeper.log import Log
+from obit.keeper.output.capture import Capture
 from obit.keeper.output.link import HelperLink
 from obit.keeper.output.protocol import Route
+from obit.keeper.output.terminal import TERM
 from obit.keeper.spawn.reaper import OwnReaper
 from obit.linux.spawn import LaunchError
 from obit.linux.survey import stdin_of
+from obit.model.events import LogOpened
 from obit.model.spec import Step
 from obit.wire.loop import Loop
 
 _PATIENCE = 2.0  # a slow reader keeps the ending from the journal for no longer
 _NAMES = {1: "stdout", 2: "stderr"}
 _WIDEST_PREFIX = 20
+_OWN_DIALECTS = ("command", "toml")
 _NULL_DEVICE = os.makedev(1, 3)
 
 
@@ -57,6 +62,8 @@ class Output:
         self._several = len(spec.own_steps) > 1
         self._width = min(max(len(step.name) for step in spec.steps), _WIDEST_PREFIX)
         self._link: HelperLink | None = None
+        self._capture = Capture(loop, log, spec.max_log)
+        self._captured = False
         self.inputs = _Inputs()
 
     def open(self) -> None:
@@ -65,21 +72,41 @@ class Output:
         if spec.stdin is not None:
             self.inputs.path = self._context.path(spec.stdin)
             self._files[0] = _open(self.inputs.path, os.O_RDONLY)
-        for number, path in ((1, spec.stdout), (2, spec.stderr)):
-            if number == 2 and path is not None and path == spec.stdout:
+        log = self._context.assignment.log
+        paths = {1: spec.stdout or log, 2: spec.stderr or log}
+        for number, path in paths.items():
+            if number == 2 and path is not None and path == paths[1]:
                 self._files[2] = os.dup(self._files[1])
             elif path is not None:
-                self._files[number] = self._create(self._context.path(path))
+                self._files[number] = self._open_log(self._context.path(path), None, path == log)
+
+    def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """What the job's environment needs, beyond `inherited`, for its output to come promptly."""
+        spec, added = self._spec, {}
+        relayed = self._several or spec.idle_timeout is not None
+        if (self._captured or relayed or spec.log_dir) and "PYTHONUNBUFFERED" not in inherited:
+            added["PYTHONUNBUFFERED"] = "1"
+        if spec.tty and inherited.get("TERM", "dumb") == "dumb":
+            added["TERM"] = TERM
+        return added
 
     def drain(self) -> None:
         """Close the job's files. Emits OutputWritten, and before it ReaderSlow if need be."""
         while self._files:
             os.close(self._files.popitem()[1])
         if self._link and self._link.helper.running:
-            self._link.finish(lambda: self._emit(OutputWritten()))
+            self._link.finish(self._written_out)
             self._loop.call_later(_PATIENCE, lambda: self._emit(ReaderSlow()))
         else:
-            self._emit(OutputWritten())
+            self._written_out()
+
+    def _written_out(self) -> None:
+        self._capture.close()
+        self._emit(OutputWritten())
+
+    def flush(self) -> None:
+        """Bring the captured files up to date with all that has been written so far."""
+        self._capture.flush()
 
     def drop(self, after_grace: bool) -> None:
         """Give up on output that is still unread after a moment, or after the job's grace."""
@@ -103,6 +130,7 @@ class Output:
     def for_run(self, step: Step) -> dict[int, int]:
         """A run's standard streams, as new descriptors for the caller. Raises LaunchError."""
         fds: dict[int, int] = {}
+        self.flush()  # the run may read what an earlier one wrote
         try:
             if 0 in self._files:
                 fds[0] = os.dup(self._files[0])
@@ -113,11 +141,18 @@ class Output:
                     fds[2] = fds[1]
                 elif (fd := self._connect(step, number, console, path)) is not None:
                     fds[number] = fd
+            if self._reads_terminal and 1 in fds:
+                fds[0] = fds[1]
         except (LaunchError, OSError) as error:  # OSError is a limit on descriptors
             for fd in set(fds.values()):
                 os.close(fd)
             raise LaunchError(str(error)) from None
         return fds
+
+    @property
+    def _reads_terminal(self) -> bool:
+        """A queued job's input is its terminal, unless it names a file. `obit run` has its own."""
+        return self._spec.tty and 0 not in self._files and bool(self._context.assignment.log)
 
     def _route(self, step: Step, number: int, folder: str | None) -> tuple[bool, str | None]:
         """Whether a stream goes to the console, and the file that it goes to."""
@@ -140,13 +175,14 @@ class Output:
     def _connect(self, step: Step, number: int, console: bool, path: str | None) -> int | None:
         prefixed = console and self._several and not _is_null(self.console(number))
         watched = self._spec.idle_timeout is not None
-        if prefixed or watched or (path and (console or step.rotate_size)):
+        tty = self._spec.tty and not (console and os.isatty(self.console(number)) and not prefixed)
+        if prefixed or watched or tty or (path and (console or step.rotate_size)):
             if self._link is None:
                 consoles = {1: self.console(1), 2: self.console(2)}
                 self._link = HelperLink(self._loop, self._log, self._reaper, consoles)
             # An error shows now, as a failure to start. A FIFO's reader would see its end.
             if path and (os.path.isfile(path) or not os.path.exists(path)):
-                os.close(self._create(path))
+                os.close(self._open_log(path, step.name, capture=False))
             route = Route(
                 console=number if console else None,
                 prefix=f"{step.name:{self._width}} | " if prefixed else None,
@@ -154,17 +190,35 @@ class Output:
                 append=True,
                 rotate_size=step.rotate_size,
                 rotate_backups=step.rotate_backups,
+                max_size=self._spec.max_log,
             )
-            return self._link.open_stream(route)
+            return self._link.open_stream(route, tty)
         if console:
             return os.dup(self._files[number]) if number in self._files else None
-        return self._create(path) if path else os.open(os.devnull, os.O_WRONLY)
+        return self._open_log(path, step.name) if path else os.open(os.devnull, os.O_WRONLY)
 
-    def _create(self, path: str) -> int:
-        """Only the first to open a file empties it."""
-        keep = self._appending or path in self._written
+    def _open_log(
+        self, path: str, step: str | None, is_queues: bool = False, capture: bool = True
+    ) -> int:
+        """A descriptor by which the job writes to a file. Only the first to open it empties it."""
+        spec, keep = self._spec, self._appending or path in self._written
         self._written.add(path)
-        return _open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if keep else os.O_TRUNC))
+        fd = _open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if keep else os.O_TRUNC))
+        if not stat.S_ISREG((found := os.fstat(fd)).st_mode):
+            return fd
+        opened = LogOpened(path=path, offset=found.st_size, step=step, timed=is_queues)
+        in_log_dir = spec.log_dir is not None and path.startswith(self._context.path(spec.log_dir))
+        ours = is_queues or in_log_dir or spec.dialect in _OWN_DIALECTS or spec.max_log
+        if not (capture and ours):
+            self._log.write(opened)
+            return fd
+        try:
+            sink = self._capture.open(fd, opened)
+        except OSError as error:  # descriptors have run out
+            os.close(fd)
+            raise LaunchError(f"cannot open {path}: {error.strerror}") from None
+        self._captured = True
+        return sink
 
     def _log_folder(self, step: Step) -> str | None:
         """Runs are numbered on from those that the folder already holds, so no log is replaced."""

@@ -1,7 +1,11 @@
 """A subreaper for one step, so that an orphan can be traced to its step.
 
-Only a job whose steps run side by side has these. Each is a fork of the keeper, named obit-warden,
-that spawns and reaps and decides nothing. It takes another run when its tree is empty.
+Only a job whose steps run side by side has these, or one with a terminal of its own. Each is a fork
+of the keeper, named obit-warden, that spawns and reaps and decides nothing. It takes another run
+when its tree is empty.
+
+With a terminal, it leads that terminal's session. If the job's leader did, its end would be a
+SIGHUP for the processes that are still saving.
 """
 
 import os
@@ -10,7 +14,7 @@ import signal
 import socket
 
 from obit.keeper.spawn.reaper import Child, OwnReaper, Reaper
-from obit.linux import procfs
+from obit.linux import procfs, sessions
 from obit.linux.libc import become_subreaper, name_process
 from obit.linux.signalfd import SignalFd
 from obit.linux.spawn import Call, LaunchError, SpawnPlan, close_private_descriptors, fork
@@ -54,16 +58,23 @@ class _Reaped(_News, tag="reaped"):
 class StepReaper(Reaper):
     """The keeper's end. If the other is killed, the keeper inherits its tree and carries on."""
 
-    def __init__(self, loop: Loop, own: OwnReaper, limit: tuple[int, int]) -> None:
+    def __init__(
+        self, loop: Loop, own: OwnReaper, limit: tuple[int, int], terminal: int | None
+    ) -> None:
         ours, theirs = socket.socketpair()
         if (pid := fork()) == 0:
             try:
+                if terminal is not None:
+                    sessions.lead(terminal)
                 close_private_descriptors(keep=theirs.fileno())
                 _Service(theirs, own.base_plan, limit).run()
+                if terminal is not None:
+                    sessions.spare_foreground()
             finally:
                 os._exit(0)
         theirs.close()
         self.pid, self.dead, self._own = pid, False, own
+        self.has_terminal = terminal is not None
         self.channel = Channel(loop, ours, self._hear)
         self._asked: list[Child] = []
         self._children: dict[int, Child] = {}
@@ -124,19 +135,21 @@ class StepReapers:
         self._limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._limit[1], self._limit[1]))
 
-    def take(self) -> StepReaper:
-        """Raises LaunchError."""
-        while self._idle:
+    def take(self, terminal: int | None) -> StepReaper:
+        """`terminal` is to be the run's controlling terminal. Raises LaunchError."""
+        while self._idle and terminal is None:
             if not (reaper := self._idle.pop()).dead:
                 return reaper
         try:
-            self._all.append(StepReaper(self._loop, self._own, self._limit))
+            self._all.append(StepReaper(self._loop, self._own, self._limit, terminal))
         except OSError as error:  # a limit on processes or descriptors
             raise LaunchError(f"cannot start another step: {error.strerror}") from None
         return self._all[-1]
 
     def give_back(self, reaper: Reaper) -> None:
-        if isinstance(reaper, StepReaper):
+        if isinstance(reaper, StepReaper) and reaper.has_terminal:
+            reaper.channel.close()
+        elif isinstance(reaper, StepReaper):
             self._idle.append(reaper)
 
     def dismiss(self) -> None:

@@ -6,6 +6,7 @@ heard, so two steps that fail together are both counted before either is stopped
 
 from __future__ import annotations
 
+import os
 from time import monotonic
 
 from obit.decide import triggers as on
@@ -55,6 +56,8 @@ class StepRunner:
         self._spec = spec = context.spec
         self._several = len(spec.own_steps) > 1
         self._side_by_side = len(spec.steps) > 1 and spec.max_concurrency != 1
+        # On the user's terminal, the job keeps that as its controlling one.
+        self._own_terminal = spec.tty and not process.on_terminal and context.leader is None
         self._step_reapers: StepReapers | None = None
         self._timer: Timer | None = None
         self._final_timer: Timer | None = None
@@ -76,7 +79,7 @@ class StepRunner:
         self._env: dict[str, str] = {}
         self._outcome_told = self._over = False
         self.runs, self.last_runs, self.job_stop = {}, {}, None
-        if self._side_by_side and not self._step_reapers:
+        if (self._side_by_side or self._own_terminal) and not self._step_reapers:
             self._step_reapers = StepReapers(self._loop, self._reaper)
         if stage is Stage.FINAL:
             self._env, time_up = final_environment(self._log.events), final_time_up(self._spec)
@@ -222,15 +225,25 @@ class StepRunner:
             number = self._planner.steps[step.name].runs
             env = env | {"OBIT_STEP": step.name, "OBIT_RUN": str(number)}
         reaper: Reaper = self._reaper
+        fds: dict[int, int] = {}
         try:
-            reaper = self._step_reapers.take() if self._step_reapers else reaper
             fds = self._output.for_run(step)
+            reaper = self._step_reapers.take(self._terminal(fds)) if self._step_reapers else reaper
         except LaunchError as error:
+            for fd in set(fds.values()):
+                os.close(fd)
             self._new_run(step, reaper).not_started(error)
         else:
             run = self._new_run(step, reaper)
             reaper.on_reaped = run.reaped
             reaper.spawn(self._context.plan_for(step, env), fds, run, self._context.leader)
+
+    def _terminal(self, fds: dict[int, int]) -> int | None:
+        """The one that is to be a run's controlling terminal."""
+        terminals = (
+            fds[n] for n in (1, 2) if self._own_terminal and n in fds and os.isatty(fds[n])
+        )
+        return next(terminals, None)
 
     def _new_run(self, step: Step, reaper: Reaper) -> Run:
         run = Run(self._loop, self._log, self._spec, step, reaper, self._trees, self)
