@@ -6,11 +6,11 @@ import sys
 
 from obit.cli.parser import Arguments, flag
 from obit.linux.streams import say
-from obit.model import codec
 from obit.model.errors import OWN_ERROR, BadInput, nearest
+from obit.model.options import Option, Syntax, text
 from obit.model.reasons import State
-from obit.model.settings import Setting, parse_text
 from obit.queue.protocol import parse_id
+from obit.wire import codec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ def _parse_states(text: str) -> tuple[str, ...]:
 
 
 FILTERS = (
-    Setting("name", "PATTERN", parse_text, "jobs whose name matches, as in 'train-*'"),
-    Setting("state", "STATE,...", _parse_states, "jobs in one of these states"),
-    Setting("queue", "NAME", parse_text, "jobs of this queue"),
+    Option("name", text("PATTERN"), "jobs whose name matches, as in 'train-*'"),
+    Option("state", Syntax("STATE,...", _parse_states), "jobs in one of these states"),
+    Option("queue", text("NAME"), "jobs of this queue"),
 )
 CHOICE = {"Choosing jobs": (*FILTERS, flag("all", "every job that it applies to"))}
 JSON = flag("json", "print JSON")

@@ -4,12 +4,11 @@ from obit.cli.choice import CHOICE, JSON, chosen, print_json
 from obit.cli.parser import Arguments, Command
 from obit.linux.streams import say
 from obit.model.errors import OWN_ERROR
-from obit.model.settings import Setting
+from obit.model.options import DURATION, Option
 from obit.model.text import counted
-from obit.model.units import parse_duration
 from obit.queue.client import Client
 
-_OLDER = Setting("older_than", "D", parse_duration, "jobs that ended at least this long ago")
+_OLDER = Option("older_than", DURATION, "jobs that ended at least this long ago")
 COMMAND = Command(
     name="clean",
     usage=("[OPTIONS] [ID...]",),

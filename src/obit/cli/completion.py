@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator
 
 from obit.cli.main import COMMANDS, load
-from obit.cli.parser import Arguments, Command, spelling
+from obit.cli.parser import Arguments, Command
 from obit.model.errors import BadInput
-from obit.model.settings import Setting
+from obit.model.options import Option
 
 COMMAND = Command(
     name="completion",
@@ -27,7 +27,7 @@ def main(arguments: Arguments) -> int:
     return 0
 
 
-def _options(command: Command) -> list[Setting]:
+def _options(command: Command) -> list[Option]:
     return [option for group in command.options.values() for option in group]
 
 
@@ -54,10 +54,10 @@ def _bash(commands: list[Command]) -> Iterator[str]:
     case $COMP_CWORD:${COMP_WORDS[1]}:$last:$word in"""
     yield f"    1:*) words='{' '.join(COMMANDS)}' ;;"
     for command in commands:
-        for option in filter(lambda option: option.value, _options(command)):
-            pattern = f"*:{command.name}:{spelling(option)}:*"
-            yield f"    {pattern}) words='{' '.join(_choices(option.value))}' ;;"
-        names = " ".join(["--help", *map(spelling, _options(command))])
+        for option in filter(lambda option: option.syntax.placeholder, _options(command)):
+            pattern = f"*:{command.name}:{option.spelling}:*"
+            yield f"    {pattern}) words='{' '.join(_choices(option.syntax.placeholder))}' ;;"
+        names = " ".join(["--help", *(option.spelling for option in _options(command))])
         yield f"    *:{command.name}:*:-*) words='{names}' ;;"
         if verbs := _verbs(command):
             yield f"    2:{command.name}:*) words='{' '.join(verbs)}' ;;"
@@ -83,10 +83,14 @@ _obit() {{
         specs = []
         for option in _options(command):
             help = option.help.replace("[", "\\[").replace("]", "\\]")
-            choices = _choices(option.value)
+            choices = _choices(option.syntax.placeholder)
             action = f"({' '.join(choices)})" if choices else " "
-            value = f": :{'_files' if option.value in _PATHS else action}" if option.value else ""
-            specs.append(f"{spelling(option)}[{help}]{value}")
+            value = (
+                f": :{'_files' if option.syntax.placeholder in _PATHS else action}"
+                if option.syntax.placeholder
+                else ""
+            )
+            specs.append(f"{option.spelling}[{help}]{value}")
         verbs = _verbs(command)
         operands = f"1: :({' '.join(verbs)})" if verbs else "*: :_files"
         specs.append("*:: :_normal" if command.wraps else operands)
@@ -104,6 +108,10 @@ def _fish(commands: list[Command]) -> Iterator[str]:
         if verbs := _verbs(command):
             yield f"{within} -f -a '{' '.join(verbs)}'"
         for option in _options(command):
-            value = f" -x -a '{' '.join(_choices(option.value))}'" if option.value else ""
-            value = " -r" if option.value in _PATHS else value
-            yield f"{within} -l {spelling(option)[2:]}{value} -d {shlex.quote(option.help)}"
+            value = (
+                f" -x -a '{' '.join(_choices(option.syntax.placeholder))}'"
+                if option.syntax.placeholder
+                else ""
+            )
+            value = " -r" if option.syntax.placeholder in _PATHS else value
+            yield f"{within} -l {option.spelling[2:]}{value} -d {shlex.quote(option.help)}"

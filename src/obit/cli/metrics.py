@@ -5,7 +5,7 @@ import sys
 from obit.cli.parser import Arguments, Command
 from obit.linux.files import write_atomically
 from obit.model.errors import BadInput
-from obit.model.settings import Setting, parse_text
+from obit.model.options import Option, text
 from obit.queue.client import Client
 from obit.show.metrics import prometheus_text
 
@@ -14,9 +14,7 @@ COMMAND = Command(
     usage=("[--output FILE]",),
     about="It starts no daemon.",
     options={
-        "Options": (
-            Setting("output", "FILE", parse_text, "replace FILE atomically, for node_exporter"),
-        )
+        "Options": (Option("output", text("FILE"), "replace FILE atomically, for node_exporter"),)
     },
 )
 

@@ -2,7 +2,7 @@
 
 from obit.cli.parser import Arguments, Command, flag
 from obit.model.errors import BadInput
-from obit.model.settings import Setting, parse_text
+from obit.model.options import Option, text
 from obit.queue.client import Client
 
 COMMAND = Command(
@@ -12,7 +12,7 @@ COMMAND = Command(
     options={
         "Options": (
             flag("resume", "start jobs again"),
-            Setting("queue", "NAME", parse_text, "only this queue"),
+            Option("queue", text("NAME"), "only this queue"),
         )
     },
 )

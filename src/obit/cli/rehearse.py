@@ -11,9 +11,9 @@ from obit.cli.choice import JSON
 from obit.cli.parser import Arguments, Command
 from obit.model import settings
 from obit.model.errors import BadInput, ObitError
+from obit.model.options import DURATION, Option, Syntax
 from obit.model.report import Report
-from obit.model.settings import Setting
-from obit.model.units import format_duration, parse_count, parse_duration
+from obit.model.units import format_duration, parse_count
 from obit.queue.protocol import parse_id
 from obit.show import screen
 from obit.show.grace import grace_use
@@ -31,11 +31,11 @@ COMMAND = Command(
     " had to be killed or ended before the stop.",
     options={
         "Options": (
-            Setting("pid", "PID", parse_count, "any process of yours, and all beneath it"),
-            Setting("stop_after", "D", parse_duration, "start COMMAND, and really stop it then"),
+            Option("pid", Syntax("PID", parse_count), "any process of yours, and all beneath it"),
+            Option("stop_after", DURATION, "start COMMAND, and really stop it then"),
             JSON,
         ),
-        "The stop": [settings.BY_NAME[name] for name in _RULES],
+        "The stop": tuple(settings.BY_NAME[name] for name in _RULES),
     },
 )
 

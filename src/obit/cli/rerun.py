@@ -19,7 +19,7 @@ COMMAND = Command(
     " Prints the ids of what was queued.",
     options={
         "Choosing jobs": (*CHOICE["Choosing jobs"], _FAILED),
-        "New settings": _NEW,
+        "New settings": tuple(_NEW),
         "Output": (JSON,),
     },
 )

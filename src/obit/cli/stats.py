@@ -6,8 +6,7 @@ import time
 from obit.cli.choice import FILTERS, JSON, chosen
 from obit.cli.parser import Arguments, Command
 from obit.model.fold import timestamp
-from obit.model.settings import Setting
-from obit.model.units import parse_duration
+from obit.model.options import DURATION, Option
 from obit.queue.client import Client
 from obit.queue.history import History
 from obit.show import screen
@@ -20,7 +19,7 @@ COMMAND = Command(
     options={
         "Choosing jobs": (
             *FILTERS,
-            Setting("since", "D", parse_duration, "attempts that ended within this time"),
+            Option("since", DURATION, "attempts that ended within this time"),
         ),
         "Output": (JSON,),
     },

@@ -3,8 +3,7 @@
 from obit.cli.choice import CHOICE, chosen, tell
 from obit.cli.parser import Arguments, Command, flag
 from obit.cli.wait import wait
-from obit.model.settings import Setting, parse_stop_signal, parse_text
-from obit.model.units import parse_duration
+from obit.model.options import DURATION, STOP_SIGNAL, Option, text
 from obit.queue.client import Client
 
 COMMAND = Command(
@@ -14,9 +13,9 @@ COMMAND = Command(
     " second stop sends no second signal, but its --grace can bring the end nearer.",
     options={
         "The stop": (
-            Setting("grace", "D", parse_duration, "time before SIGKILL (default the job's own)"),
-            Setting("signal", "SIG", parse_stop_signal, "the stop signal (default the job's own)"),
-            Setting("message", "TEXT", parse_text, "why, for the report"),
+            Option("grace", DURATION, "time before SIGKILL (default the job's own)"),
+            Option("signal", STOP_SIGNAL, "the stop signal (default the job's own)"),
+            Option("message", text("TEXT"), "why, for the report"),
             flag("requeue", "queue each for another attempt once it has stopped"),
             flag("wait", "return only when they have ended"),
         ),

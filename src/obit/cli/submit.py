@@ -7,17 +7,15 @@ import os
 from obit.cli.jobs import FILE_OPTIONS, jobs_from
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux.streams import say
-from obit.model import codec, settings
+from obit.model import settings
 from obit.model.errors import OWN_ERROR
-from obit.model.settings import Setting, parse_text
-from obit.model.units import parse_count
+from obit.model.options import COUNT, Option, text
 from obit.queue.client import Client
+from obit.wire import codec
 
 _OWN = (
-    Setting(
-        "each_line", "FILE", parse_text, "make an array with a task for each line (- is stdin)"
-    ),
-    Setting("at_once", "N", parse_count, "how many of the array's tasks may run at once"),
+    Option("each_line", text("FILE"), "make an array with a task for each line (- is stdin)"),
+    Option("at_once", COUNT, "how many of the array's tasks may run at once"),
     flag("json", "print the ids as a JSON list"),
 )
 COMMAND = Command(

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from obit.cli.parser import Arguments, Command, flag
 from obit.model.errors import BadInput, ObitError
-from obit.model.settings import Setting, parse_text
+from obit.model.options import Option, Syntax, parse_text
 from obit.model.units import parse_count
 
 
@@ -22,12 +22,11 @@ COMMAND = Command(
     " with the token as a bearer.",
     options={
         "Options": (
-            Setting("port", "N", _parse_port, "the port (default any that is free)"),
+            Option("port", Syntax("N", _parse_port), "the port (default any that is free)"),
             flag("open", "open the page in a browser"),
-            Setting(
+            Option(
                 "token_file",
-                "FILE",
-                parse_text,
+                Syntax("FILE", parse_text),
                 "keep the token here, to use it again (default a new one each time)",
             ),
         )

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from obit.model.errors import BadInput, nearest
-from obit.model.settings import check_together, parse_text, spec_from_settings
+from obit.model.options import parse_text
+from obit.model.settings import check_together, spec_from_settings
 from obit.model.spec import JobSpec
 from obit.model.units import (
     format_duration,

@@ -8,8 +8,7 @@ from typing import Any
 
 from obit.model.errors import BadInput
 from obit.model.reasons import Kind, State
-from obit.model.settings import parse_stop_signal
-from obit.model.signals import signal_name
+from obit.model.signals import parse_stop_signal, signal_name
 from obit.model.spec import JobSpec
 from obit.model.text import storable
 from obit.queue import choose
@@ -19,6 +18,7 @@ from obit.queue.engine import Answer
 from obit.queue.jobs import LIVE, WAITING, Task
 from obit.queue.register import without_a_run
 from obit.queue.requests import Hold, Release, SendSignal, Stop, Update, read_changes
+from obit.queue.site import Site
 
 Data = dict[str, Any]
 
@@ -89,9 +89,15 @@ def signal(dispatcher: Dispatcher, request: SendSignal, done: Answer) -> None:
     _ask_each(tasks, ask, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
 
 
-def update(dispatcher: Dispatcher, request: Update, done: Answer) -> None:
+def update(
+    dispatcher: Dispatcher, request: Update, done: Answer, again: Callable[[], None]
+) -> None:
+    """A task has one update at a time, so that each builds on the last. `again` repeats it."""
     register, changes = dispatcher.register, read_changes(request.changes)
     tasks, notes = choose.to_act_on(register, request.chosen, (*WAITING, State.RUNNING))
+    if busy := next((task for task in tasks if task in dispatcher.updating), None):
+        dispatcher.updating[busy].append(again)
+        return
     dispatcher.recall(tasks)
     if fixed := sorted(set(request.changes) - _WHILE_RUNNING):
         if tasks and all(task.state is State.RUNNING for task in tasks):
@@ -101,29 +107,58 @@ def update(dispatcher: Dispatcher, request: Update, done: Answer) -> None:
         tasks = [task for task in tasks if task.state is not State.RUNNING]
     specs = dict(zip(tasks, changed_specs(dispatcher.site, tasks, changes), strict=True))
     if request.more_time:
-        longer: dict[int, JobSpec] = {}
-        for task, spec in list(specs.items()):
-            if spec.time is None:
-                raise BadInput(f"job {task.id} has no time limit to add to")
-            if id(spec) not in longer:
-                more = spec.replace(time=spec.time + request.more_time)
-                longer[id(spec)] = dispatcher.site.admit(more)
-        specs = {task: longer[id(spec)] for task, spec in specs.items()}
+        specs = _with_more_time(dispatcher.site, specs, request.more_time)
+
+    _apply(dispatcher, specs, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
+
+
+def _apply(
+    dispatcher: Dispatcher,
+    specs: dict[Task, JobSpec],
+    done: Callable[[list[Task], list[str]], None],
+) -> None:
+    """All are stored before any keeper is asked, so that a crash leaves no update half made."""
+    register, updating = dispatcher.register, dispatcher.updating
+
+    def respecify(task: Task, spec: JobSpec) -> None:
+        register.respecify(task, spec)
+        dispatcher.attempts.reshape(task)
+
+    running = [task for task in specs if task.state is State.RUNNING]
+    before = {task: task.spec for task in running if specs[task].time not in (None, task.spec.time)}
+    for task, spec in specs.items():
+        respecify(task, spec)
+    if before:
+        updating.update((task, []) for task in before)
+        register.remember("updating", [task.id for task in updating])
+        dispatcher.commit()
 
     def ask(task: Task, answer: Answer) -> None:
-        def apply(reply: Data) -> None:
-            if "error" not in reply and register.task(task.id):
-                register.respecify(task, specs[task])
-                dispatcher.attempts.reshape(task)
+        def heard(reply: Data) -> None:
+            if "error" in reply and register.task(task.id):
+                respecify(task, before[task])
+            for waiting in updating.pop(task, ()):
+                waiting()
+            if not updating:
+                register.remember("updating", [])
             answer(reply)
 
-        time = specs[task].time
-        if task.state is State.RUNNING and time is not None and time != task.spec.time:
-            dispatcher.engine_of(task).update(task.id, time, apply)
+        if task in before:
+            dispatcher.engine_of(task).update(task.id, task.spec.time or 0, heard)
         else:
-            apply({})
+            answer({})
 
-    _ask_each(tasks, ask, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
+    _ask_each(list(specs), ask, done)
+
+
+def _with_more_time(site: Site, specs: dict[Task, JobSpec], more: float) -> dict[Task, JobSpec]:
+    longer: dict[int, JobSpec] = {}
+    for task, spec in specs.items():
+        if spec.time is None:
+            raise BadInput(f"job {task.id} has no time limit to add to")
+        if id(spec) not in longer:
+            longer[id(spec)] = site.admit(spec.replace(time=spec.time + more))
+    return {task: longer[id(spec)] for task, spec in specs.items()}
 
 
 def _ask_each(

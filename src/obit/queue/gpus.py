@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from obit.keeper.loop import Loop
 from obit.queue.home import Home
+from obit.wire.loop import Loop
 
 _PATIENCE = 10.0
 _FRESH = 1.0

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from time import monotonic
 
-from obit.keeper.loop import Loop
-from obit.model import codec
 from obit.model.reasons import Kind, State
 from obit.queue.dispatch import Dispatcher
 from obit.queue.jobs import Task
+from obit.wire import codec
+from obit.wire.loop import Loop
 
 _PATIENCE = 5.0  # the jobs are safe by now, so a slow controller need not hold up the user
 _LOOK = 0.02

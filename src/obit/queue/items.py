@@ -6,9 +6,10 @@ import os
 import sys
 from collections.abc import Sequence
 
+from obit.model.arrays import MAX_ARRAY, Array
 from obit.model.errors import BadInput
 from obit.model.placeholders import placeholder
-from obit.model.spec import MAX_ARRAY, Array, JobSpec
+from obit.model.spec import JobSpec
 from obit.model.units import format_size
 from obit.queue.protocol import MAX_REQUEST
 

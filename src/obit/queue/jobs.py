@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 from math import ceil, inf
 from typing import Any
 
 from obit.decide.schedule import WHOLE, Need, Rank, Shape
+from obit.model.arrays import Dependency
 from obit.model.reasons import Kind, State
-from obit.model.spec import Dependency, JobSpec
+from obit.model.spec import JobSpec
+from obit.queue.home import Home
 from obit.queue.protocol import NO_INDEX, format_id
 
 WAITING = (State.QUEUED, State.HELD)
@@ -40,7 +43,10 @@ class Job:
     def state(self) -> State:
         """An array is in the most pressing state that any of its tasks is in."""
         order = (*LIVE, *WAITING, *reversed(ENDED))
-        return next(state for state in order if self.counts[state])
+        for state in order:
+            if self.counts[state]:
+                return state
+        return State.read(next(iter(+self.counts), State.LOST))  # a later release's
 
 
 @dataclass(slots=True, eq=False)
@@ -67,6 +73,11 @@ class Task:
     def spec(self) -> JobSpec:
         return self.own_spec or self.job.spec
 
+    def has_logged(self, home: Home) -> bool:
+        """A first attempt whose log exists may have begun, whatever else says that it has not."""
+        index = None if self.index == NO_INDEX else str(self.index)
+        return self.attempt == 1 and os.path.exists(home.log(str(self.job.number), index))
+
     @property
     def rank(self) -> Rank:
         return -self.spec.priority, self.job.number, self.index
@@ -88,11 +99,12 @@ def _thousandths(amount: float) -> int:
 
 
 def shape_of(job: Job, spec: JobSpec) -> Shape:
+    gates: tuple[str, ...] = (EVERYTHING, f"engine:{spec.engine}", f"queue:{spec.queue}")
     if spec.engine != "local":  # the cluster finds it room, and holds an array to its limit
-        return Shape(Need(0), gates=(EVERYTHING, f"queue:{spec.queue}"))
+        return Shape(Need(0), gates=gates)
     span = inf
     if spec.time is not None:
         span = spec.time + spec.grace + (spec.before_stop_timeout if spec.before_stop else 0)
         span += spec.finalization_wait if any(step.final for step in spec.steps) else 0
-    gates = (EVERYTHING, f"queue:{spec.queue}", *([f"array:{job.number}"] if job.at_once else []))
+    gates += (f"array:{job.number}",) if job.at_once else ()
     return Shape(need_of(spec), span, spec.preemptible, gates)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import typing
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -10,12 +11,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from obit.model import spec as spec_module
+from obit.model.arrays import MAX_ARRAY
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.reasons import Kind, State
 from obit.model.record import Record
-from obit.model.signals import signal
-from obit.model.spec import MAX_ARRAY, MAX_STEPS, JobSpec, spec_from_data
+from obit.model.spec import MAX_STEPS, JobSpec
 from obit.model.units import LARGEST, LONGEST
 
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST)]
@@ -155,7 +156,7 @@ def read_request(message: dict[str, Any]) -> Request:
 def read_changes(data: dict[str, Any]) -> JobSpec:
     """A spec with only some of its fields."""
     _convert(data, _mirror(JobSpec), "the job")
-    return spec_from_data(data)
+    return JobSpec.from_data(data)
 
 
 def read_spec(data: dict[str, Any]) -> JobSpec:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from obit.decide.schedule import WHOLE, Room
-from obit.keeper.loop import Loop
 from obit.linux import machine
 from obit.model.errors import BadInput
 from obit.model.spec import JobSpec
@@ -18,6 +17,7 @@ from obit.queue.gpus import Gpus
 from obit.queue.home import Home
 from obit.queue.jobs import EVERYTHING, need_of
 from obit.queue.store import Store
+from obit.wire.loop import Loop
 
 _FREE_SHARE = 0.05
 
@@ -40,13 +40,15 @@ class Site:
     def refresh(self) -> bool:
         """Read config.toml if it has changed. A bad one leaves the last good one in force."""
         found = config.find(self.home)
-        if found == self._file:
+        if found == self._file and not self.problem:  # that may have been a passing one
             return False
-        self._file = found
+        self._file, before = found, self.problem
         try:
             self._use(config.load(found[0] if found else None, self._overrides))
         except BadInput as error:
             self.problem = str(error)
+            if self.problem == before:
+                return False
             log.error("%s", error)
         return True
 

@@ -21,7 +21,7 @@ from obit.compat.condor.proc import (
     starts,
 )
 from obit.compat.jobs import HOST, Job, Jobs
-from obit.decide.sequel import sequel_of
+from obit.decide.next_action import sequel_of
 from obit.formats.htcondor.library import evaluate, expression
 from obit.linux.login import user
 from obit.model.errors import BadInput

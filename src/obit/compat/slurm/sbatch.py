@@ -3,8 +3,8 @@
 from obit.compat.jobs import LIVE, WAITING, Jobs
 from obit.compat.slurm.fields import VERSION
 from obit.formats import JobFile, read_source, slurm
+from obit.model.arrays import Dependency
 from obit.model.errors import BadInput
-from obit.model.spec import Dependency
 from obit.model.text import printable
 
 

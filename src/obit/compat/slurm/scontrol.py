@@ -11,9 +11,10 @@ from obit.compat.slurm.fields import FIELDS
 from obit.formats.batch.options import Grammar
 from obit.formats.slurm.resources import duration
 from obit.linux.login import user
+from obit.model.arrays import MAX_ARRAY
 from obit.model.errors import BadInput
 from obit.model.reasons import State
-from obit.model.spec import MAX_ARRAY, JobSpec
+from obit.model.spec import JobSpec
 from obit.model.text import printable
 
 _GRAMMAR = Grammar("o,oneliner V,version", "a,all d,details M,clusters= Q,quiet v,verbose")

@@ -14,12 +14,13 @@ from obit.formats import slurm
 from obit.formats.batch.options import Grammar, Option
 from obit.formats.batch.values import positive
 from obit.formats.slurm.resources import duration
-from obit.helpers.launch import Outcome, Plan, launch
-from obit.keeper.assignment import Assignment
+from obit.front.main import supervise
+from obit.front.supervise import Mourner
 from obit.keeper.client import KeeperGone
-from obit.keeper.front import Mourner, supervise
-from obit.linux import inherited
+from obit.launcher.launch import Outcome, Plan, launch
+from obit.linux.environ import environment
 from obit.linux.streams import reserve_standard_descriptors
+from obit.model.assignment import Assignment
 from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import Kind
 from obit.model.report import Report
@@ -77,7 +78,7 @@ def srun(words: list[str]) -> int:
         return _in_its_own_job(options, given, argv)
     if limit := duration(given.get("time", "0")):
         _stop_after(limit)
-    return _run_step(job, given, argv, inherited.environment())
+    return _run_step(job, given, argv, environment())
 
 
 def _run_step(job: Enclosing, given: dict[str, str], argv: list[str], env: dict[str, str]) -> int:
@@ -162,7 +163,7 @@ def _in_its_own_job(options: Sequence[Option], given: dict[str, str], argv: list
     assignment = Assignment(
         spec=spec,
         id=str(os.getpid()),
-        environ=inherited.environment(),
+        environ=environment(),
         submitted_at=time.time(),
         leader=lead,
     )

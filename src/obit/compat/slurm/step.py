@@ -10,7 +10,7 @@ from obit.compat.jobs import HOST
 from obit.formats import read_source
 from obit.formats.batch.values import array, split_list, variables
 from obit.formats.slurm.environment import NO_INDEX, expand, node_list, spread
-from obit.helpers.launch import RankSpec
+from obit.launcher.plan import RankSpec
 from obit.linux.login import user
 from obit.model.errors import BadInput
 

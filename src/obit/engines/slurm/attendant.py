@@ -12,7 +12,7 @@ from obit.engines.slurm.allocation import Allocation
 from obit.engines.slurm.link import Link
 from obit.engines.slurm.spool import Data, Tail
 from obit.front.main import Mourner, supervise
-from obit.linux import inherited
+from obit.linux.environ import environment
 from obit.linux.streams import say
 from obit.model.assignment import Assignment
 from obit.model.errors import OWN_ERROR, ObitError
@@ -39,7 +39,7 @@ def exit_with(run: Callable[[], int]) -> None:
 
 
 def slurms_variables() -> dict[str, str]:
-    return {k: v for k, v in inherited.environment().items() if k.startswith(_FROM_SLURM)}
+    return {k: v for k, v in environment().items() if k.startswith(_FROM_SLURM)}
 
 
 def keep(

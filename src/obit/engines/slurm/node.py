@@ -12,7 +12,7 @@ from obit.engines.slurm.attendant import exit_with, keep, slurms_variables
 from obit.engines.slurm.commands import Refused, call, is_look_alike, is_of_a_job
 from obit.engines.slurm.spread import SPREAD, lead
 from obit.formats.batch.commands import SYSTEMS
-from obit.model.assignment import Assignment, assignment_from_data
+from obit.model.assignment import Assignment
 from obit.model.spec import JobSpec
 
 # Slurm's array may be only a part of the job's, and was submitted from another folder.
@@ -33,7 +33,7 @@ def _run() -> int:
     restarts = os.environ.get("SLURM_RESTART_COUNT", "0")
     if not spool.claim(stem, f"{job}:{restarts}:{os.urandom(4).hex()}"):
         return 0  # it was recalled, or has run already
-    assignment = _here(assignment_from_data(batch["common"] | batch["own"][place]), stem)
+    assignment = _here(Assignment.from_data(batch["common"] | batch["own"][place]), stem)
     if _runs_on_each_node(assignment.spec):
         assignment = assignment.replace(leader=partial(lead, assignment))
     return keep(assignment, stem + ".journal", stem, Allocation(told=True))
