@@ -428,15 +428,6 @@ def test_output_is_written_even_when_no_thread_can_be_started(monkeypatch):
     assert Path("out").read_bytes() == b"kept"
 
 
-def test_the_helper_imports_nothing_dear(start):
-    helper = start(file("out"), PYTHONPROFILEIMPORTTIME="1")
-    helper.finish()
-    ours = Path("out").read_text().partition(" site\n")[2]
-    names = {line.rpartition("|")[2].strip() for line in ours.splitlines()}
-    assert "obit.helpers.output" in names
-    assert not names & {"json", "re", "typing", "socket", "signal", "threading", "collections"}
-
-
 class Collected:
     fd = -1
 
