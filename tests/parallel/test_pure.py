@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from obit.decide.blame import Failure, culprit
 from obit.launcher.pmi import Abort, Pmi, Violation
 from obit.model.status import Exit
-from obit.show.ranks import name_ranks, summary
+from obit.show.why.ranks import name_ranks, summary
 
 
 def test_the_summary_groups_ranks_by_how_they_ended():

@@ -13,7 +13,7 @@ from obit.model.text import printable
 from obit.model.units import format_size
 from obit.queue import launch, unit
 from obit.queue.client import Client
-from obit.show.table import tally
+from obit.show.jobs.table import tally
 
 _NOT_RUNNING = 3  # as an init script's status is
 COMMAND = Command(

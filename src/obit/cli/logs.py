@@ -11,7 +11,8 @@ from obit.cli.choice import only_id, print_json
 from obit.cli.parser import Arguments, Command, flag
 from obit.model.options import COUNT, Option
 from obit.queue.client import Client
-from obit.queue.logs import Reader, log_files
+from obit.show.logs.files import log_files
+from obit.show.logs.printer import Reader
 
 _POLL = 0.1  # a log may be on a network's file system, which sends no events
 COMMAND = Command(

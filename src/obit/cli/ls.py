@@ -15,7 +15,7 @@ from obit.model.errors import BadInput
 from obit.model.options import COUNT, Option
 from obit.queue.client import Client
 from obit.queue.protocol import parse_id
-from obit.show.table import print_jobs
+from obit.show.jobs.table import print_jobs
 from obit.wire import codec
 
 _SCREENFUL = 40

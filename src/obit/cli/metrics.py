@@ -7,7 +7,7 @@ from obit.linux.files import write_atomically
 from obit.model.errors import BadInput
 from obit.model.options import Option, text
 from obit.queue.client import Client
-from obit.show.metrics import prometheus_text
+from obit.show.jobs.metrics import prometheus_text
 
 COMMAND = Command(
     name="metrics",

@@ -23,7 +23,7 @@ from obit.model.options import Option, Syntax, text
 from obit.model.reasons import Kind
 from obit.model.spec import JobSpec, command_job
 from obit.model.units import parse_count
-from obit.show.ranks import summary
+from obit.show.why.ranks import summary
 
 
 def _parse_ranks(text: str) -> int:

@@ -14,7 +14,7 @@ from obit.model.events import Event, Note, ReasonGiven, every
 from obit.model.options import Option, text
 from obit.model.reasons import Kind
 from obit.model.report import Report
-from obit.show.obituary import obituary
+from obit.show.why.obituary import obituary
 from obit.wire.journal import Journal
 from obit.wire.loop import Loop
 

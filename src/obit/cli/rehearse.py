@@ -16,11 +16,11 @@ from obit.model.report import Report
 from obit.model.units import format_duration, parse_count
 from obit.queue.protocol import parse_id
 from obit.show import screen
-from obit.show.grace import grace_use
-from obit.show.hints import hints
-from obit.show.obituary import headline
-from obit.show.rehearsal import Rehearsal
-from obit.show.timeline import timeline_lines
+from obit.show.rehearsal.forecast import Rehearsal
+from obit.show.timeline.as_text import timeline_lines
+from obit.show.timeline.grace import grace_use
+from obit.show.why.hints import hints
+from obit.show.why.obituary import headline
 
 _RULES = ("grace", "signal", "scope", "hold_back")
 COMMAND = Command(

@@ -10,7 +10,7 @@ from obit.model.options import DURATION, Option
 from obit.queue.client import Client
 from obit.queue.history import History
 from obit.show import screen
-from obit.show.stats import statistics, stats_lines
+from obit.show.jobs.stats import statistics, stats_lines
 
 COMMAND = Command(
     name="stats",

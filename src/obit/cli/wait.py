@@ -28,7 +28,7 @@ def main(arguments: Arguments) -> int:
     if arguments.options.get("json"):
         print_json(list(client.rows(ids=answer["ids"])) if answer["ids"] else [])
     elif answer["failures"]:
-        from obit.show.table import tally
+        from obit.show.jobs.table import tally
 
         say(*map(_ending, answer["failures"]))
         if sum(answer["counts"].values()) > 1:
@@ -42,7 +42,7 @@ def main(arguments: Arguments) -> int:
 def wait(client: Client, choice: dict[str, Any]) -> dict[str, Any]:
     if not os.isatty(2):
         return client.wait(**choice)
-    from obit.show.progress import progress_bar
+    from obit.show.jobs.progress import progress_bar
 
     with progress_bar() as show:
         return client.wait(show, **choice)

@@ -10,9 +10,9 @@ from obit.model.errors import BadInput
 from obit.model.report import Report
 from obit.queue.client import Client
 from obit.show import screen
-from obit.show.report_reader import read_report
-from obit.show.table import Row
-from obit.show.why import story
+from obit.show.jobs.table import Row
+from obit.show.why.report_reader import read_report
+from obit.show.why.story import story
 
 COMMAND = Command(
     name="why",
@@ -65,7 +65,7 @@ def _operands(arguments: Arguments) -> tuple[str, str]:
 
 
 def _write_page(report: Report, live: bool, target: str) -> None:
-    from obit.show.page import page
+    from obit.show.why.page import page
 
     text = page(report, live).encode()
     if target == "-":

@@ -15,14 +15,14 @@ from obit.model.text import printable
 from obit.model.units import format_size
 from obit.queue.client import Client
 from obit.queue.connection import Connection
-from obit.queue.logs import log_files
 from obit.queue.silence import NoAnswer, Silence, give_up
+from obit.show.jobs.table import Row
 from obit.show.live.jobs import Job, choice
-from obit.show.live.log import Window, read_window
 from obit.show.live.tree import Tree, tree_of
-from obit.show.obituary import headline
-from obit.show.table import Row
-from obit.show.why import sections, standing
+from obit.show.logs.files import log_files
+from obit.show.logs.window import Window, read_window
+from obit.show.why.obituary import headline
+from obit.show.why.story import sections, standing
 
 PAGE = 100
 MOST_ROWS = 2000

@@ -10,7 +10,7 @@ from typing import Any
 from obit.model.reasons import State
 from obit.model.text import counted, printable
 from obit.model.units import format_duration
-from obit.show.table import explanation
+from obit.show.jobs.table import explanation
 
 MARKS = {
     State.QUEUED: "○",

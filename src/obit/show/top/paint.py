@@ -11,7 +11,7 @@ from textual.theme import Theme
 from obit.show.live.board import Story, Summary
 from obit.show.live.jobs import MARKS, Job
 from obit.show.live.tree import Tree
-from obit.show.timeline import timeline_lines
+from obit.show.timeline.as_text import timeline_lines
 
 DARK = Theme(
     name="obit-dark",

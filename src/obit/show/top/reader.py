@@ -18,8 +18,8 @@ from obit.show.live.board import (
     pause_after,
     trouble,
 )
-from obit.show.live.log import Window
 from obit.show.live.tree import Tree
+from obit.show.logs.window import Window
 
 
 @dataclass(frozen=True)

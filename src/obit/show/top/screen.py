@@ -18,8 +18,8 @@ from textual.widgets import Footer, Input, Log, Static, Tab, Tabs
 from obit.model.errors import ObitError
 from obit.show.live.board import PAGE, Board, Listing, Story, Summary, trouble
 from obit.show.live.jobs import FILTER_HELP, Action, Job
-from obit.show.live.log import WINDOW, Window
 from obit.show.live.tree import Tree
+from obit.show.logs.window import WINDOW, Window
 from obit.show.top.paint import DARK, LIGHT, Painter
 from obit.show.top.reader import Detailed, Listed, Reader, Reading, Wanted
 from obit.show.top.widgets import Confirm, JobList, Keys

@@ -16,11 +16,11 @@ from starlette.types import ASGIApp
 
 from obit.model.errors import BadInput, ObitError
 from obit.model.units import parse_count
+from obit.show.jobs.metrics import CONTENT_TYPE, prometheus_text
 from obit.show.live.board import PAGE, Board, trouble
 from obit.show.live.jobs import FILTER_HELP, MARKS
-from obit.show.live.log import WINDOW
-from obit.show.metrics import CONTENT_TYPE, prometheus_text
-from obit.show.timeline_html import TIMELINE_CSS, timeline_fragment
+from obit.show.logs.window import WINDOW
+from obit.show.timeline.as_html import TIMELINE_CSS, timeline_fragment
 from obit.show.web.guard import Guard
 
 _STATIC = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}

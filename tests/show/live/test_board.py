@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from obit.model.errors import ObitError
-from obit.show.live import log
 from obit.show.live.board import PAGE, Board, NoDaemon
 from obit.show.live.jobs import choice
+from obit.show.logs import window as log
 
 from harness import until
 

@@ -6,10 +6,10 @@ from importlib.resources import files
 
 from obit.model.report import Report
 from obit.model.units import format_duration
-from obit.show.chart import Bar, Chart
-from obit.show.obituary import headline
-from obit.show.timeline_html import TIMELINE_CSS, text, timeline_fragment
-from obit.show.why import sections
+from obit.show.timeline.as_html import TIMELINE_CSS, text, timeline_fragment
+from obit.show.timeline.chart import Bar, Chart
+from obit.show.why.obituary import headline
+from obit.show.why.story import sections
 
 _MOST_LISTED = 5000
 _HEADINGS = {"": "Job", "Timeline": "Events"}
@@ -28,7 +28,7 @@ def page(report: Report, live: bool = True) -> str:
         ),
         _every_bar(Chart(report, live).bars),
     ]
-    style = files("obit.show").joinpath("page.css").read_text() + TIMELINE_CSS
+    style = files(__package__).joinpath("page.css").read_text() + TIMELINE_CSS
     name, state, main = text(report.name), text(report.state), "\n".join(body)
     return f"""<!DOCTYPE html>
 <html lang="en">

@@ -8,7 +8,7 @@ from typing import Any
 
 from obit.model.errors import BadInput
 from obit.model.report import FORMAT, Report
-from obit.show.why import story
+from obit.show.why.story import story
 
 MAX_SIZE = 1 << 30
 

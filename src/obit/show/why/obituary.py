@@ -5,8 +5,8 @@ from __future__ import annotations
 from obit.model.reasons import Kind, Source
 from obit.model.report import Reason, Report
 from obit.model.units import format_duration
-from obit.show.hints import hints
-from obit.show.ranks import launches
+from obit.show.why.hints import hints
+from obit.show.why.ranks import launches
 
 _MOST_REASONS = 3
 _MOST_HINTS = 3

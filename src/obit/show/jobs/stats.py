@@ -12,10 +12,10 @@ from rich.cells import cell_len
 from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
 from obit.queue.history import Attempt
-from obit.show.grace import grace_use
-from obit.show.plots import was_sampled
 from obit.show.screen import laid_out
-from obit.show.timeline import fit
+from obit.show.timeline.as_text import fit
+from obit.show.timeline.grace import grace_use
+from obit.show.timeline.plots import was_sampled
 
 Data = dict[str, Any]
 

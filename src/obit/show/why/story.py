@@ -11,14 +11,14 @@ from obit.model.report import Report, StepReport
 from obit.model.status import Exit
 from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
-from obit.show.grace import grace_use
-from obit.show.hints import hints, name_processes
-from obit.show.obituary import headline
-from obit.show.plots import was_sampled
-from obit.show.ranks import launches
+from obit.show.jobs.table import Row, explanation
 from obit.show.screen import laid_out
-from obit.show.table import Row, explanation
-from obit.show.timeline import timeline_lines
+from obit.show.timeline.as_text import timeline_lines
+from obit.show.timeline.grace import grace_use
+from obit.show.timeline.plots import was_sampled
+from obit.show.why.hints import hints, name_processes
+from obit.show.why.obituary import headline
+from obit.show.why.ranks import launches
 
 Event = dict[str, Any]
 

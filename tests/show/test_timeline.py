@@ -13,11 +13,11 @@ from rich.cells import cell_len
 
 from obit.decide.limits import worth_recording
 from obit.model.report import Report
-from obit.show.axis import Axis
-from obit.show.chart import Chart
-from obit.show.timeline import timeline_lines
-from obit.show.timeline_html import timeline_fragment
-from obit.show.why import story
+from obit.show.timeline.as_html import timeline_fragment
+from obit.show.timeline.as_text import timeline_lines
+from obit.show.timeline.axis import Axis
+from obit.show.timeline.chart import Chart
+from obit.show.why.story import story
 
 from harness import obit, read_json, until
 from stage import Running, alive, needs, pid_of, ready, timeline

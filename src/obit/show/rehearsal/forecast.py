@@ -15,9 +15,9 @@ from obit.decide.stop import Hold
 from obit.model.signals import signal_name
 from obit.model.text import printable, storable
 from obit.model.units import format_duration
-from obit.show.advice import Advisor, only_seems_to_trap
+from obit.show.rehearsal.advice import Advisor, only_seems_to_trap
 from obit.show.screen import wrapped
-from obit.show.timeline import fit
+from obit.show.timeline.as_text import fit
 
 _WIDEST_NAME = 34
 _SMALLEST_GROUP = 4

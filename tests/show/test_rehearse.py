@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from obit.decide.rehearse import Scene, forecast
 from obit.model.process import Process
 from obit.model.stop import Rules
-from obit.show.advice import Advisor
+from obit.show.rehearsal.advice import Advisor
 
 from harness import PATIENCE, SHARED, needs_shared, obit, read_json, until
 from stage import ACTOR, Running, alive, events, pid_of, ready, signals, stat, timeline

@@ -10,15 +10,14 @@ import pytest
 
 from harness import OBIT, ROOT
 
-TestQueue = runpy.run_path(str(ROOT / "tests/queue/conftest.py"))["TestQueue"]
+_QUEUE_FIXTURES = runpy.run_path(str(ROOT / "tests/queue/conftest.py"))
+make_queue, queue = _QUEUE_FIXTURES["make_queue"], _QUEUE_FIXTURES["queue"]
 
 
-@pytest.fixture
-def queue():
-    made = TestQueue()
-    made.configure('cpus = 2\nmemory = "1G"\ngpus = 0\n')
-    yield made
-    made.close()
+@pytest.fixture(autouse=True)
+def actors_end_with_the_test(tmp_path):
+    yield
+    (tmp_path / "over").touch()
 
 
 @pytest.fixture

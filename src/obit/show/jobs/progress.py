@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from obit.model.reasons import State
-from obit.show.table import tally
+from obit.show.jobs.table import tally
 
 
 @contextmanager

@@ -13,10 +13,10 @@ from importlib.resources import files
 from obit.model.report import Report
 from obit.model.text import printable
 from obit.model.units import format_duration
-from obit.show.chart import Bar, Chart, Row
-from obit.show.plots import Plot, plots
+from obit.show.timeline.chart import Bar, Chart, Row
+from obit.show.timeline.plots import Plot, plots
 
-TIMELINE_CSS: str = files("obit.show").joinpath("timeline.css").read_text()
+TIMELINE_CSS: str = files(__package__).joinpath("timeline.css").read_text()
 
 _MOST_ROWS = 48
 _MOST_IN_A_ROW = 2000

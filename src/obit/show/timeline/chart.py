@@ -12,8 +12,8 @@ from typing import Any, Literal
 from obit.model.report import Report
 from obit.model.status import Exit
 from obit.model.units import format_duration
-from obit.show.axis import Axis
-from obit.show.grace import grace_use
+from obit.show.timeline.axis import Axis
+from obit.show.timeline.grace import grace_use
 
 Event = dict[str, Any]
 Outcome = Literal["running", "succeeded", "failed", "ended", "stopped", "killed"]

@@ -12,7 +12,7 @@ from obit.model.process import Process
 from obit.model.signals import signal_name
 from obit.model.stop import Rules
 from obit.model.units import format_duration
-from obit.show.hints import name_processes
+from obit.show.why.hints import name_processes
 
 _OTHER_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGHUP)
 # These catch SIGTERM whether or not the program that they run has a handler.

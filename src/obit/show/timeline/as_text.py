@@ -8,8 +8,8 @@ from rich.cells import cell_len, set_cell_size
 
 from obit.model.report import Report
 from obit.model.text import printable
-from obit.show.chart import Chart, Row
-from obit.show.plots import Plot, plots
+from obit.show.timeline.chart import Chart, Row
+from obit.show.timeline.plots import Plot, plots
 
 _MOST_ROWS = 30
 _DEEPEST = 6

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from obit.model.reasons import Kind
 from obit.model.units import format_duration, format_size
-from obit.show.chart import Chart, Event
+from obit.show.timeline.chart import Chart, Event
 
 _HEADROOM = 1.12
 

@@ -1,0 +1,1 @@
+"""Finds and reads what a queued job wrote, and renders it for a terminal or a page."""
