@@ -133,3 +133,8 @@ def test_tty_gives_the_job_a_controlling_terminal():
 def test_under_tty_the_end_of_the_shell_is_no_hang_up_for_the_saver():
     logged("$A saver --saves --hears=HUP; true", "--tty").stop_when_ready()
     assert (signals("saver"), saved("saver")) == (["SIGTERM"], 1)
+
+
+def test_max_log_without_a_log_is_said_to_have_no_effect():
+    done = obit("run", "--max-log", "8K", "echo", "hi")
+    assert (done.stdout, "--log-dir" in done.stderr) == ("hi\n", True)

@@ -32,7 +32,7 @@ class _Helper:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._capacity = most - _SPARE_DESCRIPTORS
         self._loop = Loop()
-        self._relay = Relay(self._note)
+        self._relay = Relay(self._tell)
         self._loop.add_reader(self._relay.fd, self._relay.pump)
         # The channel closes its socket when the keeper stops sending, and notes may come later.
         self._channel = Channel(self._loop, socket.socket(fileno=os.dup(_KEEPER)), self._obey)
@@ -61,15 +61,15 @@ class _Helper:
         os.read(self._resizes, 4096)
         self._relay.copy_window_sizes()
 
-    def _note(self, text: str) -> None:
-        message = Trouble(message=text)
+    def _tell(self, message: Message) -> None:
         if not self._channel.closed:
             self._channel.send(message)
             return
         try:
             os.write(_KEEPER, line(message))
         except OSError:  # the keeper has died, or no longer listens
-            say(text)
+            if isinstance(message, Trouble):
+                say(message.message)
 
 
 def main() -> None:

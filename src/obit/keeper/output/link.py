@@ -6,10 +6,11 @@ import os
 from collections.abc import Callable, Mapping
 
 from obit.keeper.log import Log
-from obit.keeper.output.protocol import AskIdle, Idle, Message, Route, Trouble
+from obit.keeper.output.protocol import AskIdle, Idle, Message, Route, Shortened, Trouble
 from obit.keeper.output.terminal import open_terminal
 from obit.keeper.spawn.helper import Helper
 from obit.keeper.spawn.reaper import OwnReaper
+from obit.model.events import LogClosed
 from obit.model.record import Data
 from obit.model.status import Exit
 from obit.wire.channel import Channel
@@ -55,8 +56,16 @@ class HelperLink:
     def _hear(self, data: Data) -> None:
         if isinstance(message := Message.from_data(data), Trouble):
             self._log.note(message.message)
+            if message.path:
+                self._record(LogClosed(path=message.path, error=message.error))
+        elif isinstance(message, Shortened):
+            self._record(LogClosed(path=message.path, dropped=message.dropped))
         elif self._answer and "idle" in data:
             self._answer(Idle.from_data(data).idle)
+
+    def _record(self, event: LogClosed) -> None:
+        if not self._log.closed:  # a slow reader can keep the helper past the attempt's end
+            self._log.write(event)
 
     def _ended(self, exit: Exit) -> None:
         while self._channel.receive():

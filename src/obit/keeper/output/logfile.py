@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable
 
 from obit.keeper.output.outlet import Outlet
+from obit.keeper.output.size_limit import SizeLimit
 
 # Without O_NONBLOCK, opening a named pipe would wait for a reader.
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
@@ -16,7 +17,8 @@ class LogFile:
     """Opening and writing raise OSError. A write that failed does not spoil the next.
 
     A file never grows past `rotate_size`: it becomes PATH.1, which becomes PATH.2, and so on up
-    to `backups`. The cut is at the end of a line where there is one to cut at.
+    to `backups`. The cut is at the end of a line where there is one to cut at. A file that
+    is not rotated grows by at most `max_size`.
     """
 
     def __init__(
@@ -27,6 +29,7 @@ class LogFile:
         rotate_size: int | None,
         backups: int,
         wake: Callable[[], None],
+        max_size: int | None = None,
     ) -> None:
         self.path = path
         self._backups = backups
@@ -34,6 +37,9 @@ class LogFile:
         status = os.fstat(self._fd)
         self._size = status.st_size
         self._rotate_size = rotate_size if stat.S_ISREG(status.st_mode) else None
+        self._limit: SizeLimit | None = None
+        if max_size and not rotate_size and stat.S_ISREG(status.st_mode):
+            self._limit = SizeLimit(self._fd, self._size, max_size)
         self._mid_line = False
         has_reader = stat.S_ISFIFO(status.st_mode) or os.isatty(self._fd)
         self.outlet = Outlet(self._fd, wake) if has_reader else None
@@ -52,6 +58,13 @@ class LogFile:
             self._rotate()
             start = end
         self._append(data[start:])
+        if self._limit:
+            self._size = self._limit.enforce(self._size)
+
+    @property
+    def dropped(self) -> int:
+        """How many bytes `max_size` has cost."""
+        return self._limit.dropped if self._limit else 0
 
     def close(self) -> None:
         if self.outlet is not None:

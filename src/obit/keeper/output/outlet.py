@@ -6,10 +6,10 @@ share, and they would start to see EAGAIN. So a thread of its own makes blocking
 
 from __future__ import annotations
 
-import _thread
 import os
 import select
 import stat
+import threading
 from collections.abc import Callable
 
 _PIECE = 65536
@@ -31,7 +31,7 @@ class Outlet:
         self.by_line = False  # keep lines from mixing with those of a pipe's other writers
         self._wake = wake
         self._queue: list[bytes | None] = []
-        self._work = _thread.allocate_lock()  # released when the queue has something
+        self._work = threading.Lock()  # released when the queue has something
         self._started = False
         self._given = 0  # only the caller changes this,
         self._done = 0  # and only the thread this
@@ -62,7 +62,7 @@ class Outlet:
         self._queue.append(item)
         if not self._started:
             try:
-                _thread.start_new_thread(self._run, ())
+                threading.Thread(target=self._run, daemon=True).start()
                 self._started = True
             except RuntimeError:  # the limit on tasks has been reached: better to wait than to lose
                 self._write_queue()

@@ -37,3 +37,12 @@ class Trouble(Message, tag="note"):
     """To the keeper, about output that was lost."""
 
     message: str
+    path: str | None = None  # if it is about a file, with the system's words for the error
+    error: str | None = None
+
+
+class Shortened(Message, tag="shortened"):
+    """To the keeper, when a file that `Route.max_size` has cut is closed."""
+
+    path: str
+    dropped: int

@@ -19,7 +19,7 @@ from collections.abc import Callable
 from obit.keeper.output.console import Console, open_consoles
 from obit.keeper.output.logfile import LogFile
 from obit.keeper.output.outlet import Outlet
-from obit.keeper.output.protocol import Route
+from obit.keeper.output.protocol import Message, Route, Shortened, Trouble
 from obit.model.text import printable
 
 _READ = 65536  # all that a pipe holds, unless its writer has enlarged it
@@ -67,10 +67,10 @@ class _Line:
 
 
 class Relay:
-    """Call `pump` whenever `fd` is readable. `note` is told of output that could not be written."""
+    """Call `pump` whenever `fd` is readable. `tell` hears of output that was not kept."""
 
-    def __init__(self, note: Callable[[str], None]) -> None:
-        self._note = note
+    def __init__(self, tell: Callable[[Message], None]) -> None:
+        self._tell = tell
         self._epoll = select.epoll()
         self.fd = self._epoll.fileno()
         self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -93,9 +93,7 @@ class Relay:
     def add(self, fd: int, route: Route) -> None:
         """Take over the read end of a pipe, or a pty's master."""
         self._count += 1
-        log = None
-        if route.file is not None:
-            log = self._open(route.file, route.append, route.rotate_size, route.rotate_backups)
+        log = None if route.file is None else self._open(route.file, route)
         console = self._consoles[route.console] if route.console else None
         stream = _Stream(fd, self._count, console, route.prefix, log)
         self._streams[fd] = stream
@@ -212,17 +210,23 @@ class Relay:
             path = stream.file.path
             self._writers[path] -= 1
             if not self._writers[path]:
+                if dropped := stream.file.dropped:
+                    self._tell(Shortened(path=path, dropped=dropped))
                 try:
                     self._files.pop(path).close()
                 except OSError as error:  # NFS reports a failed write only now
                     self._complain(path, error)
 
-    def _open(self, path: str, append: bool, size: int | None, backups: int) -> LogFile | None:
+    def _open(self, path: str, route: Route) -> LogFile | None:
         if path not in self._files:
-            append = append or path in self._writers
             try:
                 file = LogFile(
-                    path, append=append, rotate_size=size, backups=backups, wake=self._ring
+                    path,
+                    append=route.append or path in self._writers,
+                    rotate_size=route.rotate_size,
+                    backups=route.rotate_backups,
+                    wake=self._ring,
+                    max_size=route.max_size,
                 )
             except (OSError, ValueError) as error:  # ValueError is a null byte in the path
                 self._complain(path, error)
@@ -251,10 +255,12 @@ class Relay:
             return
         self._complaints.add(place)
         if len(self._complaints) > _MOST_COMPLAINTS:
-            self._note("more files cannot be written, and are not named")
+            self._tell(Trouble(message="more files cannot be written, and are not named"))
             return
-        why = cause.strerror if isinstance(cause, OSError) else cause
-        self._note(f"cannot write to {printable(place)}: {why}; the job goes on without it")
+        why = cause.strerror if isinstance(cause, OSError) else str(cause)
+        message = f"cannot write to {printable(place)}: {why}; the job goes on without it"
+        path = place if place in self._files else None
+        self._tell(Trouble(message=message, path=path, error=why))
 
 
 def _copy_window_size(stream: _Stream) -> None:

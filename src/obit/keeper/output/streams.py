@@ -79,6 +79,9 @@ class Output:
                 self._files[2] = os.dup(self._files[1])
             elif path is not None:
                 self._files[number] = self._open_log(self._context.path(path), None, path == log)
+        steps_have_files = spec.log_dir or any(step.stdout or step.stderr for step in spec.steps)
+        if spec.max_log and not (self._written or steps_have_files):
+            self._log.note("--max-log has no effect, since obit writes no log; add --log-dir")
 
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         """What the job's environment needs, beyond `inherited`, for its output to come promptly."""

@@ -420,7 +420,7 @@ def test_output_is_written_even_when_no_thread_can_be_started(monkeypatch):
     def refuse(*_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr("_thread.start_new_thread", refuse)
+    monkeypatch.setattr("threading.Thread.start", refuse)
     outlet = Outlet(file("out"), wake=lambda: None)
     outlet.write(b"kept")
     outlet.close()
