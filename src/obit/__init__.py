@@ -1,8 +1,10 @@
 """Run a batch job, stop its whole process tree properly, and say why it ended."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 __version__ = "0.1.0"
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from obit.api.foreground import Job, run, start
     from obit.api.queue import Queue, QueuedJob
@@ -20,14 +22,15 @@ else:
         "api.tasks": ("Notice", "TaskManager"),
         "model.errors": ("BadInput", "ObitError"),
         "model.reasons": ("Kind", "Source", "State"),
-        "model.report": ("Exit", "Report"),
+        "model.report": ("Report",),
+        "model.status": ("Exit",),
         "model.spec": ("JobSpec", "Step"),
     }
 
     def __getattr__(name):
         for module, names in _HOMES.items():
             if name in names:
-                return getattr(__import__(f"obit.{module}", fromlist=[name]), name)
+                return getattr(import_module(f"obit.{module}"), name)
         raise AttributeError(f"module 'obit' has no attribute {name!r}")
 
     def __dir__():

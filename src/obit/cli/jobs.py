@@ -27,14 +27,12 @@ def jobs_from(arguments: Arguments) -> list[JobSpec]:
         return [given.over(command_job(command))]
     if command:
         raise BadInput(f"give a command or --file, not both: {command[0]!r} follows the options")
-    from obit.formats import read_job_file  # a plain command does without the readers
+    from obit.formats import Topic, read_job_file  # a plain command does without the readers
 
     job_file = read_job_file(options["file"], enforce="enforce" in options, run_commands=True)
-    warnings = job_file.warnings
     if given.engine == job_file.dialect == "slurm":  # those options go to the real sbatch
-        passed_on = ("means nothing here", "names a site's queue", "none is reserved here")
-        warnings = [w for w in warnings if "singleton" in w or not any(p in w for p in passed_on)]
-    say(*(f"warning: {warning}" for warning in warnings))
+        job_file = job_file.without(Topic.UNKNOWN_HERE, Topic.SITE_QUEUE)
+    say(*(f"warning: {warning}" for warning in job_file.warnings))
     if given.given("signal"):
         given = given.replace(signal_before={})
     return [given.over(spec) for spec in job_file.jobs]

@@ -6,15 +6,13 @@ import gc
 import os
 import signal
 import sys
+from importlib import import_module
+from typing import Any
 
 from obit import __version__
 from obit.cli.parser import HelpWanted, parse
 from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model.errors import OWN_ERROR, BadInput, ObitError, nearest
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 COMMANDS = {
     "run": "run a job in the foreground",
@@ -58,7 +56,7 @@ _ELSEWHERE = {
 
 def load(name: str) -> Any:
     """The module of a command. Only the one that is run is imported."""
-    return __import__(f"obit.cli.{name}", fromlist=["COMMAND"])
+    return import_module(f"obit.cli.{name}")
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from obit.formats.batch.values import SITE_QUEUE
+from obit.formats import Topic
 from obit.formats.source import JobFile
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.linux.login import user
@@ -199,10 +199,10 @@ class Jobs:
 
     def submit(self, job_file: JobFile, together: bool = False, quiet: bool = False) -> str:
         queues = self.client.settings()["queues"] if job_file.warnings else ()
-        in_its_queue = job_file.jobs[0].preferred_queue in queues
+        if job_file.jobs[0].preferred_queue in queues:
+            job_file = job_file.without(Topic.SITE_QUEUE)
         for warning in () if quiet else job_file.with_few_warnings().warnings:
-            if not (in_its_queue and warning.endswith(SITE_QUEUE)):
-                say(f"warning: {warning}")
+            say(f"warning: {warning}")
         return self.client.submit(job_file.jobs, together=together)[0]
 
 

@@ -3,9 +3,9 @@
 from importlib import import_module
 
 from obit.formats.detect import detect
-from obit.formats.source import JobFile, Source, read_source
+from obit.formats.source import JobFile, Source, Topic, read_source
 
-__all__ = ["JobFile", "Source", "read_job_file", "read_source"]
+__all__ = ["JobFile", "Source", "Topic", "read_job_file", "read_source"]
 
 
 def read_job_file(path: str, enforce: bool = False, run_commands: bool = False) -> JobFile:

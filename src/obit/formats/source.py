@@ -1,12 +1,14 @@
 """What goes into a reader, and what comes out of it."""
 
-import codecs
 import os
+from enum import auto
 from types import TracebackType
 
 from obit.model.errors import BadInput
+from obit.model.fields import Word
 from obit.model.record import Record
 from obit.model.spec import JobSpec
+from obit.model.text import decode_file
 from obit.model.units import format_size
 
 MAX_FILE = 16 << 20
@@ -15,13 +17,6 @@ TOO_DEEP = f"values are nested too deeply; the limit is {MAX_NESTING} levels"
 
 _LONGEST_CAUSE = 600
 _MOST_WARNINGS = 200
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Source(Record):
@@ -37,10 +32,23 @@ class Source(Record):
         return self.line(self.text.count("\n", 0, offset) + 1)
 
 
+class Topic(Word):
+    """What a warning is about, for a caller that can obey what the reader could not."""
+
+    UNKNOWN_HERE = auto()  # an option that only the file's own system can obey
+    SITE_QUEUE = auto()
+    SINGLETON = auto()
+
+
 class JobFile(Record):
     dialect: str
     jobs: list[JobSpec]  # an array is one job
     warnings: list[str]
+    topics: dict[str, Topic] = {}  # of each warning that has one
+
+    def without(self, *topics: Topic) -> "JobFile":
+        """The same file, less the warnings about these."""
+        return self.replace(warnings=[w for w in self.warnings if self.topics.get(w) not in topics])
 
     def with_few_warnings(self) -> "JobFile":
         """Each warning once, and not so many that they bury what follows."""
@@ -95,12 +103,7 @@ def source_from_bytes(name: str, data: bytes) -> Source:
     """However an editor saved the text, it comes out the same."""
     if len(data) > MAX_FILE:
         raise BadInput(f"{name}: the file is larger than the limit of {format_size(MAX_FILE)}")
-    encoding = next((codec for mark, codec in _MARKS if data.startswith(mark)), "utf-8")
-    try:
-        text = data.decode(encoding, "surrogateescape")
-    except UnicodeDecodeError:  # half a character, which no escape can stand for
-        raise BadInput(f"{name}: the file begins as {encoding} but is not; save as UTF-8") from None
-    text = text.lstrip("\ufeff").replace("\r\n", "\n")
+    text = decode_file(name, data)
     if "\n" not in text.rstrip("\n"):
         # In a file with other line ends, a lone CR is data, as in a progress bar's printf.
         text = text.replace("\r", "\n")

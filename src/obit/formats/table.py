@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from obit.formats.source import abridged
 from obit.model.errors import BadInput, nearest
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-    from typing import Any
-
-    Parser = Callable[[Any], Any]
+Parser = Callable[[Any], Any]
 
 _TYPE_NAMES = {
     str: "a string",

@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import json
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from obit.formats.source import TOO_DEEP, JobFile, Source, abridged, at
-from obit.formats.table import boolean, expect, list_of, read_table, string, typed, within, words
+from obit.formats.table import (
+    Parser,
+    boolean,
+    expect,
+    list_of,
+    read_table,
+    string,
+    typed,
+    within,
+    words,
+)
 from obit.formats.templates import Templates
 from obit.model.arrays import parse_array
 from obit.model.errors import BadInput, nearest
@@ -16,10 +26,7 @@ from obit.model.options import choice
 from obit.model.spec import JobSpec, Step
 from obit.model.units import parse_amount, parse_count, parse_duration, parse_integer, parse_size
 
-if TYPE_CHECKING:
-    from obit.formats.table import Parser
-
-    Scopes = tuple[dict[str, Any], ...]
+Scopes = tuple[dict[str, Any], ...]
 
 _MIN_DURATION = 5.0
 _LOG_SIZE = 100 << 20

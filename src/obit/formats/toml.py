@@ -5,11 +5,22 @@ from __future__ import annotations
 import os
 import re
 import tomllib
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from obit.formats.shell import argv_of, name_of
 from obit.formats.source import MAX_NESTING, TOO_DEEP, JobFile, Source, at
-from obit.formats.table import boolean, expect, list_of, read_table, string, typed, within, words
+from obit.formats.table import (
+    Parser,
+    boolean,
+    expect,
+    list_of,
+    read_table,
+    string,
+    typed,
+    within,
+    words,
+)
 from obit.model.errors import BadInput, nearest
 from obit.model.graph import check_step_count, check_step_name, check_steps
 from obit.model.options import ENDINGS, FACTOR, FLAG, Option, choice
@@ -17,11 +28,6 @@ from obit.model.placeholders import placeholder
 from obit.model.settings import BY_NAME
 from obit.model.spec import JobSpec, Step
 from obit.model.units import parse_count, parse_duration, parse_size
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
-
-    from obit.formats.table import Parser
 
 _PLACEHOLDERS = ("id", "array_id", "index", "attempt", "name", "host", "user")
 _STEP_ENDINGS = ("exited", "signalled", "launch-failed")

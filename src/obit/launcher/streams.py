@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import os
+import threading
 
 from obit.keeper.output.console import Labeller, open_consoles
 from obit.wire.loop import Loop
@@ -91,5 +91,5 @@ def copied_input() -> int:
         except OSError:  # the rank has ended, or the terminal has hung up
             pass
 
-    _thread.start_new_thread(copy, ())
+    threading.Thread(target=copy, daemon=True).start()
     return theirs

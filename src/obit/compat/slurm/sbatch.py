@@ -2,7 +2,7 @@
 
 from obit.compat.jobs import LIVE, WAITING, Jobs
 from obit.compat.slurm.fields import VERSION
-from obit.formats import JobFile, read_source, slurm
+from obit.formats import JobFile, Topic, read_source, slurm
 from obit.model.arrays import Dependency
 from obit.model.errors import BadInput
 from obit.model.text import printable
@@ -51,5 +51,4 @@ def _after_namesakes(job_file: JobFile, jobs: Jobs) -> JobFile:
     name = printable(spec.title)
     earlier = {job.number for job in jobs.queued((*WAITING, *LIVE)) if job.name == name}
     after = (*spec.after, *(Dependency(id=str(number), on="any") for number in sorted(earlier)))
-    warnings = [warning for warning in job_file.warnings if not warning.endswith(slurm.SINGLETON)]
-    return job_file.replace(jobs=[spec.replace(after=after)], warnings=warnings)
+    return job_file.without(Topic.SINGLETON).replace(jobs=[spec.replace(after=after)])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from obit.formats.source import abridged, at
+from obit.formats.source import Topic, abridged, at
 from obit.model.errors import BadInput, nearest
 from obit.model.record import Record
 
@@ -153,6 +153,7 @@ class Options:
 
     def __init__(self, warnings: list[str]) -> None:
         self.warnings = warnings
+        self.topics: dict[str, Topic] = {}  # as in JobFile
         self.by_name: dict[str, Option] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -172,9 +173,15 @@ class Options:
     def values(self) -> dict[str, str]:
         return {name: option.value for name, option in self.by_name.items()}
 
-    def warn(self, option: Option | str, remark: str) -> None:
+    def warn(self, option: Option | str, remark: str, topic: Topic | None = None) -> None:
         option = self.by_name[option] if isinstance(option, str) else option
         self.warnings.append(f"{option.label} {remark}")
+        if topic:
+            self.topics[self.warnings[-1]] = topic
+
+    def warn_of_site_queue(self, option: Option) -> None:
+        remark = "names a site's queue, and is ignored unless config.toml has one of that name"
+        self.warn(option, remark, Topic.SITE_QUEUE)
 
     def pass_over(self, option: Option | str, hint: str = "") -> None:
-        self.warn(option, f"means nothing here, and is ignored{hint}")
+        self.warn(option, f"means nothing here, and is ignored{hint}", Topic.UNKNOWN_HERE)

@@ -18,7 +18,6 @@ LOGIN_VARIABLES = (
     *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"),
     *("OBIT_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME"),
 )
-SITE_QUEUE = "names a site's queue, and is ignored unless config.toml has one of that name"
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*+(=|$)")
 

@@ -10,7 +10,6 @@ from obit.formats.batch.options import Grammar, Option, Options
 from obit.formats.batch.script import directives, said, script_job, split_words, warn_of_others
 from obit.formats.batch.values import (
     LOGIN_VARIABLES,
-    SITE_QUEUE,
     array,
     from_submitter,
     split_list,
@@ -85,7 +84,7 @@ class _Request(Options):
                 self._env |= env
                 self._kept += kept
             elif option.name == "q":
-                self.warn(option, SITE_QUEUE)
+                self.warn_of_site_queue(option)
             elif option.name not in GRAMMAR.understood:
                 self.pass_over(option)
 
@@ -127,7 +126,9 @@ class _Request(Options):
         files["gpus"] = "".join(f"{host}-gpu{number}\n" for number in range(int(job.gpus)))
         env = self._environment(job, chunks[0] if chunks else Chunk())
         job = job.replace(env=env, files=files, **self._streams(job, env))
-        return JobFile(dialect="pbs", jobs=[_with_hooks(job)], warnings=self.warnings)
+        return JobFile(
+            dialect="pbs", jobs=[_with_hooks(job)], warnings=self.warnings, topics=self.topics
+        )
 
     def _foreign(self) -> dict[str, Any]:
         hooks = {

@@ -2,6 +2,6 @@
 
 from obit.formats.slurm.grammar import GRAMMAR
 from obit.formats.slurm.ids import obit_id
-from obit.formats.slurm.job import SINGLETON, appends, read, wrapped
+from obit.formats.slurm.job import appends, read, wrapped
 
-__all__ = ["GRAMMAR", "SINGLETON", "appends", "obit_id", "read", "wrapped"]
+__all__ = ["GRAMMAR", "appends", "obit_id", "read", "wrapped"]

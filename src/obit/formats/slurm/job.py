@@ -8,12 +8,12 @@ from typing import Any
 from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.options import Option, Options
 from obit.formats.batch.script import directives, said, script_job, warn_of_others
-from obit.formats.batch.values import LOGIN_VARIABLES, SITE_QUEUE, array, split_list, variables
+from obit.formats.batch.values import LOGIN_VARIABLES, array, split_list, variables
 from obit.formats.slurm.environment import environment, file_name
 from obit.formats.slurm.grammar import GRAMMAR, OLD_NAMES, from_environment
 from obit.formats.slurm.ids import obit_id
 from obit.formats.slurm.resources import MEMORY_OPTIONS, resources
-from obit.formats.source import JobFile, Source
+from obit.formats.source import JobFile, Source, Topic
 from obit.model.arrays import Dependency
 from obit.model.errors import BadInput
 from obit.model.options import parse_text
@@ -21,8 +21,6 @@ from obit.model.placeholders import placeholder
 from obit.model.signals import parse_signal
 from obit.model.spec import JobSpec
 from obit.model.units import format_duration, parse_count, parse_integer
-
-SINGLETON = "has singleton, which is obeyed by sbatch alone"
 
 _DEFAULT_LEAD = 60
 _DEFAULT_NICE = 100
@@ -67,7 +65,7 @@ def read(
     if source.name == "standard input":
         source = source.replace(name="sbatch")
     job = _job(script_job(source, arguments), request, environ)
-    return JobFile(dialect="slurm", jobs=[job], warnings=request.warnings)
+    return JobFile(dialect="slurm", jobs=[job], warnings=request.warnings, topics=request.topics)
 
 
 def _take(request: Options, options: Sequence[Option]) -> None:
@@ -82,7 +80,7 @@ def _take(request: Options, options: Sequence[Option]) -> None:
                 request.warn(rival, f"is ignored, as --{option.name} takes its place")
         request.add(option, instead_of=rivals)
         if option.name == "partition":
-            request.warn(option, SITE_QUEUE)
+            request.warn_of_site_queue(option)
         elif option.name not in GRAMMAR.understood:
             request.pass_over(option, GRAMMAR.hint(option))
 
@@ -190,7 +188,9 @@ def _dependencies(request: Options, text: str) -> tuple[Dependency, ...]:
     for condition in filter(None, re.split("[,?]", text)):
         kind, *jobs = condition.lower().split(":")
         if kind == "singleton":
-            request.warn("dependency", SINGLETON)
+            request.warn(
+                "dependency", "has singleton, which is obeyed by sbatch alone", Topic.SINGLETON
+            )
             continue
         if kind[:1].isdigit():
             kind, jobs = "afterany", [kind, *jobs]

@@ -6,7 +6,7 @@ from typing import Any
 from obit.formats.batch.options import Options, with_hyphens
 from obit.formats.batch.script import said
 from obit.formats.batch.values import bounded, positive
-from obit.formats.source import at
+from obit.formats.source import Topic, at
 from obit.model.errors import BadInput
 from obit.model.units import parse_count, parse_duration, parse_size
 
@@ -65,7 +65,7 @@ def _generic_gpus(options: Options, text: str) -> int | None:
         if name.lower() == "gpu":
             asked.append(amount or "1")
         elif name.lower() not in ("", "none"):
-            options.warn("gres", f"has {name[:80]}, which means nothing here")
+            options.warn("gres", f"has {name[:80]}, which means nothing here", Topic.UNKNOWN_HERE)
     return _gpus(",".join(asked)) if asked else None
 
 
@@ -98,7 +98,9 @@ def resources(options: Options) -> dict[str, Any]:
         for name, times in zip(MEMORY_OPTIONS, (nodes, cpus, gpus), strict=True)
     )
     if options.get("mem", size) == 0:
-        options.warn("mem", "asks for all of a node's memory; none is reserved here")
+        options.warn(
+            "mem", "asks for all of a node's memory; none is reserved here", Topic.UNKNOWN_HERE
+        )
     return said(
         cpus=float(cpus) if counted or tasks > 1 else None,
         nodes=nodes if counted else None,
