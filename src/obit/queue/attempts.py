@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from obit.decide.next_action import sequel_in_queue
+from obit.decide.next_action import next_in_queue
 from obit.decide.retry import next_attempt
 from obit.decide.schedule import Holder
 from obit.model.reasons import Kind, State
 from obit.model.report import Report
+from obit.model.stop import NextAction
 from obit.queue.damage import STAND_IN
 from obit.queue.jobs import LIVE, Task, shape_of
 from obit.queue.notices import Notices
@@ -21,7 +22,10 @@ from obit.queue.site import Site
 from obit.wire import codec
 
 _REST = 1.0
-_NEXT = {"requeue": State.QUEUED, "hold": State.HELD}
+_NEXT: dict[NextAction | None, State] = {
+    NextAction.REQUEUE: State.QUEUED,
+    NextAction.HOLD: State.HELD,
+}
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +57,9 @@ class Attempts:
         self._false_starts: set[Task] = set()
         self._logged = ""
 
-    def found(self, id: str, attempt: int, started: float | None, gpus: list[int] | None) -> bool:
+    def found(
+        self, id: str, attempt: int, started: float | None, gpus: Sequence[int] | None
+    ) -> bool:
         task = self._register.task(id)
         if task is None or task.attempt != attempt:
             return False
@@ -102,9 +108,9 @@ class Attempts:
             self._wake()
             self.tidy()
 
-    def stopping(self, id: str, reason: str | None) -> None:
+    def stopping(self, id: str, reason: Kind | None) -> None:
         if (task := self._register.task(id)) and task.state is State.RUNNING:
-            self._register.move(task, State.STOPPING, Kind.read(reason) if reason else None)
+            self._register.move(task, State.STOPPING, reason)
             self.holders[task] = self.holders[task]._replace(leaving=True)
             self.tidy()
 
@@ -145,10 +151,10 @@ class Attempts:
         """Undo the start of an attempt of which nothing has run."""
         self.holders.pop(task, None)
         stop, task.stop, task.started, task.gpus = task.stop, None, None, ()
-        if stop and stop["then"] not in _NEXT:
-            self._register.finish([task], without_a_run(Kind.read(stop["reason"]), stop["message"]))
+        if stop and stop.then not in _NEXT:
+            self._register.finish([task], without_a_run(stop.reason, stop.message or ""))
         else:
-            self._register.move(task, _NEXT[stop["then"]] if stop else State.QUEUED)
+            self._register.move(task, _NEXT[stop.then] if stop else State.QUEUED)
             self._review(task)
 
     def _review(self, task: Task) -> None:
@@ -159,15 +165,15 @@ class Attempts:
     def conclude(self, task: Task, report: Report) -> None:
         self.holders.pop(task, None)
         self._notices.attempt_over(task, report)
-        then, spec = sequel_in_queue(task.spec, report, task.stop)
-        then = "end" if spec.dialect == STAND_IN else then
+        then, spec = next_in_queue(task.spec, report, task.stop)
+        then = NextAction.END if spec.dialect == STAND_IN else then
         if report.state is State.LOST:
             log.warning("job %s is lost (%s)", task.id, report.reason)
         if spec is not task.spec:
             task.own_spec = spec
         if then in _NEXT:
             self._register.again(task, codec.dumps(report), _NEXT[then])
-        elif then == "retry" and (retry := next_attempt(spec, report, task.retries_used)):
+        elif then is NextAction.RETRY and (retry := next_attempt(spec, report, task.retries_used)):
             task.retries_used += 1
             if retry[0] != spec:
                 task.own_spec = self._site.rein_in(retry[0], spec)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _socket
+import socket
 import time
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
@@ -25,7 +25,7 @@ class DaemonGone(ObitError):
 class Connection:
     def __init__(
         self,
-        sock: _socket.socket,
+        sock: socket.socket,
         op: str,
         fields: Data,
         on_silence: Callable[[Silence], None] = keep_waiting,
@@ -44,7 +44,7 @@ class Connection:
             self._sock.settimeout(PATIENCE)
             unsent = memoryview(self._line)
             while unsent:
-                unsent = unsent[self._patiently(self._sock.send, unsent, _socket.MSG_NOSIGNAL) :]
+                unsent = unsent[self._patiently(self._sock.send, unsent, socket.MSG_NOSIGNAL) :]
             for message in self._messages():
                 if "error" in message:
                     raise (BadInput if message.get("bad_input") else ObitError)(message["error"])
@@ -86,6 +86,6 @@ class Connection:
     def interrupt(self) -> None:
         """From another thread: make the iteration end with DaemonGone."""
         try:
-            self._sock.shutdown(_socket.SHUT_RDWR)
+            self._sock.shutdown(socket.SHUT_RDWR)
         except OSError:  # it is closed already
             pass

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from obit.keeper.protocol import Reply, SignalReply
 from obit.model.errors import BadInput
-from obit.model.reasons import Kind, State
+from obit.model.reasons import State
 from obit.model.signals import parse_stop_signal, signal_name
 from obit.model.spec import JobSpec
+from obit.model.stop import NextAction, StopRequest
 from obit.model.text import storable
 from obit.queue import choose
 from obit.queue.admission import changed_specs, outcome
@@ -22,29 +24,28 @@ from obit.queue.site import Site
 
 Data = dict[str, Any]
 
-_REASONS = (Kind.STOP_REQUESTED, Kind.POLICY, Kind.PREEMPTED, Kind.WALL_TIME_LIMIT)
 _WHILE_RUNNING = {"time", "priority", "name", "retries"}
 
 
 def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Data:
     register = dispatcher.register
-    if request.reason not in _REASONS:
+    if not request.reason.meaning.user_may_give:
         raise BadInput(f"{request.reason} is no reason for a stop")
     waiting_too = {"end": WAITING, "hold": (State.QUEUED,), "requeue": ()}[request.then]
     tasks, notes = choose.to_act_on(register, request.chosen, (*waiting_too, *LIVE))
     message = storable(request.message or f"asked for by {asker}")
-    fields: Data = {"reason": request.reason, "message": message, "then": request.then}
+    order = StopRequest(reason=request.reason, message=message, then=NextAction(request.then))
     if request.signal is not None:
-        fields["signal"] = parse_stop_signal(request.signal)
+        order = order.replace(signal=parse_stop_signal(request.signal))
     if request.grace is not None:
-        fields["grace"] = request.grace
+        order = order.replace(grace=request.grace)
         for queue in {task.spec.queue or "" for task in tasks}:
             dispatcher.site.config.check_maxima(queue, JobSpec(grace=request.grace))
     dispatcher.recall(tasks)
     waiting = [task for task in tasks if task.state in WAITING]
     for task in tasks:
         if task.state in LIVE:
-            dispatcher.stop(task, fields)
+            dispatcher.stop(task, order)
         elif request.then == "hold":
             dispatcher.notices.because(task, request.reason, message)
             register.move(task, State.HELD)
@@ -66,23 +67,26 @@ def hold(dispatcher: Dispatcher, request: Hold) -> Data:
 def release(dispatcher: Dispatcher, request: Release) -> Data:
     register = dispatcher.register
     tasks, notes = choose.to_act_on(register, request.chosen, (State.HELD, State.STOPPING))
-    tasks = [t for t in tasks if t.state is State.HELD or (t.stop and t.stop["then"] == "hold")]
+    tasks = [
+        t for t in tasks if t.state is State.HELD or (t.stop and t.stop.then is NextAction.HOLD)
+    ]
     for task in tasks:
         if task.stop:
-            task.stop = {**task.stop, "then": "requeue"}
+            task.stop = task.stop.replace(then=NextAction.REQUEUE)
             register.touch(task)
         else:
             register.move(task, State.QUEUED)
     return outcome(tasks, notes)
 
 
-def signal(dispatcher: Dispatcher, request: SendSignal, done: Answer) -> None:
+def signal(dispatcher: Dispatcher, request: SendSignal, done: Callable[[Data], None]) -> None:
     tasks, notes = choose.to_act_on(dispatcher.register, request.chosen, LIVE)
 
     def ask(task: Task, answer: Answer) -> None:
-        def check(reply: Data) -> None:
+        def check(reply: Reply) -> None:
             unheard = f"no process handles {signal_name(request.signal)}, so nothing was sent"
-            answer({"error": unheard + "; see --to"} if reply.get("pids") == [] else reply)
+            nobody = isinstance(reply, SignalReply) and not reply.pids
+            answer(Reply(error=unheard + "; see --to") if nobody else reply)
 
         dispatcher.engine_of(task).signal(task.id, request.signal, request.to, check)
 
@@ -90,7 +94,7 @@ def signal(dispatcher: Dispatcher, request: SendSignal, done: Answer) -> None:
 
 
 def update(
-    dispatcher: Dispatcher, request: Update, done: Answer, again: Callable[[], None]
+    dispatcher: Dispatcher, request: Update, done: Callable[[Data], None], again: Callable[[], None]
 ) -> None:
     """A task has one update at a time, so that each builds on the last. `again` repeats it."""
     register, changes = dispatcher.register, read_changes(request.changes)
@@ -134,8 +138,8 @@ def _apply(
         dispatcher.commit()
 
     def ask(task: Task, answer: Answer) -> None:
-        def heard(reply: Data) -> None:
-            if "error" in reply and register.task(task.id):
+        def heard(reply: Reply) -> None:
+            if reply.error and register.task(task.id):
                 respecify(task, before[task])
             for waiting in updating.pop(task, ()):
                 waiting()
@@ -146,7 +150,7 @@ def _apply(
         if task in before:
             dispatcher.engine_of(task).update(task.id, task.spec.time or 0, heard)
         else:
-            answer({})
+            answer(Reply())
 
     _ask_each(list(specs), ask, done)
 
@@ -169,8 +173,8 @@ def _ask_each(
     """Ask them all at once, and go on when the last has answered."""
     errors: dict[Task, str | None] = {}
 
-    def answered(task: Task, reply: Data) -> None:
-        errors[task] = reply.get("error")
+    def answered(task: Task, reply: Reply) -> None:
+        errors[task] = reply.error
         if len(errors) == len(tasks):
             refusals = [f"job {task.id}: {errors[task]}" for task in tasks if errors[task]]
             done([task for task in tasks if not errors[task]], refusals)

@@ -9,12 +9,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
 
-from obit.decide.next_action import SEQUELS
 from obit.decide.schedule import Holder, Machine, Obstacle, Shape, plan
 from obit.linux.machine import boot_id
 from obit.model.reasons import Kind, State
+from obit.model.stop import NextAction, StopRequest
 from obit.queue import damage, troubles
 from obit.queue.assign import Assigner
 from obit.queue.attempts import Attempts
@@ -162,7 +161,7 @@ class Dispatcher:
         self.obstacles = decided.obstacles
         for _, number, index in decided.preempt:
             cause = "memory ran short" if machine.short_of_memory else "its room was needed"
-            request = {"reason": Kind.PREEMPTED, "message": cause, "then": "requeue"}
+            request = StopRequest(reason=Kind.PREEMPTED, message=cause, then=NextAction.REQUEUE)
             self.stop(register.jobs[number].tasks[index], request)
         self._start(decided.start)
         if setbacks:
@@ -282,11 +281,12 @@ class Dispatcher:
                 self.engine_of(task).stop(task.id, task.stop)
         return stored
 
-    def stop(self, task: Task, request: dict[str, Any]) -> None:
+    def stop(self, task: Task, request: StopRequest) -> None:
         """Begin the stop of a running task at the next commit. Once it is to end, it is to end."""
-        if task.stop:
-            request = request | {"then": max(task.stop["then"], request["then"], key=SEQUELS.index)}
+        if task.stop and task.stop.then and request.then:
+            then = max(task.stop.then, request.then, key=lambda action: action.finality)
+            request = request.replace(then=then)
         task.stop = request
         self.register.touch(task)
-        self.attempts.stopping(task.id, request["reason"])
+        self.attempts.stopping(task.id, request.reason)
         self._stops.append(task)

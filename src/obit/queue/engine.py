@@ -6,17 +6,22 @@ Attempts are named by their task's id, since a task has one at a time. No method
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
+from obit.keeper.protocol import Reply
 from obit.model.assignment import Assignment
+from obit.model.reasons import Kind
 from obit.model.report import Report
+from obit.model.stop import Audience, StopRequest
 
-Answer = Callable[[dict[str, Any]], None]  # is given the keeper's reply, or {"error": words}
+Answer = Callable[[Reply], None]  # is given the keeper's reply
 SILENT = 2.0
 
 
 class Listener(Protocol):
-    def found(self, id: str, attempt: int, started: float | None, gpus: list[int] | None) -> bool:
+    def found(
+        self, id: str, attempt: int, started: float | None, gpus: Sequence[int] | None
+    ) -> bool:
         """An earlier daemon handed this attempt over. False if the queue knows how it ended.
 
         What a damaged journal no longer says is None.
@@ -36,7 +41,7 @@ class Listener(Protocol):
 
     def declined(self, offered: Collection[str]) -> None: ...
 
-    def stopping(self, id: str, reason: str | None) -> None: ...
+    def stopping(self, id: str, reason: Kind | None) -> None: ...
 
     def ended(self, id: str, report: Report) -> None:
         """Its tree is empty."""
@@ -66,10 +71,9 @@ class Engine(Protocol):
     def withdraw_offers(self) -> None:
         """Before it returns, every task on offer has `followed` or been `declined`."""
 
-    def stop(self, id: str, request: dict[str, Any]) -> None:
-        """`request` has reason and message, and may have grace and signal."""
+    def stop(self, id: str, request: StopRequest) -> None: ...
 
-    def signal(self, id: str, signal: int, to: str | None, answer: Answer) -> None: ...
+    def signal(self, id: str, signal: int, to: Audience | None, answer: Answer) -> None: ...
 
     def update(self, id: str, time: float, answer: Answer) -> None:
         """Set the time limit, counted from the attempt's start."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import _socket
 import os
+import socket
 import struct
 
 from obit.model.errors import ObitError
@@ -91,14 +91,14 @@ class Home:
                 return self.not_yours()
         return ObitError(self.unwritable() or self._read_only(path))
 
-    def connect(self, name: str = "socket") -> _socket.socket | None:
+    def connect(self, name: str = "socket") -> socket.socket | None:
         """None if nobody is listening."""
-        sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         try:
             sock.settimeout(None)
             # Only this limits the wait for a place in a backlog that is full. See socket(7).
             patience = struct.pack("ll", int(silence.PATIENCE), 0)
-            sock.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, patience)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
             self._reach(name, sock.connect)
         except OSError as error:
             sock.close()
@@ -114,9 +114,9 @@ class Home:
             raise self.not_yours()
         return sock
 
-    def listen(self, name: str = "socket") -> _socket.socket:
+    def listen(self, name: str = "socket") -> socket.socket:
         """Takes the name from whoever had it."""
-        sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         try:
             os.unlink(f"{self.run}/{name}")
         except FileNotFoundError:  # the last daemon tidied up, or this is the first

@@ -6,12 +6,12 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 from math import ceil, inf
-from typing import Any
 
 from obit.decide.schedule import WHOLE, Need, Rank, Shape
 from obit.model.arrays import Dependency
 from obit.model.reasons import Kind, State
 from obit.model.spec import JobSpec
+from obit.model.stop import StopRequest
 from obit.queue.home import Home
 from obit.queue.protocol import NO_INDEX, format_id
 
@@ -62,7 +62,7 @@ class Task:
     not_before: float | None = None  # Unix times, since they outlive the daemon and the boot
     started: float | None = None
     gpus: tuple[int, ...] = ()
-    stop: dict[str, Any] | None = None  # the stop that was asked of this attempt
+    stop: StopRequest | None = None  # the stop that was asked of this attempt
     report: str | None = None  # JSON, once it has ended
 
     @property
@@ -73,10 +73,13 @@ class Task:
     def spec(self) -> JobSpec:
         return self.own_spec or self.job.spec
 
+    def log(self, home: Home) -> str:
+        """The file in which the queue keeps its output."""
+        return home.log(str(self.job.number), None if self.index == NO_INDEX else str(self.index))
+
     def has_logged(self, home: Home) -> bool:
-        """A first attempt whose log exists may have begun, whatever else says that it has not."""
-        index = None if self.index == NO_INDEX else str(self.index)
-        return self.attempt == 1 and os.path.exists(home.log(str(self.job.number), index))
+        """True for a first attempt whose log exists, which shows that it may have begun."""
+        return self.attempt == 1 and os.path.exists(self.log(home))
 
     @property
     def rank(self) -> Rank:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import _socket
 import fcntl
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -23,7 +23,7 @@ _TRIES = 20
 _PATIENCE = 30.0
 
 
-def start_daemon(home: Home) -> _socket.socket:
+def start_daemon(home: Home) -> socket.socket:
     """Return a connection to it. Racing clients take turns, and all but the first find it there."""
     home.prepare()
     with turn_to_start(home):

@@ -11,17 +11,23 @@ import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from math import inf
 from operator import itemgetter
-from typing import Any
 
+from obit.keeper import protocol
 from obit.linux.machine import boot_id
 from obit.linux.spawn import python_command
 from obit.model.assignment import Assignment
+from obit.model.events import Ended, Event, last
+from obit.model.record import Data
 from obit.model.report import Report
+from obit.model.stop import Audience, StopRequest
 from obit.queue import damage, mending, traces
 from obit.queue.engine import Answer, Listener
 from obit.queue.home import Home
+from obit.queue.messages import Fork, ForkFailed
 from obit.queue.tether import Tether
+from obit.queue.traces import Assigned, Declined
 from obit.queue.troubles import descriptor_limit
 from obit.queue.verdict import report_from
 from obit.queue.waker import Waker
@@ -62,28 +68,29 @@ class LocalEngine:
             except OSError:  # its keeper has just ended, and left a file by the name
                 tethers.append(tether := Tether(self, path))
             alive = tether.is_locked()  # first, since only then is a free journal's end its last
-            for events in tether.attempts(kept.retold if kept else ""):
-                ran = traces.may_have_run(events)
-                rebooted = not alive and events[0]["boot"] not in (None, self.boot)
-                possible = (ran or alive or rebooted) and not traces.find(events, "declined")
-                traced.append(((possible, ran, events[0]["order"]), tether, events, rebooted))
+            for events in tether.attempts(kept.retold if kept else b""):
+                ran, assigned = traces.may_have_run(events), traces.assigned(events)
+                rebooted = not alive and assigned.boot not in (None, self.boot)
+                possible = (ran or alive or rebooted) and not last(Declined, events)
+                order = possible, ran, assigned.order or inf
+                traced.append((order, assigned, tether, events, rebooted))
             self.saw_damage |= tether.reader.damaged
         # Of several keepers that were given one attempt, only the last can still accept it.
         traced.sort(key=itemgetter(0))
-        latest = {(entry[2][0]["id"], entry[2][0]["attempt"]): entry for entry in traced}
-        for (id, attempt), ((possible, *_), tether, events, rebooted) in latest.items():
+        latest = {(entry[1].id, entry[1].attempt): entry for entry in traced}
+        for (id, attempt), ((possible, *_), assigned, tether, events, rebooted) in latest.items():
             if not possible:
                 self.listener.found_unrun(id, attempt)
-            elif self.listener.found(id, attempt, events[0]["time"], events[0]["gpus"]):
+            elif self.listener.found(id, attempt, assigned.time, assigned.gpus):
                 self._take_over(id, tether, events, rebooted)
         for tether in tethers:
             if tether.id is None:
                 self.let_go(tether)
         self._waker.patrol()
 
-    def _take_over(self, id: str, tether: Tether, events: list[Any], rebooted: bool) -> None:
+    def _take_over(self, id: str, tether: Tether, events: list[Event], rebooted: bool) -> None:
         self._note_damage(tether, id)
-        if traces.find(events, "end"):
+        if last(Ended, events):
             self.listener.ended(id, report_from(events))
         elif tether.is_past(events):  # its keeper went on to another, so the rest has been lost
             self.listener.ended(id, report_from(events, over=True))
@@ -96,8 +103,14 @@ class LocalEngine:
             damage.note(self._home, f"the journal of job {id} was damaged or deleted")
 
     def reserve(self, id: str, attempt: int, gpus: tuple[int, ...]) -> str | None:
-        trace = {"event": "assigned", "id": id, "attempt": attempt, "gpus": gpus}
-        trace |= {"time": time.time(), "boot": self.boot, "order": time.monotonic()}
+        trace = Assigned(
+            id=id,
+            attempt=attempt,
+            gpus=gpus,
+            time=time.time(),
+            boot=self.boot,
+            order=time.monotonic(),
+        )
         while self._idle and not self._idle[-1].is_intact():
             self.let_go(self._idle[-1])
         tether = None
@@ -144,7 +157,7 @@ class LocalEngine:
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             # Locked before it is sent, so that it is never free while a keeper may yet be forked.
             fcntl.flock(fds[-1], fcntl.LOCK_EX)
-            self.ask_zygote("keeper", fds)
+            self.ask_zygote(Fork(op="keeper"), fds)
         except OSError:
             for fd in fds:
                 os.close(fd)
@@ -153,7 +166,7 @@ class LocalEngine:
             raise
         return tether
 
-    def ask_zygote(self, op: str, fds: list[int]) -> None:
+    def ask_zygote(self, request: Fork, fds: list[int]) -> None:
         """The descriptors are given away, unless it raises OSError."""
         if self._zygote is None or self._zygote.closed:
             ours, theirs = socket.socketpair()
@@ -166,10 +179,10 @@ class LocalEngine:
                 )
             self._zygote = Channel(self.loop, ours, self._hear_zygote, lambda: self._bury(zygote))
             self._waker.add_child(zygote.pid)
-        self._zygote.send({"op": op}, fds)
+        self._zygote.send(request, fds)
 
-    def _hear_zygote(self, message: dict[str, Any]) -> None:
-        self.zygote_error = message.get("error")
+    def _hear_zygote(self, message: Data) -> None:
+        self.zygote_error = ForkFailed.from_data(message).error
 
     def _bury(self, zygote: subprocess.Popen[bytes]) -> None:
         log.warning("the zygote ended with status %d; another will be started", zygote.wait())
@@ -182,7 +195,7 @@ class LocalEngine:
         self._note_damage(tether, id)
         if self._busy.get(id) is tether:
             del self._busy[id]
-        if tether.reusable and tether.reader.offset < _LONG_JOURNAL:
+        if tether.reusable and tether.reader.file.offset < _LONG_JOURNAL:
             tether.idle_since = time.monotonic()
             self._idle.append(tether)
             self._idle_timer = self._idle_timer or self.loop.call_later(_IDLE, self._dismiss_idle)
@@ -212,14 +225,14 @@ class LocalEngine:
                 else:
                     os.unlink(tether.path)
 
-    def stop(self, id: str, request: dict[str, Any]) -> None:
-        self._busy[id].request({"op": "stop", **request}, lambda _: None)
+    def stop(self, id: str, request: StopRequest) -> None:
+        self._busy[id].request(protocol.Stop(**vars(request)), lambda _: None)
 
-    def signal(self, id: str, signal: int, to: str | None, answer: Answer) -> None:
-        self._busy[id].request({"op": "signal", "signal": signal, "to": to}, answer)
+    def signal(self, id: str, signal: int, to: Audience | None, answer: Answer) -> None:
+        self._busy[id].request(protocol.Signal(signal=signal, to=to), answer)
 
     def update(self, id: str, time: float, answer: Answer) -> None:
-        self._busy[id].request({"op": "update", "time": time}, answer)
+        self._busy[id].request(protocol.Update(time=time), answer)
 
     def report(self, id: str) -> Report | None:
         return self._busy[id].report()

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from obit.keeper.output import log_index
 from obit.queue.home import Home
 
 SHARED_LOGS = "obit-logs"
@@ -18,5 +19,7 @@ def delete_logs(home: Home, numbers: Iterable[str]) -> None:
         for link in filter(Path.is_symlink, [own, *Path(home.logs, number).glob("*.log")]):
             if (target := link.readlink()).parent.name == SHARED_LOGS:
                 target.unlink(missing_ok=True)
+                Path(f"{target}{log_index.SUFFIX}").unlink(missing_ok=True)
         own.unlink(missing_ok=True)
+        Path(f"{own}{log_index.SUFFIX}").unlink(missing_ok=True)
         shutil.rmtree(f"{home.logs}/{number}", ignore_errors=True)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from obit.keeper.client import KeeperClient
+from obit.keeper.protocol import Watch
 from obit.linux import survey
 from obit.model.errors import ObitError
+from obit.model.events import Ended, Event, Opened, last
 from obit.queue import traces, waker
 from obit.queue.home import Home
 
@@ -17,7 +19,7 @@ _PATIENCE = 1.0
 
 class Kept(NamedTuple):
     link: str  # opens the journal, even if it has been deleted
-    retold: str  # the lines that it lacks
+    retold: bytes  # the lines that it lacks
 
 
 def living_keepers(home: Home) -> dict[str, Kept]:
@@ -28,7 +30,7 @@ def living_keepers(home: Home) -> dict[str, Kept]:
             with suppress(OSError), open(link, "r+b", 0, opener=_for_appending) as journal:
                 retold = _missing(journal.fileno(), process.pid)
                 found[os.path.basename(path)] = Kept(link, retold)
-                journal.write(retold.encode())
+                journal.write(retold)
     return found
 
 
@@ -36,23 +38,22 @@ def _for_appending(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_APPEND)
 
 
-def _missing(journal: int, pid: int) -> str:
-    last = traces.last_attempt(traces.Reader(journal).read())
-    whole = not traces.find(last, traces.DAMAGED)
-    if whole and traces.find(last, "job") and not traces.find(last, "end"):
-        return ""
+def _missing(journal: int, pid: int) -> bytes:
+    latest = traces.last_attempt(traces.Reader(journal).read())
+    if last(Opened, latest) and not last(Ended, latest) and not last(traces.Unreadable, latest):
+        return b""
     events = _ask(pid)
     # It may only just have begun, and have written by now what it has told.
     reader = traces.Reader(journal)
     if not events or (events[0] in reader.read() and not reader.damaged):
-        return ""
-    return traces.retelling(events)
+        return b""
+    return traces.rewritten(events)
 
 
-def _ask(pid: int) -> list[dict[str, Any]]:
+def _ask(pid: int) -> list[Event]:
     """The events of the attempt that it is keeping, if it is keeping one."""
     for address in survey.listening_at(pid):
         with suppress(ObitError, OSError), KeeperClient(address, _PATIENCE) as keeper:
-            keeper.request("watch")
-            return keeper.pending()
+            keeper.request(Watch())
+            return [event for event in keeper.pending() if isinstance(event, Event)]
     return []

@@ -15,9 +15,10 @@ import subprocess
 import time
 from typing import Any
 
-from obit.decide.next_action import sequel_of
+from obit.decide.next_action import next_chosen
 from obit.linux.spawn import python_command
 from obit.model.reasons import State
+from obit.model.record import Record
 from obit.model.report import Report
 from obit.queue.home import Home
 from obit.queue.jobs import WAITING, Task
@@ -58,7 +59,7 @@ class Notices:
         if task.spec.companion:
             message = "; ".join(reason.message for reason in report.reasons)
             self.because(task, report.reason, message)
-            self._causes[task]["sequel"] = sequel_of(report.timeline)
+            self._causes[task]["sequel"] = next_chosen(report.events) or {}
 
     def _moved(self, task: Task, old: State | None) -> None:
         module, job = task.spec.companion, task.job
@@ -105,7 +106,7 @@ class Notices:
             self._running[module] = Channel(
                 self._loop, ours, log.info, lambda: self._ended(module, process)
             )
-        self._running[module].send({})
+        self._running[module].send(Record())
         if not self._waiting[module] and module in self._running:
             self._running.pop(module).finish()
 

@@ -12,6 +12,7 @@ import os
 from contextlib import suppress
 
 from obit.keeper import on_end
+from obit.linux.spawn import LaunchError
 from obit.model.assignment import Assignment
 from obit.model.reasons import State
 from obit.queue import choose
@@ -81,8 +82,8 @@ class EndHooks:
             os.unlink(f"{self._folder}/{name}")
         try:
             self._start(*name.partition("@")[::2])
-        except OSError as error:  # processes or descriptors have run out
-            log.error("the --on-end command of job %s has to wait: %s", name, error.strerror)
+        except (LaunchError, OSError) as error:  # processes or descriptors have run out
+            log.error("the --on-end command of job %s has to wait: %s", name, error)
             self._write(name)
             return False
         number = self._due.pop(name)
@@ -100,10 +101,10 @@ class EndHooks:
             return
         latest = self._views.report(task)
         # The job may have been queued again since.
-        for report in (latest, *latest.earlier_attempts):
+        for report in [latest, *latest.earlier_attempts]:
             if str(report.attempt) == attempt and report.state.ended:
                 context = register.store.context(task.job.context)
                 job = Assignment(spec=task.spec, id=id, **context)
                 if task.job.is_array:
                     job = job.replace(array_id=str(task.job.number), array_index=task.index)
-                self._running.append(on_end.start(job, report, detached=True))
+                self._running.append(on_end.start(job, report))

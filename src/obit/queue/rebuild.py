@@ -12,8 +12,8 @@ from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from obit.model.events import Opened
 from obit.model.reasons import Kind, State
 from obit.model.spec import JobSpec, command_job
 from obit.model.status import Exit
@@ -34,6 +34,7 @@ from obit.queue.store import (
     task_from_row,
     task_row,
 )
+from obit.queue.traces import Assigned
 from obit.wire import codec
 
 _DESTROYED = "its record in queue.db was destroyed"
@@ -82,16 +83,16 @@ def _insertion(table: str, columns: str, on_conflict: str = "IGNORE") -> str:
     return f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({marks})"
 
 
-def _traced(home: Home) -> dict[int, dict[int, dict[str, Any]]]:
+def _traced(home: Home) -> dict[int, dict[int, Opened | Assigned]]:
     """By job and index: the `job` or `assigned` event of the last attempt that may have run."""
-    found: dict[int, dict[int, dict[str, Any]]] = {}
+    found: dict[int, dict[int, Opened | Assigned]] = {}
     for path in filter(Path.is_file, Path(home.journals).glob("*")):
         with suppress(OSError), path.open("rb") as file:  # its keeper may be replacing it
             attempts = traces.attempts(traces.Reader(file.fileno()).read())
             for events in filter(traces.may_have_run, attempts):
-                event = traces.find(events, "job") or events[0]
-                number, index = parse_id(event["id"])
-                if event["attempt"] >= found.setdefault(number, {}).get(index, event)["attempt"]:
+                event = traces.first(Opened, events) or traces.assigned(events)
+                number, index = parse_id(event.id)
+                if event.attempt >= found.setdefault(number, {}).get(index, event).attempt:
                     found[number][index] = event
     return found
 
@@ -146,7 +147,9 @@ class _Mender:
         if not job.spec.steps:
             reports = (task.report or "" for task in job.tasks.values())
             told = (codec.loads(text) for text in reports if salvage.is_report(text))
-            facts = next(told, None) or next(iter(self._traced.get(job.number, {}).values()), {})
+            facts = next(told, None) or next(
+                map(vars, self._traced.get(job.number, {}).values()), {}
+            )
             command = [str(word) for word in facts.get("command") or ["unknown"]]
             job.spec = command_job(command).replace(name=facts.get("name"), queue=DEFAULT_QUEUE)
             job.submitted = min(
@@ -178,8 +181,8 @@ class _Mender:
     def _mend_task(self, task: Task) -> bool:
         """False if something of it has been lost."""
         traced = self._traced.get(task.job.number, {}).get(task.index)
-        if traced and (traced["attempt"], True) > (task.attempt, task.state not in WAITING):
-            task.attempt, task.state, task.report = traced["attempt"], State.RUNNING, None
+        if traced and (traced.attempt, True) > (task.attempt, task.state not in WAITING):
+            task.attempt, task.state, task.report = traced.attempt, State.RUNNING, None
         elif self._outcome.behind and task.state in WAITING and task.has_logged(self._home):
             task.state = State.RUNNING
         if task.state in LIVE:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import signal
-import typing
-from functools import cache
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from obit.model import spec as spec_module
 from obit.model.arrays import MAX_ARRAY
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.reasons import Kind, State
-from obit.model.record import Record
 from obit.model.spec import MAX_STEPS, JobSpec
 from obit.model.units import LARGEST, LONGEST
 
@@ -155,8 +151,10 @@ def read_request(message: dict[str, Any]) -> Request:
 
 def read_changes(data: dict[str, Any]) -> JobSpec:
     """A spec with only some of its fields."""
-    _convert(data, _mirror(JobSpec), "the job")
-    return JobSpec.from_data(data)
+    try:
+        return JobSpec.from_request(data)
+    except BadInput as error:
+        raise BadInput(f"the job is malformed: {error!s:.300}") from None
 
 
 def read_spec(data: dict[str, Any]) -> JobSpec:
@@ -179,26 +177,3 @@ def _convert(data: object, kind: type[Any], what: str) -> Any:
         return msgspec.convert(data, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadInput(f"{what} is malformed: {error!s:.300}") from None
-
-
-@cache
-def _mirror(hint: Any) -> Any:
-    """The type for msgspec that says what a Record's annotations say."""
-    if isinstance(hint, type) and issubclass(hint, Record):
-        names = {"Any": Any, "Literal": Literal, "Audience": Audience}
-        names["Scope"] = Literal["cascade", "tree", "leader"]
-        hints = typing.get_type_hints(hint, vars(spec_module), names)
-        fields: list[Any] = [
-            (name, _BOUNDS.get(name) or _mirror(kind), *([None] if hasattr(hint, name) else []))
-            for name, kind in hints.items()
-        ]
-        return msgspec.defstruct(hint.__name__, fields, kw_only=True, forbid_unknown_fields=True)
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (tuple, dict):
-        return origin[tuple(map(_mirror, parts))]
-    if origin is not None and origin is not Literal:
-        return typing.Union[tuple(map(_mirror, parts))]  # noqa: UP007
-    return {int: Count, float: Annotated[float, Meta(ge=0, le=float(LARGEST))]}.get(hint, hint)
-
-
-_BOUNDS = {"priority": Annotated[int, Meta(ge=-LARGEST, le=LARGEST)], "signal": Signal}

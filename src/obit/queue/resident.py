@@ -1,108 +1,105 @@
-"""A keeper that keeps one attempt after another, until the daemon lets it go or dies.
+"""A worker: a keeper that keeps one attempt after another, until the daemon lets it go or dies.
 
-Down its work socket comes `{"fields", "trace", "offer"}`: an assignment, as the fields that differ
-from the last one's, and those of the attempts that it may take afterwards. A `{}` withdraws
-the offer. Back goes `{"idle": ...}`, which means that it takes no more of the offer, and that its
-journal has news. It has an `error` if the attempt was not accepted, and `unwritten` with lines that
-the journal may lack. Requests about an attempt come by a second socket, read only during one.
+Work comes by one socket (see messages.py). Requests about the attempt, such as a stop, come by a
+second, which is a client of the keeper's control socket.
 """
 
 from __future__ import annotations
 
-import _socket
 import os
 import select
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from obit.keeper.main import Keeper
+from obit.keeper.process import KeeperProcess
 from obit.model.assignment import Assignment
+from obit.model.events import Event
 from obit.model.spec import JobSpec
 from obit.queue import traces
 from obit.queue.home import Home
-from obit.wire.codec import dumps, loads
+from obit.queue.messages import Difference, Progress, Work
+from obit.queue.traces import Accepted, Assigned, Declined
+from obit.wire.codec import line
 from obit.wire.journal import Journal
+from obit.wire.lines import LineReader
 
-Event = dict[str, Any]
+OFFER_LASTS = 0.2  # seconds for which a worker goes on with a batch, and so the daemon's lag
+_ACCEPTED = Accepted()
 
-OFFER_LASTS = 0.2  # which bounds how far the daemon's knowledge lags
 
-
-class Resident:
+class Worker:
     def __init__(self, home: Home, work: int, control: int, journal: int) -> None:
         self._home = home
-        self._keeper = Keeper()
-        self._keeper.serve(_socket.socket(fileno=control))
-        self._daemon = _socket.socket(fileno=work)
+        self._keeper = Keeper(KeeperProcess())
+        self._keeper.serve(socket.socket(fileno=control))
+        self._daemon = socket.socket(fileno=work)
         self._daemon.setblocking(True)
         self._word_from_daemon = select.poll()
         self._word_from_daemon.register(work, select.POLLIN)
         self._journal = journal
         self._path = os.readlink(f"/proc/self/fd/{journal}").removesuffix(" (deleted)")
-        self._offer: list[Event] = []
+        self._batch: list[Difference] = []  # the next one last
 
     def serve(self) -> None:
-        fields: Event = {}
-        for message in self._messages():
-            for changes in (message["fields"], *message["offer"]):
-                if "spec" in changes:
-                    changes["spec"] = JobSpec.from_data(changes["spec"])
-            fields |= message["fields"]
-            self._offer = message["offer"][::-1]
-            timer = self._offer and self._keeper.loop.call_later(OFFER_LASTS, self._tell)
+        job: Assignment | None = None
+        for work in self._messages():
+            job = _changed(job, work.fields) if job else Assignment.from_data(work.fields)
+            self._batch = list(reversed(work.offer))
+            timer = self._batch and self._keeper.loop.call_later(OFFER_LASTS, self._tell)
             try:
-                unwritten = self._keep(fields)
-                while not unwritten and (offered := self._take(message["trace"])):
-                    unwritten = self._keep(fields | offered)
+                unwritten = self._keep(job)
+                while not unwritten and (following := self._next_of_batch(job, work.trace)):
+                    unwritten = self._keep(following)
             except _Unable as error:
-                self._tell(idle=True, leaving=True, error=str(error))
+                self._tell(Progress(idle=True, leaving=True, error=str(error)))
                 return
             if timer:
                 timer.cancel()
             # A torn line would spoil the first of the next attempt.
-            heard = self._tell(idle=True, leaving=bool(unwritten), unwritten=unwritten)
+            idle = Progress(idle=True, leaving=bool(unwritten), unwritten=unwritten.decode())
+            heard = self._tell(idle)
             if unwritten:
                 if not heard:
                     self._save(unwritten)
                 return
 
-    def _keep(self, fields: Event) -> str:
-        """Returns the lines that the journal lacks."""
-        os.umask(fields["umask"])  # for the files that the keeper makes on the job's behalf
-        assignment, began = Assignment(**fields), time.monotonic()
-        self._make_log(assignment)
-        self._trace({"event": "accepted"})
+    def _keep(self, job: Assignment) -> bytes:
+        """Run one attempt. Returns the lines that the journal lacks."""
+        if job.umask is not None:
+            os.umask(job.umask)  # for the files that the keeper makes on the job's behalf
+        began = time.monotonic()
+        self._make_log(job)
+        self._write(_ACCEPTED)
         journal = Journal(self._journal)
         journal.listeners.append(self._on_event)
-        self._keeper.keep(assignment, journal)
-        # For a shorter one, the look would be a large part of its cost.
+        self._keeper.keep(job, journal)
+        # For a shorter attempt, checking the file would be a large part of the cost.
         lasted = time.monotonic() - began > OFFER_LASTS
         if lasted and not journal.unwritten and not self._ends_with(traces.lines(journal.events)):
-            return traces.retelling(journal.events)
-        return journal.unwritten.decode()
+            return traces.rewritten(journal.events)
+        return journal.unwritten
 
     def _make_log(self, job: Assignment) -> None:
         """A job must not fail for want of the log that the queue itself chose for it."""
-        index = None if job.array_index is None else str(job.array_index)
-        path = self._home.log(job.array_id or "", index)
-        streams = (job.spec.stdout or "", job.spec.stderr or "")
-        if any(name.startswith(self._home.logs + "/\0") for name in streams):
+        if job.log and not (job.spec.stdout and job.spec.stderr):
             try:
-                if not os.path.isdir(folder := os.path.dirname(path)):
+                if not os.path.isdir(folder := os.path.dirname(job.log)):
                     os.makedirs(folder, exist_ok=True)
-                os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
+                os.close(os.open(job.log, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
             except OSError as error:
-                raise _Unable(f"the queue cannot write to {path}: {error.strerror}") from None
+                raise _Unable(f"the queue cannot write to {job.log}: {error.strerror}") from None
 
-    def _ends_with(self, text: str) -> bool:
-        found, data = os.fstat(self._journal), text.encode()
+    def _ends_with(self, data: bytes) -> bool:
+        found = os.fstat(self._journal)
         start = max(found.st_size - len(data), 0)
         return found.st_nlink > 0 and os.pread(self._journal, len(data), start) == data
 
-    def _save(self, unwritten: str) -> None:
-        """For the next daemon, in the room that was set aside if need be. The file may be gone."""
+    def _save(self, unwritten: bytes) -> None:
+        """Leave the lines for the next daemon, giving up the reserve of disk space if need be."""
         os.umask(0o077)
         with suppress(OSError):  # it is there still
             os.mkdir(self._home.journals)
@@ -111,22 +108,21 @@ class Resident:
                 if last_try:
                     os.unlink(self._home.ballast)
                 with open(self._path, "ab", buffering=0) as file:
-                    unwritten = unwritten[file.write(unwritten.encode()) :]
+                    unwritten = unwritten[file.write(unwritten) :]
             if not unwritten:
                 return
 
-    def _take(self, trace: Event) -> Event | None:
-        if not self._offer:
+    def _next_of_batch(self, first: Assignment, assigned: Assigned) -> Assignment | None:
+        if not self._batch:
             return None
-        offered = self._offer.pop()
-        own = {"id": offered["id"], "attempt": offered["attempt"], "time": time.time()}
-        self._trace(trace | own)
+        job = _changed(first, self._batch.pop())
+        self._write(assigned.replace(id=job.id, attempt=job.attempt, time=time.time()))
         if self._word_from_daemon.poll(0):
-            self._trace({"event": "declined"})
+            self._write(Declined())
             return None
-        return offered
+        return job
 
-    def _trace(self, event: Event) -> None:
+    def _write(self, event: Event) -> None:
         try:
             traces.write(self._journal, event)
         except OSError as error:
@@ -136,28 +132,28 @@ class Resident:
         if traces.stop_reason(event):
             self._tell()
 
-    def _tell(self, **news: object) -> bool:
+    def _tell(self, progress: Progress | None = None) -> bool:
         """False if the daemon has died. The next will read the journal."""
-        self._offer = []
+        self._batch = []
         try:
-            line = dumps({"idle": False, **news}) + "\n"
-            self._daemon.sendall(line.encode(), _socket.MSG_NOSIGNAL)
+            self._daemon.sendall(line(progress or Progress(idle=False)), socket.MSG_NOSIGNAL)
         except ConnectionError:
             return False
         return True
 
-    def _messages(self) -> Iterator[Event]:
-        """The daemon sends one, and no other until it has heard that the keeper is idle."""
-        chunks: list[bytes] = []
-        try:
-            while chunk := os.read(self._daemon.fileno(), 1 << 16):
-                chunks.append(chunk)
-                if chunk.endswith(b"\n"):
-                    lines, chunks = b"".join(chunks).splitlines(), []
-                    for message in filter(None, map(loads, lines)):
-                        yield message | {"offer": []} if lines[-1] == b"{}" else message
-        except ConnectionError:  # it died with our last words unread
-            pass
+    def _messages(self) -> Iterator[Work]:
+        reader = LineReader()
+        with suppress(ConnectionError):  # the daemon died with our last words unread
+            while chunk := self._daemon.recv(1 << 16):
+                messages = reader.feed(chunk)
+                withdrawn = messages[-1:] == [{}]
+                for work in map(Work.from_data, filter(None, messages)):
+                    yield work.replace(offer=()) if withdrawn else work
+
+
+def _changed(job: Assignment, difference: Difference) -> Assignment:
+    spec: Any = difference.get("spec")
+    return job.replace(**difference | ({"spec": JobSpec.from_data(spec)} if spec else {}))
 
 
 class _Unable(Exception):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import _socket
 import logging
 import os
+import socket
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from obit import __version__
 from obit.linux import procfs
 from obit.model.errors import BadInput, ObitError
+from obit.model.record import Record
 from obit.queue import admission, choose, cleaning, control, requests
 from obit.queue.dispatch import Dispatcher
 from obit.queue.handover import await_rejections
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, loop: Loop, listener: _socket.socket, dispatcher: Dispatcher) -> None:
+    def __init__(self, loop: Loop, listener: socket.socket, dispatcher: Dispatcher) -> None:
         self.loop, self.dispatcher, self.views = loop, dispatcher, Views(dispatcher)
         self.finished = False
         self._listener = listener
@@ -48,18 +49,18 @@ class Server:
         try:
             # A client is taken only if that leaves the descriptors which its request may need.
             with open(os.devnull, "rb", 0), open(os.devnull, "rb", 0):
-                fd, _ = self._listener._accept()  # type: ignore[attr-defined]
+                sock, _ = self._listener.accept()
         except (BlockingIOError, ConnectionError):  # the client has gone again
             return
         except OSError:  # out of descriptors, until some client leaves
             self.loop.remove_reader(self._listener.fileno())
             self.loop.call_later(_ACCEPT_PAUSE, self._listen)
             return
-        _Session(self, _socket.socket(fileno=fd))
+        _Session(self, sock)
 
 
 class _Session:
-    def __init__(self, server: Server, sock: _socket.socket) -> None:
+    def __init__(self, server: Server, sock: socket.socket) -> None:
         self._server, self._dispatcher, self._views = server, server.dispatcher, server.views
         self._register = server.dispatcher.register
         self._observers: list[Callable[[list[Change]], None]] = []
@@ -69,8 +70,11 @@ class _Session:
         self._timer: Timer | None = None
         self._channel = Channel(server.loop, sock, self._receive, self._closed, MAX_REQUEST)
         if uid != os.geteuid():
-            self._channel.send({"error": "this queue is another user's"})
+            self._send({"error": "this queue is another user's"})
             self._channel.close()
+
+    def _send(self, message: Data) -> None:
+        self._channel.send(Record.from_data(message))
 
     def _closed(self) -> None:
         if self._timer:
@@ -78,7 +82,7 @@ class _Session:
         while self._observers:
             self._register.observers.remove(self._observers.pop())
 
-    def _receive(self, message: Data) -> None:
+    def _receive(self, message: Any) -> None:
         try:
             if message.get("v") != VERSION:
                 raise BadInput(
@@ -96,27 +100,27 @@ class _Session:
             if not self._read(request):
                 self._act(request, partial(self._receive, message))
             if self._crowded and self._observers and message.get("troubles"):
-                self._channel.send({"come_back": _LOOK})
+                self._send({"come_back": _LOOK})
                 self._channel.finish()
         except ObitError as error:
-            self._channel.send({"error": str(error), "bad_input": isinstance(error, BadInput)})
+            self._send({"error": str(error), "bad_input": isinstance(error, BadInput)})
         except Exception as error:
             # One request's failure is no reason to drop every other client.
             log.exception("a request failed")
             where = self._dispatcher.site.home.daemon_log
-            self._channel.send({"error": f"the daemon failed ({error!r:.200}); see {where}"})
+            self._send({"error": f"the daemon failed ({error!r:.200}); see {where}"})
 
     def _tell_troubles(self, told: Collection[str] = ()) -> None:
         problems = self._dispatcher.problems()
         if news := [problem for problem in problems if problem not in told]:
-            self._channel.send({"troubles": news})
+            self._send({"troubles": news})
         if not self._channel.closed:
             again = partial(self._tell_troubles, {*told, *news})
             self._timer = self._server.loop.call_later(_LOOK, again)
 
     def _read(self, request: Request) -> bool:
         """Serve a request that changes no job. False if this is not one."""
-        views, send = self._views, self._channel.send
+        views, send = self._views, self._send
         match request:
             case requests.List():
                 self._answer(views.page(request))
@@ -195,4 +199,4 @@ class _Session:
         self._answer(answer)
 
     def _answer(self, answer: Data) -> None:
-        self._channel.send({"ok": True, **answer})
+        self._send({"ok": True, **answer})

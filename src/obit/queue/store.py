@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from obit.model.reasons import Kind, State
 from obit.model.spec import JobSpec
+from obit.model.stop import StopRequest
 from obit.queue.damage import GARBLED, stored_report
 from obit.queue.database import CannotStore, Database, is_damage
 from obit.queue.jobs import Job, Task
@@ -229,7 +230,7 @@ def task_from_row(job: Job, specs: dict[str, JobSpec], *row: Any) -> Task:
         not_before,
         started,
         tuple(codec.loads(gpus)) if gpus else (),
-        stop and codec.loads(stop),
+        stop and StopRequest.from_data(codec.loads(stop)),
         row[-1],
     )
 

@@ -1,150 +1,177 @@
-"""A resident keeper's journal, which holds its attempts one after another.
+"""A worker's journal, which holds its attempts one after another.
 
-Each attempt begins with two events of the queue's own: `assigned`, and then `accepted`, which the
-keeper writes before it runs anything. The file is locked for as long as the keeper, or whoever
-cleans up after it, could write. So once the lock is free, an attempt with no `accepted` has never
-run, and one with no `end` was lost.
+Each attempt begins with two events of the queue's own: `Assigned`, and then `Accepted`, which the
+worker writes before it runs anything. The file is locked for as long as the worker, or the rescuer
+that cleans up after it, could write. So once the lock is free, an attempt with no `Accepted` has
+never run, and one with no `Ended` was lost.
 
-The daemon writes `assigned` before it stores the task as running. So a running task with no
-`assigned` has lost its journal, and may have run. With the attempt may go an *offer* of more, for
-the keeper to take by itself. The keeper then writes `assigned`, and only afterwards looks whether
-the offer has been withdrawn or the daemon has died. A daemon withdraws it, or dies, and only
-afterwards is the journal read. So whatever the reader does not see in a sound journal will never
-run.
+The daemon writes `Assigned` before it stores the task as running. So a running task with no
+`Assigned` has lost its journal, and may have run.
 
-A damaged attempt is written again from its keeper's memory, after a `retold` event. The daemon
-passes a stop to a rescuer as a `stop-asked` event.
+An attempt may come with a batch of further tasks, which the worker starts by itself. For each, the
+worker first writes `Assigned`, and then checks that the batch has not been withdrawn and that the
+daemon is alive. The daemon first withdraws the batch, or dies, and only then is the journal read.
+So a task that the reader does not find in a sound journal will never run.
 """
-
-from __future__ import annotations
 
 import fcntl
 import os
-from collections.abc import Iterable, Iterator
-from math import inf
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from obit.model import fold
+from obit.model.errors import BadField
+from obit.model.events import Event, Opened, ReasonGiven
 from obit.model.reasons import Kind, Source
+from obit.model.record import Data
+from obit.model.report import FORMAT
+from obit.model.spec import JobSpec
+from obit.model.stop import StopRequest
 from obit.queue.protocol import is_id
-from obit.wire.codec import dumps, loads
+from obit.wire.codec import line
+from obit.wire.lines import FileReader
 
-Event = dict[str, Any]
+E = TypeVar("E", bound=Event)
 
-DAMAGED = "damaged"  # what a Reader gives in place of a line that it cannot read
-STOP_ASKED = "stop-asked"
 UNKNOWN_ENDING = "its journal is missing or damaged, so how it ended is unknown"
-# What the queue relies on in the events that say whose attempt follows.
-_FIELDS: dict[str, dict[str, type]] = {
-    "assigned": {"attempt": int, "gpus": list, "time": float, "boot": str, "order": float},
-    "job": {"attempt": int, "keeper": dict, "rules": dict},
-}
+
+
+class Assigned(Event, tag="assigned"):
+    """The fields after `attempt` are None in one that a Reader has made up for a lost line."""
+
+    id: str
+    attempt: int
+    gpus: tuple[int, ...] | None = None
+    time: float | None = None  # Unix time
+    boot: str | None = None  # the kernel's boot id
+    order: float | None = None  # the monotonic clock
+
+
+class Accepted(Event, tag="accepted"):
+    """The worker is about to run the attempt."""
+
+
+class Declined(Event, tag="declined"):
+    """The worker found the batch withdrawn, and will not run the attempt."""
+
+
+class Rewritten(Event, tag="retold"):
+    """The journal was damaged, and the attempt's events follow again from the worker's memory."""
+
+
+class StopForRescuer(Event, StopRequest, tag="stop-asked"):
+    """The daemon's way to pass a stop to a rescuer, which has no socket."""
+
+    deadline: float | None = None  # for SIGKILL, on the monotonic clock
+
+
+class Unreadable(Event, tag="damaged"):
+    """What a Reader gives in place of a line that it cannot read. It is never written."""
 
 
 def write(fd: int, event: Event) -> None:
     """Raises OSError, where a Journal would carry on without the disk."""
-    line = lines([event]).encode()
-    while line:
-        line = line[os.write(fd, line) :]
+    data = line(vars(event))
+    while data:
+        data = data[os.write(fd, data) :]
 
 
-def lines(events: Iterable[Event]) -> str:
-    return "".join(dumps(event) + "\n" for event in events)
+def lines(events: Iterable[Event]) -> bytes:
+    return b"".join([line(vars(event)) for event in events])
 
 
-def retelling(events: Iterable[Event]) -> str:
-    """A keeper's events, to follow whatever the journal holds, which may end within a line."""
-    return "\n" + lines([{"event": "retold"}, *events])
+def rewritten(events: Iterable[Event]) -> bytes:
+    """Lines that repeat an attempt's events. They may be added to a file that ends in mid-line."""
+    return b"\n" + lines([Rewritten(), *events])
 
 
 class Reader:
-    """Gives each event once. An attempt that has lost its `assigned` is given another."""
+    """Gives each event once. An attempt that has lost its `Assigned` is given another."""
 
     def __init__(self, fd: int) -> None:
-        self.fd, self.offset = fd, 0
+        self.fd, self.file = fd, FileReader()
         self.damaged = False
-        self.torn = False  # the file ends within a line
-        self._awaited: tuple[str, int] | None = None  # the attempt whose `job` event is next
+        self._awaited: tuple[str, int] | None = None  # the attempt whose `Opened` is next
 
-    def read(self, unwritten: str = "") -> list[Event]:
-        """`unwritten` is the rest, from a keeper that could not rely on the file."""
-        data = b""
-        while chunk := os.pread(self.fd, max(1 << 17, len(data)), self.offset + len(data)):
-            data += chunk
-        self.offset += data.rfind(b"\n") + 1
-        # JSON allows no NUL, so a line with a stray byte is refused even if that is in a string.
-        text = data.decode(errors="replace").replace("\ufffd", "\0")
-        *whole, rest = (text + unwritten).split("\n")
-        self.torn = bool(rest)
-        values = _parsed(f"[{','.join(whole)}]") or map(_parsed, filter(None, whole))
-        return list(self._events(values))
+    def read(self, unwritten: bytes = b"") -> list[Event]:
+        """`unwritten` is the rest, from a worker that could not write it to the file."""
+        return list(self._events(self.file.read_all(self.fd, unwritten)))
 
-    def _events(self, values: Iterable[Any]) -> Iterator[Event]:
-        for event in values:
-            if not _is_sound(event):
-                self.damaged = True
-                yield {"event": DAMAGED, "at": None}
-                continue
-            if event["event"] == "retold":
-                self.damaged, self._awaited = True, None
-                continue
-            if event["event"] == "assigned":
-                self._awaited = event["id"], event["attempt"]
-            elif event["event"] == "job":
+    def _events(self, values: Iterable[Data | None]) -> Iterator[Event]:
+        for data in values:
+            event = _decoded(data)
+            if opened := event if isinstance(event, Opened) else not event and _salvaged(data):
                 awaited, self._awaited = self._awaited, None
-                if awaited != (event["id"], event["attempt"]):
+                if awaited != (opened.id, opened.attempt):
                     self.damaged = True
-                    yield assigned_again(event["id"], event["attempt"])
-            event.setdefault("at", None)
-            yield event
+                    yield Assigned(id=opened.id, attempt=opened.attempt)
+                yield opened
+            if event is None:
+                self.damaged = True
+                yield Unreadable()
+            elif isinstance(event, Rewritten):
+                self.damaged, self._awaited = True, None
+            elif event is not opened:
+                if isinstance(event, Assigned):
+                    self._awaited = event.id, event.attempt
+                yield event
 
 
-def assigned_again(id: str, attempt: int) -> Event:
-    unknown = dict.fromkeys(("gpus", "time", "boot"))
-    return {"event": "assigned", "id": id, "attempt": attempt, "order": inf, **unknown}
-
-
-def _is_sound(event: Any) -> bool:
-    if not isinstance(event, dict) or not isinstance(event.get("event"), str):
-        return False
-    if (fields := _FIELDS.get(event["event"])) is None:
-        return True
-    return (
-        is_id(event.get("id"))
-        and all(isinstance(event.get(name), kind) for name, kind in fields.items())
-        and ("keeper" not in fields or {"pid", "start", "address"} <= event["keeper"].keys())
-    )
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return loads(text)
-    except ValueError:  # a death or a power cut tore a line, or it is garbled
+def _decoded(data: Data | None) -> Event | None:
+    """None for a line that was torn by a death or a power cut, or is garbled."""
+    if data is None or not isinstance(data.get("event"), str):
         return None
+    try:
+        event = Event.from_data(data)
+    except BadField:
+        return None
+    if isinstance(event, Assigned) and None in (event.gpus, event.time, event.boot, event.order):
+        return None
+    return None if isinstance(event, Assigned | Opened) and not is_id(event.id) else event
 
 
-def attempts(events: list[Event]) -> list[list[Event]]:
-    return fold.attempts(events, first="assigned")
+def _salvaged(data: Data | None) -> Opened | None:
+    """From a garbled `Opened`, the keeper's address, by which the job's processes are found."""
+    if data is None or data.get("event") != "job":
+        return None
+    kept = {key: data.get(key) for key in ("event", "id", "attempt", "keeper")}
+    spec = JobSpec()
+    blank = {"format": FORMAT, "name": "", "host": "", "steps": [], "final": [], "limits": {}}
+    event = _decoded({**kept, **blank, "grace": spec.grace, "rules": vars(spec.stop_rules())})
+    return event if isinstance(event, Opened) else None
 
 
-def last_attempt(events: list[Event]) -> list[Event]:
+def attempts(events: Sequence[Event]) -> list[list[Event]]:
+    """Each begins with its `Assigned`."""
+    return fold.attempts(events, first=Assigned)
+
+
+def last_attempt(events: Sequence[Event]) -> list[Event]:
     return (attempts(events) or [[]])[-1]
 
 
-def find(events: list[Event], kind: str) -> Event | None:
-    return next((event for event in events if event["event"] == kind), None)
+def first(kind: type[E], events: Iterable[Event]) -> E | None:
+    for event in events:
+        if isinstance(event, kind):
+            return event
+    return None
 
 
-def may_have_run(attempt: list[Event]) -> bool:
-    """Anything after its `assigned` shows that, even what cannot be read."""
-    later = {event["event"] for event in attempt[1:]} - {STOP_ASKED}
-    return bool(later) and "declined" not in later
+def assigned(attempt: Sequence[Event]) -> Assigned:
+    assert isinstance(attempt[0], Assigned)
+    return attempt[0]
 
 
-def stop_reason(event: Event) -> str | None:
+def may_have_run(attempt: Sequence[Event]) -> bool:
+    """True if any line follows its `Assigned`, even an unreadable one, and it was not declined."""
+    later = {type(event) for event in attempt[1:]} - {StopForRescuer}
+    return bool(later) and Declined not in later
+
+
+def stop_reason(event: Event) -> Kind | None:
     """The reason for a stop, if the event gives one."""
-    if event["event"] == "reason" and isinstance(kind := event.get("kind"), str):
-        return None if Kind.read(kind).source is Source.JOB else kind
+    if isinstance(event, ReasonGiven) and event.kind.source is not Source.JOB:
+        return event.kind
     return None
 
 

@@ -116,7 +116,7 @@ class Views:
             "memory": need_of(spec).memory,
             "time": spec.time,
             "wall": report.get("usage", {}).get("wall", wall),
-            "message": (reasons[0] if reasons else task.stop or {}).get("message"),
+            "message": reasons[0].get("message") if reasons else task.stop and task.stop.message,
             "waiting": self._why_waiting(task) if task.state is State.QUEUED else None,
         }
 

@@ -8,34 +8,37 @@ When a keeper or a rescuer is suspended, it resumes it.
 
 from __future__ import annotations
 
-import _socket
 import fcntl
 import gc
 import os
 import resource
 import signal
+import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
 
-from obit.front.rescue import rescue
-from obit.keeper.log import rule_fields
+from obit.front.rescue import Rescue
+from obit.keeper.protocol import SOCKET_VARIABLE
 from obit.linux import pidfd, procfs
 from obit.linux.libc import become_subreaper, name_process
 from obit.linux.signalfd import SignalFd
-from obit.model.spec import JobSpec
+from obit.model.errors import ObitError
+from obit.model.events import Ended, Event, Opened, every, last
+from obit.model.record import Data
 from obit.queue import traces
+from obit.queue.damage import GARBLED
 from obit.queue.home import PART_MARKER, Home
-from obit.queue.resident import Resident
+from obit.queue.messages import AskOrphans, Fork, ForkFailed, Orphans, Rescued
+from obit.queue.resident import Worker
 from obit.wire.channel import Channel
-from obit.wire.codec import dumps, loads
+from obit.wire.codec import line
 from obit.wire.journal import Journal
 from obit.wire.loop import Loop
-from obit.wire.sockets import peer_of
+from obit.wire.sockets import Connection, peer_of
 
-# A keeper imports these only when it needs them, and each would then have a copy of its own.
-_SHARED = ("obit.keeper.halt", "obit.keeper.meter", "obit.keeper.warden", "obit.linux.cgroup")
+_LOOK_FOR_STOPS = 0.02
 _SUSPENSION = 0.5  # how long one lasts, so that a job that repeats it does not keep this busy
 
 
@@ -48,7 +51,7 @@ class Zygote:
         self._owners: dict[int, str] = {}  # of each orphan, the marker of the job that took it
         self._signals = SignalFd([signal.SIGCHLD])
         self._loop.add_reader(self._signals.fd, self._reap)
-        self._daemon = Channel(self._loop, _socket.socket(fileno=os.dup(0)), self._obey)
+        self._daemon = Channel(self._loop, socket.socket(fileno=os.dup(0)), self._obey)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         # By this lock, a later daemon knows it for one of the queue's processes.
         fcntl.flock(os.open(home.run, os.O_RDONLY), fcntl.LOCK_SH)
@@ -58,12 +61,12 @@ class Zygote:
     def run(self) -> None:
         self._loop.run_until(lambda: self._daemon.closed and not self._forks)
 
-    def _obey(self, message: dict[str, Any]) -> None:
-        fds = self._daemon.take_fds(message)
-        if message["op"] == "keeper" and len(fds) == 3:
-            if pid := self._fork("obit-keeper", fds, lambda: Resident(self._home, *fds).serve()):
+    def _obey(self, message: Data) -> None:
+        fds, request = self._daemon.take_fds(message), Fork.from_data(message)
+        if request.op == "keeper" and len(fds) == 3:
+            if pid := self._fork("obit-keeper", fds, lambda: Worker(self._home, *fds).serve()):
                 self._journals[pid] = fds.pop()
-        elif message["op"] == "rescue" and len(fds) == 2:
+        elif request.op == "rescue" and len(fds) == 2:
             self._fork_rescuer(*fds)
         for fd in fds:
             os.close(fd)
@@ -74,7 +77,7 @@ class Zygote:
         try:
             pid = os.fork()
         except OSError as error:  # out of memory, or at the user's limit on processes
-            self._daemon.send({"error": f"no process can be forked: {error.strerror}"})
+            self._daemon.send(ForkFailed(error=f"no process can be forked: {error.strerror}"))
             return 0
         if pid:
             self._forks.add(pid)
@@ -117,26 +120,28 @@ class Zygote:
             self._loop.call_later(_SUSPENSION, partial(pidfd.send, pid, fork.start, signal.SIGCONT))
 
     def _fork_rescuer(self, journal: int, *done: int) -> None:
-        ours, theirs = _socket.socketpair()
-        line = theirs.detach()
-        self._fork("obit-rescuer", [journal, line, *done], lambda: _rescue(journal, line, *done))
-        os.close(line)
-        channel: Channel = Channel(
-            self._loop, ours, lambda asked: channel.send({"pids": self._orphans(asked["marker"])})
-        )
+        ours, theirs = socket.socketpair()
+        with theirs:
+            kept = [journal, theirs.fileno(), *done]
+            self._fork("obit-rescuer", kept, lambda: _rescue(journal, Connection(theirs), *done))
 
-    def _orphans(self, marker: str) -> list[int]:
+        def answer(message: Data) -> None:
+            channel.send(Orphans(pids=self._orphans(AskOrphans.from_data(message).marker)))
+
+        channel = Channel(self._loop, ours, answer)
+
+    def _orphans(self, marker: str) -> tuple[int, ...]:
         """One that has shed its marker goes to the first rescuer that asks. It is a lost job's."""
         for pid in procfs.children(os.getpid()):
             if pid not in self._forks and pid not in self._owners:
                 self._owners[pid] = self._owner(pid, marker)
-        return [pid for pid, owner in self._owners.items() if owner == marker]
+        return tuple(pid for pid, owner in self._owners.items() if owner == marker)
 
     def _owner(self, pid: int, asker: str) -> str:
         environ = b"\0" + procfs.contents(procfs.folder(pid) + "/environ")
         part, marker = (
             environ.partition(f"\0{name}=".encode())[2].partition(b"\0")[0].decode("latin-1")
-            for name in (PART_MARKER, "OBIT_SOCKET")
+            for name in (PART_MARKER, SOCKET_VARIABLE)
         )
         if part and part != os.environ[PART_MARKER]:
             return ""  # a later daemon that was started from here, or one of its processes
@@ -148,10 +153,10 @@ class Zygote:
     def _start_daemon(self) -> None:
         """For a client inside a job, whose own child would be stopped as the job's leftover."""
         try:
-            fd, _ = self._starter._accept()  # type: ignore[attr-defined]
+            client, _ = self._starter.accept()
         except OSError:  # it has gone again
             return
-        client = _socket.socket(fileno=fd)
+        fd = client.fileno()
 
         def become_daemon() -> None:
             os.dup2(fd, 1)
@@ -171,52 +176,50 @@ def _keep_only(kept: list[int]) -> None:
     os.closerange(first, 1 + max(first, *map(int, os.listdir("/proc/self/fd"))))
 
 
-def _marker(events: list[dict[str, Any]]) -> str:
-    job = traces.find(events, "job")
-    return str(job["keeper"]["address"]) if job else ""
+def _marker(events: list[Event]) -> str:
+    job = last(Opened, events)
+    return job.keeper.address if job else ""
 
 
-def _rescue(journal: int, line: int, *done: int) -> None:
+def _rescue(journal: int, zygote: Connection, *done: int) -> None:
     """The lock is waited for, so a keeper that lives, or an earlier rescuer, finishes first."""
     fcntl.flock(journal, fcntl.LOCK_EX)
     reader = traces.Reader(journal)
     events = traces.last_attempt(reader.read())
-    marker, earlier = _marker(events), list(events)
-
-    def stops() -> list[dict[str, Any]]:
-        news, earlier[:] = [*earlier, *reader.read()], []
-        return [event for event in news if event["event"] == traces.STOP_ASKED]
+    marker, unheard = _marker(events), list(events)
 
     def roots() -> list[int]:
-        try:
-            os.write(line, (dumps({"marker": marker}) + "\n").encode())
-            answer = b""
-            while not answer.endswith(b"\n") and (chunk := os.read(line, 1 << 16)):
-                answer += chunk
-            orphans = loads(answer)["pids"]
-        except (OSError, ValueError):  # the zygote has been killed too
-            orphans = []
-        return list({*orphans, *procfs.marked("OBIT_SOCKET", marker)})
+        orphans: tuple[int, ...] = ()
+        with suppress(OSError, ObitError):  # the zygote has been killed too
+            zygote.send(line(AskOrphans(marker=marker)))
+            orphans = Orphans.from_data(zygote.receive() or {}).pids
+        return list({*orphans, *procfs.marked(SOCKET_VARIABLE, marker)})
 
-    if marker and not traces.find(events, "end"):
+    def run(known: list[Event]) -> None:
         resumed = Journal.resumed(journal)
-        resumed.events = events
+        resumed.events = known
+        rescue = Rescue(resumed, roots)
+
+        def pass_on_stops() -> None:
+            for stop in every(traces.StopForRescuer, [*unheard, *reader.read()]):
+                rescue.stop(stop, stop.deadline)
+            unheard.clear()
+            rescue.loop.call_later(_LOOK_FOR_STOPS, pass_on_stops)
+
+        rescue.loop.call_later(0, pass_on_stops)
+        rescue.run()
+
+    if (job := last(Opened, events)) and not last(Ended, events):
         try:
-            rescue(resumed, roots, stops=stops)
-        except (LookupError, TypeError, ValueError):  # its events are garbled, all but the marker
-            plain: dict[str, Any] = {"steps": [], "command": None, "rules": rule_fields(JobSpec())}
-            resumed.events = [{"event": "job", **plain}]
-            rescue(resumed, roots, stops=stops)
-    try:
+            run(events)
+        except GARBLED:  # its events contradict each other, but the marker is enough
+            run([job])
+    with suppress(ConnectionError):  # the daemon has died, and the next will read the journal
         for fd in done:
-            os.write(fd, b'{"rescued":true}\n')
-    except ConnectionError:  # the daemon that asked has died, and the next will read the journal
-        pass
+            os.write(fd, line(Rescued(rescued=True)))
 
 
 def main() -> None:
-    for name in _SHARED:
-        __import__(name)
     become_subreaper()
     name_process("obit-zygote")
     Zygote(Home(sys.argv[1]), int(sys.argv[2])).run()

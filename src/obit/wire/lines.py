@@ -48,9 +48,14 @@ class FileReader:
     def __init__(self) -> None:
         self.offset = 0
         self.damaged = 0  # how many lines were passed over, such as one that a power cut tore
+        self.torn = False  # the file ended within a line, when it was last read
 
     def read(self, fd: int, continuation: bytes = b"") -> list[Data]:
         """`continuation` is what the writer could not add to the file, for want of space."""
+        return [value for value in self.read_all(fd, continuation) if value is not None]
+
+    def read_all(self, fd: int, continuation: bytes = b"") -> list[Data | None]:
+        """The same, with None in the place of each damaged line."""
         lines, found, end = LineReader(), [], self.offset
         while chunk := os.pread(fd, _CHUNK, end):
             found += lines.feed(chunk)
@@ -58,4 +63,5 @@ class FileReader:
         self.offset = end - lines.unfinished
         found += lines.feed(continuation)
         self.damaged += found.count(None)
-        return [value for value in found if value is not None]
+        self.torn = bool(lines.unfinished)
+        return found
