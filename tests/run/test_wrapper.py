@@ -213,3 +213,8 @@ def test_nested_runs_each_keep_their_own_reason():
         3,
         ["SIGTERM"],
     )
+
+
+def test_nice_is_added_to_the_niceness_of_the_job():
+    assert int(obit("run", "--nice", 3, "nice").stdout) == min(os.nice(0) + 3, 19)
+    assert "from -20 to 19" in obit("run", "--nice", 30, "true").stderr

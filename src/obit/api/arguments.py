@@ -24,6 +24,7 @@ class Settings(TypedDict, total=False):
     log_dir: PathLike
     max_log: Size | None
     tty: bool
+    nice: int | None
     sample: bool
     on_end: str
     on_end_timeout: Duration

@@ -6,6 +6,7 @@ each action is one call on a part. No part knows this class.
 
 from __future__ import annotations
 
+import os
 import socket
 import time
 from collections import deque
@@ -107,6 +108,7 @@ class Attempt:
             env=env | self._output.variables(env) | self._limits.start(),
             signals=process.job_signals,
             umask=self.assignment.umask,
+            nice=os.nice(0) + spec.nice if spec.nice else None,
             cgroup=cgroup.procs_file if cgroup else None,
             group=process.group_for(len(spec.own_steps) > 1, spec.tty and not self.context.leader),
         )

@@ -91,6 +91,8 @@ class JobSpec(Record):
         "keep only the start and the end of each attempt's log, this much in all",
         has_maximum=True)
     tty: bool = option(False, GENERAL, o.FLAG, "give the job a terminal, if it has none")
+    nice: int | None = option(
+        None, GENERAL, o.whole_number(-20, 19), "add N to the job's niceness, as nice(1) does")
     sample: bool = option(
         False, GENERAL, o.FLAG, "record memory, CPU and processes for the timeline")
     on_end: str | None = option(
