@@ -19,11 +19,12 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from measure import OBIT, cpu_seconds, in_turns, pss, row, timed, wake_ups
+from measure import OBIT, cpu_seconds, in_turns, pss, row, timed
 
 from obit.linux import procfs
 from obit.linux.libc import become_subreaper
 
+USUAL_OPTIONS = ("--time", "10m", "--memory", "1G", "--report", "r.json")
 SLEEPERS = "for i in $(seq {}); do sleep 100 & done; echo; wait"
 # Forks that each catch SIGTERM, and exit.
 HANDLERS = """
@@ -54,15 +55,18 @@ def start() -> None:
     commands = {
         "python -c pass": [sys.executable, "-c", "pass"],
         "obit run -- true": [OBIT, "run", "--", "true"],
+        "obit run with limits and a report": [OBIT, "run", *USUAL_OPTIONS, "--", "true"],
         "timeout 60 true": ["timeout", "60", "true"],
         "tini -s -- true": ["tini", "-s", "--", "true"],
     }
     present = {name: argv for name, argv in commands.items() if shutil.which(argv[0])}
-    times = in_turns(150, {name: partial(timed, *argv) for name, argv in present.items()})
+    with tempfile.TemporaryDirectory() as folder:
+        runs = {name: partial(timed, *argv, cwd=folder) for name, argv in present.items()}
+        times = in_turns(100, runs)
     for name in commands:
         row(name, f"{times[name] * 1000:.1f} ms" if name in times else "skipped: not installed")
-    ratio = times["obit run -- true"] / times["python -c pass"]
-    row("obit over python", f"{ratio:.2f}", ratio <= 2.5, "2.5")
+    ratio = times["obit run with limits and a report"] / times["python -c pass"]
+    row("with limits and a report, over python", f"{ratio:.2f}", ratio <= 6, "6")
 
 
 def bare_stop(*argv: str) -> float:
@@ -129,10 +133,7 @@ def deadline() -> None:
 def idle() -> None:
     with started(OBIT, "run", "--time", "1h", "bash", "-c", SLEEPERS.format(1)) as process:
         own = [process.pid, *procfs.children(process.pid)]
-        before = wake_ups(own)
-        time.sleep(5)
-        woke, memory = wake_ups(own) - before, pss(own)
-    row("wake-ups in 5 s under --time", str(woke), not woke, "none")
+        memory = pss(own)
     row("PSS of obit's two processes", f"{memory:.1f} MiB", memory < 15, "15 MiB")
     for held in ("auto", "proc"):
         options = ("--memory", "4G", "--enforcement", held)

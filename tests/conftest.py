@@ -40,6 +40,12 @@ def private_folders(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def actors_end_with_the_test(tmp_path):
+    yield
+    (tmp_path / "over").touch()
+
+
+@pytest.fixture(autouse=True)
 def daemon_faults(request, private_folders, tmp_path):
     """Every test fails by a traceback in a queue's daemon.log. Unless it is marked `destructive`,
     it fails by a lost job too, even one that was retried or cleaned, and by a report of damage.

@@ -7,13 +7,11 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def actors_end_with_the_test(tmp_path, monkeypatch):
+def no_network(monkeypatch):
     for name in ("MASTER_ADDR", "MASTER_PORT"):
         monkeypatch.delenv(name, raising=False)
     # The ranks talk through shared memory alone, and open no port.
     monkeypatch.setenv("UCX_TLS", "self,sm")
-    yield
-    (tmp_path / "over").touch()
 
 
 def built_with(compiler, folders):
