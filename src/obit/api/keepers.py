@@ -32,7 +32,7 @@ class Keepers:
         self._lock = Lock()
 
     def of(self, id: str, attempt: int) -> Keeper | None:
-        """None if no live keeper on this machine has that attempt."""
+        """The live keeper on this machine that has the attempt, if there is one."""
         names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
         with self._lock:
             self._journals = {name: self._caught_up(name) for name in names}

@@ -60,7 +60,7 @@ def of_job(id: str, changes: Changes) -> Subject:
 
 
 def of_process(pid: int, changes: Changes) -> Subject:
-    """Where the process is `obit run`, a keeper or a job's leader, the job's own rules hold."""
+    """The tree beneath a pid. For `obit run`, a keeper or a leader, the job's own rules hold."""
     process = procfs.read(pid)
     if process is None or not process.alive:
         raise BadInput(f"there is no process {pid}")
@@ -87,7 +87,7 @@ def _leads(pid: int, address: str) -> bool:
 
 
 def _settled(look: Callable[..., Subject], *arguments: object) -> Subject:
-    """As the stop does, look again while a shell is about to fork."""
+    """Take a snapshot, and again while a shell is about to fork, as the stop does."""
     for _ in range(_LOOKS):
         subject = look(*arguments)
         if not any(unsettled(scene.table, subject.rules) for scene in subject.scenes):

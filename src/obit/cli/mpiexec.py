@@ -93,7 +93,7 @@ def _spread(plan: Plan) -> Outcome:
 
 
 def _programs(arguments: Arguments) -> list[Arguments]:
-    """As in the MPI standard, ":" parts the programs of one launch."""
+    """The programs of one launch, which ":" separates, as in the MPI standard."""
     words = arguments.operands
     if ":" not in words:
         if not words:

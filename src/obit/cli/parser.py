@@ -37,7 +37,7 @@ def flag(name: str, help: str) -> Option:
 
 
 def parse(command: Command, words: Sequence[str]) -> Arguments:
-    """The last of a repeated option wins, but those that take a list with commas add up."""
+    """Read a command line. Of a repeated option the last wins, but lists with commas add up."""
     known = {option.spelling: option for group in command.options.values() for option in group}
     known |= {short: known["--" + name.replace("_", "-")] for short, name in command.short.items()}
     options: dict[str, Any] = {}

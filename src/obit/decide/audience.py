@@ -16,7 +16,7 @@ _FOR_EVERYONE = (
 
 
 def default_audience(number: int, preferred: Audience) -> Audience:
-    """A signal whose purpose is to stop or kill goes to the tree."""
+    """Who gets a signal: the whole tree if its purpose is to stop or kill, else `preferred`."""
     return "tree" if number in _FOR_EVERYONE and preferred == "handlers" else preferred
 
 

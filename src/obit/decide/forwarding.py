@@ -24,9 +24,9 @@ _WUNTRACED = 2
 def worth_suspending(
     table: Table, plan: Plan, ledger: Ledger, number: int, session: int, frail: int | None = None
 ) -> list[tuple[Process, int]]:
-    """Each with the pid of its holder, which is about to be told. `session` is the keeper's.
+    """The processes to suspend, each with the pid of its holder, which is about to be signalled.
 
-    `frail` is a process group that may be orphaned at any moment.
+    `session` is the keeper's. `frail` is a process group that may be orphaned at any moment.
     """
     found = [
         (process, holder)

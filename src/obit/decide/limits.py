@@ -41,7 +41,10 @@ def breaches(spec: JobSpec, sample: Sample) -> list[StopRequest]:
 
 
 def next_interval(spec: JobSpec, sample: Sample, cost: float, cores: int) -> float:
-    """As often as a small share of a core allows. `cost` is the CPU time of one measurement."""
+    """Seconds until the next measurement, which takes `cost` seconds of CPU time.
+
+    Measuring is kept to a small share of a core.
+    """
     interval = min(max(cost / SHARE_OF_A_CORE, SHORTEST_INTERVAL), LONGEST_INTERVAL)
     if spec.cpu_time is None or sample.cpu is None or sample.cpu > spec.cpu_time:
         return interval
@@ -51,5 +54,8 @@ def next_interval(spec: JobSpec, sample: Sample, cost: float, cores: int) -> flo
 
 
 def worth_recording(at: float, last: float | None) -> bool:
-    """Samples thin out as a job ages: a month of them is about 700."""
+    """True if a sample should be journalled.
+
+    Samples thin out as a job ages: a month of them is about 700.
+    """
     return last is None or at - last >= max(1.0, at / 50)

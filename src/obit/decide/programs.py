@@ -51,7 +51,7 @@ _LAUNCHERS = {
         way="forwards", signals=(_TERM, _INT, _USR1), otherwise="spoils", to_groups=True
     ),
     "hydra_pmi_proxy": Launcher(way="spoils", otherwise="spoils", all_or_none=True),
-    "srun": Launcher(way="forwards", otherwise="forwards"),  # see keeper/srun.py
+    "srun": Launcher(way="forwards", otherwise="forwards"),  # see keeper/stop/srun.py
     **dict.fromkeys(("torchrun", "pt_elastic", *_TORCH_MODULES), _TORCHRUN),
     **dict.fromkeys(("make", "gmake"), Launcher(way="relays", signals=(_TERM,))),
     "tini": _RELAYS,
@@ -78,7 +78,7 @@ def is_plain_shell(process: Process) -> bool:
 
 
 def _applet(process: Process) -> str:
-    """A multi-call binary goes by the name that it was called with."""
+    """The program's name. For BusyBox, that is the name by which it was called."""
     if process.program in ("", "busybox"):
         called = [word.rpartition("/")[2] for word in process.argv[:2]] or [process.command]
         return called[-1 if called[0] == "busybox" else 0]
@@ -86,17 +86,23 @@ def _applet(process: Process) -> str:
 
 
 def is_forking(process: Process) -> bool:
-    """Around a fork, a program blocks every signal for a moment. None ever waits for SIGSEGV."""
+    """True if the process is in the middle of a fork.
+
+    Around a fork, a program blocks every signal for a moment. None ever waits for SIGSEGV.
+    """
     return process.state in "RD" and bool(process.blocked >> (signal.SIGSEGV - 1) & 1)
 
 
 def starts_work(process: Process) -> bool:
-    """A reader that would go on starting commands for as long as it had input."""
+    """True if the process goes on starting commands for as long as it has input."""
     return is_shell(process) or process.command in _WORK_STARTERS
 
 
 def own_stop_signal(process: Process) -> int | None:
-    """GNU parallel answers SIGTERM with three more and a SIGKILL, all within half a second."""
+    """The signal that this program needs in place of the job's, if any.
+
+    GNU parallel answers SIGTERM with three more and a SIGKILL, all within half a second.
+    """
     return _HUP if process.command == "parallel" and process.handles(_HUP) else None
 
 
@@ -109,7 +115,7 @@ def is_node(process: Process) -> bool:
 
 
 def resets_signals(process: Process) -> bool:
-    """It undoes the ignored SIGINT and SIGQUIT with which a shell starts it in the background."""
+    """True if it undoes the ignored SIGINT and SIGQUIT that mark a shell's background child."""
     return is_node(process) or process.handles(signal.SIGQUIT)
 
 
@@ -145,7 +151,10 @@ def launcher_way(process: Process, number: int, time_left: float) -> str | None:
 
 
 def _patience(launcher: Launcher, process: Process) -> float:
-    """Recent versions of torchrun take `--shutdown-timeout SECONDS`."""
+    """Seconds that the launcher gives its ranks before it kills them.
+
+    Recent versions of torchrun take `--shutdown-timeout SECONDS`.
+    """
     if launcher is _TORCHRUN:
         words = " ".join(process.argv).replace("_", "-").replace("=", " ")
         given = words.partition(" --shutdown-timeout ")[2].partition(" ")[0]
@@ -155,7 +164,7 @@ def _patience(launcher: Launcher, process: Process) -> float:
 
 
 def only_seems_to_handle(process: Process, number: int) -> bool:
-    """For a signal that is meant as a message: it is caught, but not for the job's purposes."""
+    """True if the process catches the signal, but not as a message for the job."""
     if process.command in _WORK_STARTERS:  # SIGUSR1 and SIGUSR2 change how many they run at once
         return True
     if process.program in ("timeout", "make", "dd", "time"):
@@ -166,7 +175,7 @@ def only_seems_to_handle(process: Process, number: int) -> bool:
 
 
 def catches_everything(process: Process) -> bool:
-    """With an EXIT trap, bash catches every fatal signal, only to run the trap and die."""
+    """True for a bash with an EXIT trap, which catches every fatal signal only to die of it."""
     return process.program == "bash" and process.handles(signal.SIGVTALRM)
 
 

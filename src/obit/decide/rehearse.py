@@ -54,7 +54,7 @@ def response_to(process: Process, number: int) -> Response:
 
 
 def forecast(scene: Scene, rules: Rules) -> dict[int, Forecast]:
-    """By pid, parents first."""
+    """What a stop would do to each process, by pid, parents first."""
     play = _Play(scene, rules)
     if rules.signal == signal.SIGKILL:
         for entry in play.forecasts.values():
@@ -86,7 +86,7 @@ class _Play:
             self.forecasts[process.pid] = Forecast(process, number, response_to(process, number))
 
     def turn(self, now: float) -> bool:
-        """False once nothing more happens at this time."""
+        """Play one round of the stop. Returns False once nothing more happens at this time."""
         plan = self.cascade.plan(self._alive, now)
         sends, held = plan.sends, plan.held
         for cascade, began, members in self._launches.values():

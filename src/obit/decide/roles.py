@@ -11,7 +11,10 @@ Table = dict[int, Process]
 
 
 def rank_scripts(table: Table, number: int) -> dict[Process, set[int]]:
-    """Those that the signal would end at once, each with all under its launcher that need time."""
+    """The ranks' wrapper scripts that signal `number` would end at once.
+
+    Each comes with the pids, under the same launcher, that need time to save or to drain.
+    """
     parents = {process.ppid for process in table.values()} & table.keys()
     savers: dict[int, set[int]] = {p: set() for p in parents if programs.is_all_or_none(table[p])}
     scripts = {}
@@ -45,9 +48,9 @@ def _downstream(table: Table, sources: list[int]) -> set[int]:
 
 
 def would_reach_helpers(launcher: Process, table: Table) -> bool:
-    """Whether it would forward a signal to its ranks' children too, such as their data loaders.
+    """True if the launcher would forward a signal to its ranks' children, such as data loaders.
 
-    Not if it has ranks on other machines, which only it can reach.
+    False if it has ranks on other machines, which only it can reach.
     """
     if not programs.forwards_to_groups(launcher):
         return False
@@ -60,7 +63,7 @@ def would_reach_helpers(launcher: Process, table: Table) -> bool:
 
 
 def fed_by_launchers(table: Table) -> set[int]:
-    """Those whose input is a pipe from their launcher, as rank 0's is. They end no pipeline."""
+    """The pids whose input is a pipe from their launcher, as rank 0's is, and not a pipeline."""
     return {
         pid
         for pid, reader in table.items()
@@ -92,7 +95,7 @@ def feeding(table: Table) -> set[int]:
 
 
 def in_background(child: Process, shell: Process) -> bool | None:
-    """None if it cannot be told.
+    """Whether the shell started the child with `&`, or None if that cannot be told.
 
     Without job control, a shell starts a background child with SIGINT and SIGQUIT ignored and a
     /dev/null of its own for input. bash ignores SIGQUIT for itself, and a shell that is in the

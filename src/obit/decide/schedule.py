@@ -56,7 +56,7 @@ class Room(NamedTuple):
         return "cpus" if need.cpus > max(self.cpus, 0) else None
 
     def _devices(self, need: Need, avoid: Collection[int]) -> Devices:
-        """The fullest that will do, which keeps whole devices free for those who need them."""
+        """The fullest devices that will do, which keeps whole ones free for those who need them."""
         share = min(need.gpus, WHOLE)
         usable = [at for at, free in enumerate(self.gpus) if free >= share and at not in avoid]
         return tuple(sorted(usable, key=self.gpus.__getitem__)[: -(-need.gpus // WHOLE)])
@@ -198,7 +198,7 @@ class _Planner:
         self.regained.clear()
 
     def relieve_memory(self) -> None:
-        """One at a time, since the first to go may be enough."""
+        """Preempt a task to free memory. Only one goes at a time, since it may be enough."""
         if self.yielding and not self.plan.preempt and not any(h.leaving for h in self.yielding):
             self.plan.preempt.append(min(self.yielding, key=_dispensability).rank)
 
@@ -245,7 +245,10 @@ class _Planner:
         self.firm.append(holder)
 
     def _reserve(self, rank: Rank, need: Need) -> tuple[Rank, float, Room] | None:
-        """None if no ending would make room, as when the GPUs are in use outside the queue."""
+        """Keep room for a task from the earliest time that it would fit.
+
+        Returns None if no ending would make room, as when the GPUs are in use outside the queue.
+        """
         room = self.room
         # Among those with no limit the oldest come first, so backfill is never waited for.
         for holder in sorted(self.firm, key=lambda holder: (holder.until, holder.since)):
@@ -255,7 +258,7 @@ class _Planner:
         return None
 
     def _make_way(self, newcomer: Holder) -> None:
-        """Preempt no task that the newcomer could run beside."""
+        """Preempt tasks to make room, sparing each one that the newcomer could run beside."""
         need, devices = newcomer.shape.need, newcomer.devices
         others = [at for at in range(len(self.room.gpus)) if at not in devices]
         room = self.room
@@ -274,5 +277,5 @@ class _Planner:
 
 
 def _dispensability(holder: Holder) -> tuple[int, float]:
-    """The lowest priority goes first, and then whichever has least work to lose."""
+    """The order of preemption: lowest priority first, and then least work to lose."""
     return -holder.rank[0], -holder.since

@@ -125,7 +125,7 @@ class Planner:
         self._conclude()
 
     def _first_queue(self) -> Queue:
-        """The one whose step is next to start; an empty one if none may."""
+        """The queue whose step is next to start, or an empty one if no step may."""
         if self.halted or self.running >= self._slots:
             return []
         ready, ephemerals = self._ready, self._ready_ephemerals

@@ -86,7 +86,7 @@ class Cascade:
         self._scripts: dict[Process, set[int]] = {}
 
     def signal_for(self, process: Process) -> int:
-        """SIGTERM for a process that the chosen signal would not end, and that cannot catch it."""
+        """The signal to send: the job's own, or SIGTERM if that one would not end the process."""
         chosen = programs.own_stop_signal(process) or self._rules.signal
         inert = chosen in _HARMLESS + _SUSPENDING and not process.handles(chosen)
         if (inert or process.ignores(chosen)) and not process.ignores(signal.SIGTERM):
@@ -94,7 +94,7 @@ class Cascade:
         return chosen
 
     def plan(self, table: Table, now: float, doomed_only: bool = False) -> Plan:
-        """The caller enters in the ledger what it then sends.
+        """Whom to signal now, and who is held back. The caller enters what it sends in the ledger.
 
         `doomed_only` passes over each process that handles its signal, and all beneath it. The
         others cannot have begun any clean-up, so the snapshot may still be taken again.
@@ -166,19 +166,28 @@ class _Turn:
         return piped or above
 
     def may_park(self, script: Process) -> bool:
-        """Not if another signal has reached it, such as Ctrl-C, for which it may have a trap."""
+        """True if a rank's script may be suspended.
+
+        It may not if another signal has reached it, such as Ctrl-C, for which it may have a trap.
+        """
         why, holder = self.held.get(script.pid, (None, 0))
         if why is Hold.LAUNCHER:
             return self.signal_sent(self.table[holder]) == self.rules.signal
         return why is not None
 
     def hold_on_orphan(self, process: Process) -> tuple[Hold, int] | None:
-        """A launcher that has told a wrapper has told the program that the wrapper leaves."""
+        """The hold on a process whose parent has ended.
+
+        If a launcher signalled that parent, it has signalled the process too, and still holds it.
+        """
         launcher = self.cascade._left_to.get(process.pid, 0)
         return (Hold.LAUNCHER, launcher) if launcher in self.table else None
 
     def would_spoil(self, process: Process) -> bool:
-        """Once those beneath a launcher are told in its place, it would only tell them again."""
+        """True for a launcher that is passed over, because its children are signalled directly.
+
+        That stays so for the whole stop, since it could only signal them a second time.
+        """
         if process.pid not in self.parents:
             return False
         if self.way_of(process) == "spoils" or roles.would_reach_helpers(process, self.table):
@@ -230,7 +239,10 @@ class _Turn:
         return (Hold.SHELL, parent.pid) if unsure and self.now < since + MOMENT else None
 
     def has_run_trap(self, shell: Process) -> bool:
-        """A shell that waits for a foreground child goes back to the very same wait."""
+        """True if the shell has run its trap, which shows in its waiting at a new place.
+
+        A shell that waits for a foreground child goes back to the very same wait.
+        """
         first = self.cascade._first_seen_at.setdefault(shell.pid, shell.waiting_at)
         if first and shell.waiting_at not in ("", first):
             self.cascade._ran_trap.add(shell.pid)
@@ -273,7 +285,10 @@ class _Turn:
         return False
 
     def will_end(self, writer: Process, reader: Process) -> bool:
-        """Past the hold-back, a pipe holds only while something upstream has been told to end."""
+        """True if `reader` should go on waiting for `writer` to end.
+
+        Past the hold-back, a pipe holds only while something upstream has been signalled.
+        """
         if self.now < self.cascade.hold_back:
             return True
         if writer.pid == reader.ppid and reader.handles(self.rules.signal):

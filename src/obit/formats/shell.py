@@ -23,7 +23,7 @@ _NESTED = re.compile(r"""`|\$\(|\$\{[^}$'"]*+['"]""")
 
 
 def argv_of(command: str) -> tuple[str, ...]:
-    """Like make, start no shell for a command that has nothing for a shell to do."""
+    """The words that run a command. As with make, a shell is used only if one is needed."""
     start = _START.match(command)
     if start and start[2] not in _SHELL_WORDS:
         variables, rest = start[1], command[start.end() :]
@@ -35,6 +35,6 @@ def argv_of(command: str) -> tuple[str, ...]:
 
 
 def name_of(command: str) -> str:
-    """That of its program, if it begins with one."""
+    """The name of the command's program, if it begins with one."""
     start = _START.match(command)
     return command_job([start[2]]).title[:60] if start else "job"

@@ -51,14 +51,14 @@ class JobFile(Record):
         return self.replace(warnings=[w for w in self.warnings if self.topics.get(w) not in topics])
 
     def with_few_warnings(self) -> "JobFile":
-        """Each warning once, and not so many that they bury what follows."""
+        """The same file with each warning once, and not so many that they bury what follows."""
         warnings = list(dict.fromkeys(self.warnings))
         if len(warnings) > _MOST_WARNINGS:
             warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS} more warnings"]
         return self.replace(warnings=warnings)
 
     def enforced(self) -> "JobFile":
-        """With each request for memory or disk made a limit, where the job has none."""
+        """The same file, with each request for memory or disk made a limit where there is none."""
         return self.replace(jobs=[job.over(_limits(job)) for job in self.jobs])
 
 
@@ -84,7 +84,7 @@ class at:
 
 
 def abridged(text: str, limit: int = _LONGEST_CAUSE) -> str:
-    """A cause quotes the value at fault, which may be megabytes long."""
+    """The text with its middle cut out if it is long. A value at fault may be megabytes."""
     return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 3 :]}"
 
 
@@ -100,7 +100,7 @@ def read_source(path: str) -> Source:
 
 
 def source_from_bytes(name: str, data: bytes) -> Source:
-    """However an editor saved the text, it comes out the same."""
+    """A Source that is the same however an editor saved the file. Raises BadInput."""
     if len(data) > MAX_FILE:
         raise BadInput(f"{name}: the file is larger than the limit of {format_size(MAX_FILE)}")
     text = decode_file(name, data)

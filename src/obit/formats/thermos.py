@@ -42,7 +42,7 @@ _SCHEDULER_KEYS = (
 
 
 def _whole(parse: Parser) -> Parser:
-    """Some writers of JSON have only floats."""
+    """A parser that takes 3.0 for 3, since some writers of JSON have only floats."""
     return typed(lambda n: parse(int(n) if n % 1 == 0 else n), int, float)
 
 
@@ -235,7 +235,7 @@ class _Reader:
 
 
 def _check_spelling(job: dict[str, Any]) -> None:
-    """Any key may hold a template's value, so only one that is nearly a known key is refused."""
+    """Refuse a key that is nearly a known one. Any other may hold a template's value."""
     missing = [key for key in _AURORA_KEYS if key not in job]
     for key in job:
         known = key in _AURORA_KEYS or key in _SCHEDULER_KEYS

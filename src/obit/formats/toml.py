@@ -84,14 +84,14 @@ def _parse(source: Source) -> dict[str, Any]:
 
 
 def _steps_in_sight(text: str) -> int:
-    """Those that can be counted without parsing: tables, and the lines of [steps]."""
+    """How many steps can be counted without parsing: tables, and the lines of [steps]."""
     lines = text.partition("[steps]\n")[2].partition("\n[")[0]
     names = set(re.findall(r"(?m)^([\w-]++)[ \t]*+[=.]", lines))
     return len(re.findall(_STEP_TABLE, text)) + len(names)
 
 
 def _decimal(text: str) -> float | str:
-    """As a number, the version 3.10 would reach the job's environment as 3.1."""
+    """A decimal, kept as text if a float would change it, as it would the version 3.10."""
     return text if re.fullmatch(r"\d+\.\d+0", text) else float(text)
 
 
@@ -108,7 +108,7 @@ def _cause(complaint: str, line: str) -> str:
 
 
 def _strays(document: dict[str, Any]) -> Iterator[str]:
-    """TOML gives a key to the table above it, where a limit would silently be none."""
+    """Warn of a job's key that stands under a table, where a limit would silently be none."""
     for table, noun in (("env", "variable"), ("steps", "step")):
         entries = document.get(table)
         for key, value in entries.items() if isinstance(entries, dict) else ():

@@ -25,7 +25,10 @@ class Faults:
         self._ended_at: dict[int, float] = {}
 
     def watch(self, rank: int, pid: int) -> None:
-        """The keeper reaps in the order of birth, but pidfds wake in the order of death."""
+        """Follow a rank's death by a pidfd.
+
+        The keeper reaps in the order of birth, but pidfds wake in the order of death.
+        """
         try:
             fd = pidfd_open(pid)
         except ProcessLookupError:  # it has been reaped already
@@ -59,7 +62,7 @@ class Faults:
             self._add(rank, "exited with code 0 without calling MPI_Finalize", 1)
 
     def stranded(self, ended: Iterable[int], pmi: Pmi) -> None:
-        """Some ranks wait at a barrier that those which have ended will never reach."""
+        """Blame the ranks that have ended, if others wait for them at a barrier."""
         if not self.failures:
             rank = next(iter(ended))
             when = "after MPI_Finalize" if rank in pmi.finalized else "before MPI_Init"

@@ -40,7 +40,10 @@ _REQUESTED = ("SIGTERM", "SIGINT", "SIGHUP")
 
 
 def launch(plan: Plan) -> Outcome:
-    """Raises NoJob, or ObitError. It takes over the process's stop signals and name for good."""
+    """Run the ranks to their end. Raises NoJob, or ObitError.
+
+    It takes over the process's stop signals and name for good.
+    """
     needed = launch_plan.descriptors_needed(plan)
     if not plan.environ.get(SOCKET_VARIABLE) and not os.environ.get(SOCKET_VARIABLE):
         raise NoJob(f"this process is in no job: ${SOCKET_VARIABLE} is not set")
@@ -166,7 +169,10 @@ class _Launcher:
         return fds
 
     def _input(self) -> int:
-        """Only the terminal's foreground process group may read it."""
+        """The descriptor that a rank gets as its standard input.
+
+        A terminal is copied into a pipe, since only its foreground process group may read it.
+        """
         if self._group == os.getpgrp() or not os.isatty(0):
             return os.dup(0)
         return copied_input()
@@ -204,13 +210,13 @@ class _Launcher:
         self._check_barrier()
 
     def _cannot_start(self, why: str | None, status: int) -> None:
-        """Without a cause, it is only that the job's stop came first."""
+        """Give the launch up. Without `why`, nothing failed: the job's stop came first."""
         if why and not self._failure and not self._stopping:
             self._fail(Kind.LAUNCH_FAILED, why, status)
         self._stop(asked=not why)
 
     def _check_barrier(self) -> None:
-        """No rank is left to wait for one that has ended."""
+        """See that no rank is left waiting at a barrier for one that has ended."""
         sockets = self._sockets
         if sockets is None or not sockets.pmi.waiting:
             return
@@ -268,5 +274,5 @@ class _Launcher:
                 self._request(protocol.StopLaunch(launch=self._number, kill=True))
 
     def _hurry(self) -> None:
-        """Only output is left, and nothing is reading it."""
+        """Stop waiting for output that nothing is reading, once the ranks have ended."""
         self._hurried = True

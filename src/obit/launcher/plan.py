@@ -81,7 +81,7 @@ class Programs:
         self._found: dict[str, str | None] = {}
 
     def find(self, spec: RankSpec) -> str | None:
-        """None leaves it to the keeper, which says what is wrong."""
+        """The path of a rank's program, or None to let the keeper say what is wrong with it."""
         if spec.folder or "PATH" in spec.env or not spec.argv:
             return None
         if (name := spec.argv[0]) not in self._found:
@@ -126,7 +126,7 @@ def _free_port() -> int:
 
 
 def inherited_descriptors() -> list[int]:
-    """Those beyond 2 that a child would get, as from `<(command)` or `3>file`."""
+    """The descriptors beyond 2 that a child would get, as from `<(command)` or `3>file`."""
     found = []
     for fd in sorted(map(int, os.listdir(procfs.folder(os.getpid()) + "/fd"))):
         try:
@@ -146,7 +146,7 @@ def _descriptor_limits() -> tuple[int, int]:
 
 
 def check_descriptors(ranks: int, each: int) -> int:
-    """Raises ObitError if the launcher cannot have enough. Returns how many it needs."""
+    """How many descriptors the launcher needs. Raises ObitError if it cannot have them."""
     needed = ranks * each + _SPARE_DESCRIPTORS
     if needed > os.sysconf("SC_OPEN_MAX") and needed > (hard := _descriptor_limits()[1]):
         raise ObitError(

@@ -27,7 +27,7 @@ class Abort(Exception):
 
 
 def parse(line: bytes) -> Request:
-    """A value comes last, and may hold spaces."""
+    """The `key=value` words of a request. The key `value` comes last, and may hold spaces."""
     head, has_value, value = line.partition(b" value=")
     words = [word.partition(b"=") for word in head.split()]
     request = {key: text for key, equals, text in words if equals}
@@ -56,7 +56,7 @@ class Pmi:
         self.waiting: set[int] = set()  # at the barrier
 
     def hear(self, rank: int, line: bytes) -> None:
-        """Raises Violation or Abort."""
+        """Answer one request of a rank. Raises Violation or Abort."""
         request = parse(line)
         if request.get(b"mcmd") == b"spawn":
             raise Violation("called MPI_Comm_spawn, which obit mpiexec does not serve")

@@ -33,7 +33,7 @@ class PmiSockets:
         self.closed_at: dict[int, float] = {}  # by a rank that had not finalized
 
     def open(self, rank: int) -> int:
-        """The rank's end, which becomes the caller's."""
+        """Make a rank's socket, and return the rank's end, which the caller must close."""
         ours, theirs = socket.socketpair()
         self._sockets[rank] = ours
         self._loop.add_reader(ours.fileno(), lambda: self._receive(rank))
@@ -50,7 +50,10 @@ class PmiSockets:
             self._hang_up(rank)
 
     def go_on_without_the_absent(self) -> None:
-        """For a stop. MPI_Finalize can then return, but MPI_Init could only spin, so it fails."""
+        """During a stop, release the ranks that wait for others which have ended.
+
+        MPI_Finalize can then return. MPI_Init could only spin, so it fails.
+        """
         pmi = self.pmi
         if len(pmi.active | pmi.finalized | self._sockets.keys()) < pmi.size:
             self.hang_up_on_waiters()

@@ -58,7 +58,7 @@ class LabelledOutput:
             self._close(fd)
 
     def _copy(self, fd: int, most: int) -> bool:
-        """Returns whether there may be more."""
+        """Read a stream once, and pass that on. Returns False at its end."""
         try:
             data = os.read(fd, most)
         except BlockingIOError:  # it is empty

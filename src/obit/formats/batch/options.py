@@ -119,7 +119,7 @@ class Grammar:
             yield Option(name=name, place=place, written=f"-{letter}")
 
     def _repaired(self, word: str) -> str:
-        """One pasted dash may stand for one hyphen or for two, and so may that of `-mem=4G`."""
+        """An option with its dashes put right, as in one pasted from a web page, or `-mem=4G`."""
         head = re.split(r"[=/]", word, maxsplit=1)[0]
         name = with_hyphens(head).lstrip("-")
         dashes = head[: len(head) - len(name)]
@@ -127,7 +127,7 @@ class Grammar:
         return ("--" + name if long else "-" + head[1:]) + word[len(head) :]
 
     def _long_name(self, head: str, place: str) -> str:
-        """A long option may be cut to a prefix that no other has."""
+        """The long option that `head` names, in full or by a prefix that no other has."""
         if head[2:] in self._long:
             return head[2:]
         names = [name for name in self._long if name.startswith(head[2:])]

@@ -50,7 +50,7 @@ def directives(
 
 
 def warn_of_others(source: Source, prefix: str, warnings: list[str]) -> None:
-    """A script may be written for two systems, and is read for one."""
+    """Warn of directives for another system, since a script is read for only one."""
     if other := re.search(rf"(?m)^{prefix}\b", source.text):
         warnings.append(f"{source.line_at(other.start())}: {prefix} lines are ignored")
 
@@ -81,5 +81,5 @@ def script_job(source: Source, arguments: Sequence[str], shell: str = "") -> Job
 
 
 def said(**fields: Any) -> dict[str, Any]:
-    """The fields that are not None: a spec holds only what its file said."""
+    """The fields that are not None, so that a spec holds only what its file said."""
     return {name: value for name, value in fields.items() if value is not None}

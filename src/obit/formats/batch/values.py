@@ -35,7 +35,10 @@ def bounded(count: int) -> int:
 
 
 def array(text: str) -> Array:
-    """As Slurm allows, ranges may be in brackets or end in a comma, and `%0` sets no cap."""
+    """Read an array's indices.
+
+    As Slurm allows, ranges may be in brackets or end in a comma, and `%0` sets no cap.
+    """
     ranges, _, cap = with_hyphens(text).partition("%")
     return parse_array(ranges.strip("[], ") + (f"%{cap.strip('] ')}" if cap.strip("0] ") else ""))
 

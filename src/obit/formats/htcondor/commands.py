@@ -102,7 +102,10 @@ def unquoted(text: str) -> str:
 
 
 def parse_arguments(text: str) -> list[str]:
-    """The new syntax is in double quotes. In the old, spaces part words whatever the quotes."""
+    """Split the value of `arguments` into words.
+
+    The new syntax is in double quotes. In the old, spaces part words whatever the quotes.
+    """
     if text.startswith(("\u201c", "\u201d")):
         raise BadInput('it begins with a curly quote; write a straight one, "')
     if text.startswith('"'):
@@ -111,7 +114,10 @@ def parse_arguments(text: str) -> list[str]:
 
 
 def parse_environment(text: str) -> dict[str, str]:
-    """The new syntax is that of arguments. In the old, semicolons part the variables."""
+    """Read the value of `environment`.
+
+    The new syntax is that of arguments. In the old, semicolons part the variables.
+    """
     entries = _new_syntax(text) if text.startswith('"') else map(str.lstrip, text.split(";"))
     env = {}
     for entry in filter(None, entries):

@@ -58,7 +58,7 @@ class Description:
         self._warnings.append(f"{self._label(self._keys[command])} {remark}")
 
     def _get(self, command: str, parse: Callable[[str], T]) -> T | None:
-        """An empty value is one that was not set."""
+        """A command's parsed value, or None if it is unset or empty."""
         if command not in self._keys or not (text := self._macros.value(self._keys[command])):
             return None
         with at(self._label(self._keys[command])):
@@ -225,7 +225,7 @@ class Description:
         return unquoted(self._text(text))
 
     def _text(self, text: str) -> str:
-        """With `$$(Attribute)` filled from the job's ad and this machine's."""
+        """The text with `$$(Attribute)` filled from the job's ad and this machine's."""
 
         def from_machine(found: re.Match[str]) -> str:
             machine = {

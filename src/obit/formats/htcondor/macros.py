@@ -52,7 +52,7 @@ class Macros:
         self._budget = 0
 
     def set(self, name: str, value: str, place: str) -> None:
-        """`a = $(a) more` adds to what `a` was."""
+        """Define a macro. `a = $(a) more` adds to what `a` was."""
         key = _key(name)
         if "$(" in value:
             own = re.compile(rf"(?<!\$)\$\({re.escape(key)}(?::([^()]*+))?\)", re.I)

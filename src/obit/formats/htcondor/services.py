@@ -40,7 +40,7 @@ def retries_are_a_policy(foreign: dict[str, Any]) -> bool:
 
 
 def transfers_files(transfer: dict[str, str]) -> bool:
-    """A file that names what to transfer was written to run in a scratch folder."""
+    """True if the job names files to transfer, and so expects to run in a scratch folder."""
     should = transfer.get("should_transfer_files", "IF_NEEDED").upper()
     if should == "IF_NEEDED":
         return bool(_ASKS_FOR_TRANSFER & transfer.keys())
@@ -48,7 +48,10 @@ def transfers_files(transfer: dict[str, str]) -> bool:
 
 
 def _in_scratch(job: JobSpec, executable: str) -> dict[str, Any]:
-    """A program that is named by its absolute path is installed, and may not work as a copy."""
+    """The spec's fields for running in a scratch folder.
+
+    A program that is named by its absolute path is installed, and may not work as a copy.
+    """
     scratch = placeholder(f"file:{SCRATCH}")
     own = job.steps[0].replace(folder=scratch)
     copied: tuple[str, ...] = ()

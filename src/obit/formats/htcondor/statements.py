@@ -76,7 +76,7 @@ class Statements:
             return parse_queue(expanded, lambda name: self._text_of(name, place))
 
     def _assign(self, name: str, value: str, place: str, one_line: bool) -> None:
-        """HTCondor has no comments after a value. Where one can only be that, it is taken off."""
+        """Set a macro. HTCondor has no comments after a value, but an evident one is taken off."""
         key, bare = name.lower(), _uncommented(value)
         if key == "queue":
             raise BadInput("queue takes no =; write queue 10")
@@ -199,7 +199,7 @@ def _block(lines: Lines, tag: str) -> str:
 
 
 def _with_items(statement: str, lines: Lines) -> str:
-    """A list of items may go on over the next lines, up to one that begins with `)`."""
+    """A `queue` statement with its list of items, which may run on to a line that begins `)`."""
     if statement.count("(") <= statement.count(")"):
         return statement
     rows = [statement]

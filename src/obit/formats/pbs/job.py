@@ -36,7 +36,7 @@ _JOB_ID = re.compile(r"([0-9]+)(?:\[([0-9]*)\](?:\[[0-9]+\])?)?(?:[.@][\w.@-]+)?
 
 
 def read(source: Source, options: Sequence[Option] = (), arguments: Sequence[str] = ()) -> JobFile:
-    """A script. `options` are from `GRAMMAR.parse`, and beat its directives."""
+    """Read a script. `options` are from `GRAMMAR.parse`, and beat its directives."""
     warnings: list[str] = []
     prefixes = [option.value for option in options if option.name == "C"]
     prefix = prefixes[-1] if prefixes else os.environ.get("PBS_DPREFIX", "#PBS")
@@ -246,7 +246,7 @@ def _is_folder(path: str) -> bool:
 
 
 def _expanded(path: str, known: dict[str, str]) -> str:
-    """TORQUE expands variables in a path. Unlike TORQUE, this runs no `$(command)`."""
+    """A path with its variables expanded, as TORQUE does, but without running `$(command)`."""
 
     def value(found: re.Match[str]) -> str:
         name = found[1] or found[2] or "HOME"

@@ -80,7 +80,7 @@ class Resources(Options):
                 raise BadInput(f"{resource.label}: it needs a value, with no space around the =")
 
     def chunks(self) -> list[Chunk]:
-        """Nothing, if the job does not say how many processors it wants."""
+        """The job's nodes, or an empty list if it does not say how many processors it wants."""
         layout = next((name for name in _LAYOUTS if name in self), None)
         loose = next((name for name in _PROCESSORS if name in self), None)
         chunks = []

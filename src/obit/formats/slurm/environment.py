@@ -35,7 +35,10 @@ _IN_MEBIBYTES = {
 
 
 def expand(pattern: str, values: Callable[[int], Mapping[str, str]]) -> str:
-    """`values` has each letter's, for a width. A backslash anywhere turns the patterns off."""
+    """A file name with patterns such as `%j` filled in.
+
+    `values` has each letter's, for a width. A backslash anywhere turns the patterns off.
+    """
     if "\\" in pattern:
         return pattern.replace("\\", "")
 
@@ -64,7 +67,7 @@ def file_name(pattern: str, in_array: bool) -> str:
 
 
 def node_list(host: str, nodes: int) -> str:
-    """Every node that a job asks for is this machine."""
+    """SLURM_JOB_NODELIST, in which every node that the job asks for is this machine."""
     return ",".join([host] * min(nodes, _MOST_NODES_LISTED))
 
 
@@ -117,7 +120,7 @@ def _of_array(array: Array) -> dict[str, str]:
 
 
 def spread(total: int, nodes: int) -> str:
-    """Seven over three nodes is `3,2(x2)`."""
+    """Tasks over nodes in Slurm's notation: seven over three is `3,2(x2)`."""
     each, extra = divmod(total, nodes)
     groups = ((each + 1, extra), (each, nodes - extra))
     return ",".join(f"{n}(x{times})" if times > 1 else str(n) for n, times in groups if times)

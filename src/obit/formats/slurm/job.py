@@ -48,7 +48,10 @@ def read(
     arguments: Sequence[str] = (),
     environ: Mapping[str, str] = os.environ,
 ) -> JobFile:
-    """`options` are from `GRAMMAR.parse`. They beat SBATCH_* variables, which beat the script."""
+    """Read a script.
+
+    `options` are from `GRAMMAR.parse`. They beat SBATCH_* variables, which beat the script.
+    """
     request = Options([])
     for place, words in directives(source, "#SBATCH", request.warnings, pbs=False):
         found, strays = GRAMMAR.parse_directive(words, place)
@@ -136,7 +139,7 @@ def _streams(job: JobSpec, request: Options) -> dict[str, str]:
 
 
 def appends(mode: str) -> bool:
-    """Slurm reads only the first letter of `--open-mode`."""
+    """True if `--open-mode` says to append. Slurm reads only its first letter."""
     if not mode.lower().startswith(("a", "t")):
         raise BadInput(f"{mode!r} is not a mode; write append or truncate")
     return mode.lower().startswith("a")

@@ -38,7 +38,7 @@ def duration(text: str) -> float | None:
 
 
 def size(text: str) -> int:
-    """A bare number is MiB."""
+    """A size in bytes. A bare number is MiB."""
     try:
         return parse_size(text + "M" if text[-1:].isdigit() else text)
     except BadInput:

@@ -112,7 +112,7 @@ class Labeller:
         self._console.write(text if continues else label + text, self)
 
     def _show_progress(self) -> None:
-        """A progress bar redraws its line after a carriage return. Only its last frame matters."""
+        """Show the last frame of a progress bar, which redraws itself after a carriage return."""
         held = self._held
         if b"\r" not in held:
             return

@@ -23,7 +23,7 @@ class HelperLink:
     def __init__(
         self, loop: Loop, log: Log, reaper: OwnReaper, consoles: Mapping[int, int]
     ) -> None:
-        """Raises LaunchError."""
+        """Start the helper. Raises LaunchError."""
         self._log, self._consoles = log, consoles
         self._answer: Callable[[float], object] | None = None
         self._on_exit: Callable[[], object] | None = None

@@ -65,7 +65,7 @@ class SizeLimit:
 
 
 def _lock(fd: int) -> None:
-    """A suspended reader must not block the job, so the lock is waited for only briefly."""
+    """Lock the log, waiting only briefly, since a suspended reader must not block the job."""
     deadline = time.monotonic() + _READER_PATIENCE
     while time.monotonic() < deadline:
         try:

@@ -33,7 +33,7 @@ _NULL_DEVICE = os.makedev(1, 3)
 
 
 def _open(path: str, flags: int) -> int:
-    """A FIFO with nobody at its other end is refused, where a plain open would wait."""
+    """Open a job's file. A FIFO with nobody at its other end is refused, not waited for."""
     try:
         if flags & os.O_CREAT and not os.path.isdir(os.path.dirname(path)):
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -67,7 +67,7 @@ class Output:
         self.inputs = _Inputs()
 
     def open(self) -> None:
-        """Raises LaunchError."""
+        """Open the job's own input and output files. Raises LaunchError."""
         spec = self._spec
         if spec.stdin is not None:
             self.inputs.path = self._context.path(spec.stdin)
@@ -154,7 +154,7 @@ class Output:
 
     @property
     def _reads_terminal(self) -> bool:
-        """A queued job's input is its terminal, unless it names a file. `obit run` has its own."""
+        """True if the job reads its --tty terminal: it is queued, and names no input file."""
         return self._spec.tty and 0 not in self._files and bool(self._context.assignment.log)
 
     def _route(self, step: Step, number: int, folder: str | None) -> tuple[bool, str | None]:
@@ -168,7 +168,7 @@ class Output:
         return step.output == "both", os.path.join(folder, _NAMES[number])
 
     def _is_joined(self, first: tuple[bool, str | None], second: tuple[bool, str | None]) -> bool:
-        """One pipe for both streams keeps their lines in order."""
+        """True if both streams go to one place, so that one pipe keeps their lines in order."""
         if first != second:
             return False
         return not first[0] or (
