@@ -120,7 +120,7 @@ class StepReaper(Reaper):
             else:
                 child.ended(Exit())
         while self._asked:
-            self._asked.pop().not_started(LaunchError("its warden was killed as it started"))
+            self._asked.pop().not_started(LaunchError("its reaper was killed as it started"))
         self._own.listeners.append(lambda empty: self.on_reaped and self.on_reaped(empty))
 
 
