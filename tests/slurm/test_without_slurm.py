@@ -11,7 +11,7 @@ import pytest
 from obit.engines.slurm import verdict
 from obit.engines.slurm.request import arguments
 from obit.engines.slurm.spool import Tail
-from obit.engines.slurm.verdict import FORGOTTEN, Standing
+from obit.engines.slurm.verdict import FORGOTTEN, SlurmStatus
 from obit.formats import read_job_file
 from obit.model.spec import command_job
 
@@ -135,7 +135,7 @@ WHOLE = [
 STATES = ("COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "PREEMPTED", "NODE_FAIL", "CANCELLED")
 
 
-@pytest.mark.parametrize("standing", [FORGOTTEN, *map(Standing, STATES)], ids=lambda s: s.state)
+@pytest.mark.parametrize("standing", [FORGOTTEN, *map(SlurmStatus, STATES)], ids=lambda s: s.state)
 def test_only_a_whole_journal_that_slurm_does_not_contradict_succeeds(standing):
     quiet = standing.state in ("COMPLETED", "FAILED", "FORGOTTEN")
     for length in range(1, len(WHOLE) + 1):
@@ -145,7 +145,7 @@ def test_only_a_whole_journal_that_slurm_does_not_contradict_succeeds(standing):
 
 
 def test_out_of_memory_comes_first_even_if_the_script_went_on():
-    report = verdict.merged("7", WHOLE, {}, Standing("OUT_OF_MEMORY"), 2.0)
+    report = verdict.merged("7", WHOLE, {}, SlurmStatus("OUT_OF_MEMORY"), 2.0)
     assert [reason.kind for reason in report.reasons] == ["memory-limit", "exited"]
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
-from signal import SIGTERM
 from threading import Lock
 
 from obit.linux import procfs
-from obit.queue import traces
+from obit.model.events import Ended, HelperStarted, Opened
 from obit.queue.home import Home
+from obit.queue.state import attempt_log
 
 
 @dataclass(frozen=True)
@@ -44,18 +44,19 @@ class Keepers:
         offset, keeper = self._journals.get(name, (0, None))
         try:
             with open(f"{self._folder}/{name}", "rb") as file:
-                reader = traces.Reader(file.fileno())
-                reader.offset = offset
+                reader = attempt_log.Reader(file.fileno())
+                reader.file.offset = offset
                 events = reader.read()
         except (FileNotFoundError, IsADirectoryError):  # its keeper has gone, or it is no journal
             return 0, None
         for event in events:
-            if event["event"] == "job":
-                pid, start, address = (event["keeper"][key] for key in ("pid", "start", "address"))
-                signal = event["rules"].get("signal", SIGTERM)
-                keeper = Keeper(event["id"], event["attempt"], pid, start, address, signal)
-            elif event["event"] == "helper" and keeper:
-                keeper = replace(keeper, helpers=keeper.helpers | {event.get("pid", 0)})
-            elif event["event"] == "end":
+            if isinstance(event, Opened):
+                pid, start, address = event.keeper.pid, event.keeper.start, event.keeper.address
+                keeper = Keeper(
+                    event.id, event.attempt, pid, start or 0, address, event.rules.signal
+                )
+            elif isinstance(event, HelperStarted) and keeper:
+                keeper = replace(keeper, helpers=keeper.helpers | {event.pid})
+            elif isinstance(event, Ended):
                 keeper = None
-        return reader.offset, keeper
+        return reader.file.offset, keeper

@@ -11,7 +11,7 @@ from obit.linux.streams import say
 from obit.model.errors import OWN_ERROR, BadInput, nearest
 from obit.model.text import printable
 from obit.model.units import format_size
-from obit.queue import launch, unit
+from obit.queue import start_daemon, unit
 from obit.queue.client import Client
 from obit.show.jobs.table import tally
 
@@ -33,8 +33,8 @@ def main(arguments: Arguments) -> int:
         raise BadInput(f"obit daemon takes one of {', '.join(_ACTIONS)}{nearest(action, _ACTIONS)}")
     client, as_json = Client(), arguments.options.get("json")
     if action == "run":
-        words = [*launch.command(client.home), "--foreground"]
-        os.execve(words[0], words, launch.environment())
+        words = [*start_daemon.command(client.home), "--foreground"]
+        os.execve(words[0], words, start_daemon.environment())
     if action == "unit":
         return _unit(client, arguments.options.get("install", False))
     status = None

@@ -33,7 +33,7 @@ LIVE = (State.RUNNING, State.STOPPING)
 KEPT = 300  # seconds for which an ended job is listed: keep_completed, and MinJobAge
 
 
-class Enclosing:
+class EnclosingJob:
     """The job that this process is a part of, as its keeper has it. Raises KeeperGone."""
 
     def __init__(self, keeper: KeeperClient | None = None) -> None:
@@ -52,10 +52,12 @@ class Enclosing:
             return fold(keeper.pending())
 
 
-class Job:
+class JobView:
     """One task. `row` is as `obit ls --json` gives it."""
 
-    def __init__(self, row: dict[str, Any], client: Client, sibling: "Job | None" = None) -> None:
+    def __init__(
+        self, row: dict[str, Any], client: Client, sibling: "JobView | None" = None
+    ) -> None:
         self.row, self._client, self._sibling = row, client, sibling
         self.id: str = row["id"]
         self.number: int = row["job"]
@@ -121,14 +123,14 @@ class Jobs:
         self.client = Client()
 
     @cached_property
-    def _enclosing(self) -> Enclosing | None:
+    def _enclosing(self) -> EnclosingJob | None:
         try:
-            return Enclosing()
+            return EnclosingJob()
         except KeeperGone:  # this is no job's process
             return None
 
     @cached_property
-    def _unqueued(self) -> list[Job]:
+    def _unqueued(self) -> list[JobView]:
         if not (within := self._enclosing) or not within.foreground:
             return []
         given, spec, report = within.assignment, within.spec, within.report()
@@ -142,28 +144,28 @@ class Jobs:
             "waiting": None,
             **{name: getattr(spec, name) for name in ("queue", "priority", "cpus", "gpus", "time")},
         }
-        job = Job(row, self.client)
+        job = JobView(row, self.client)
         job.details, job.report = {"spec": spec, "folder": within.folder}, report
         return [job]
 
-    def _rows(self, **chosen: Any) -> list[Job]:
+    def _rows(self, **chosen: Any) -> list[JobView]:
         """A look is no reason to start a daemon for a queue that has never had a job."""
         if not os.path.exists(self.client.home.database):
             return []
-        jobs, firsts = [], dict[int, Job]()
+        jobs, firsts = [], dict[int, JobView]()
         for row in self.client.rows(**chosen):
-            jobs.append(job := Job(row, self.client, firsts.get(row["job"])))
+            jobs.append(job := JobView(row, self.client, firsts.get(row["job"])))
             firsts.setdefault(job.number, job)
         return jobs
 
-    def queued(self, states: Sequence[State] = ()) -> list[Job]:
+    def queued(self, states: Sequence[State] = ()) -> list[JobView]:
         return self._rows(states=list(states))
 
-    def all(self, states: Sequence[State] = ()) -> list[Job]:
+    def all(self, states: Sequence[State] = ()) -> list[JobView]:
         own = [job for job in self._unqueued if not states or job.state in states]
         return self.queued(states) + own
 
-    def find(self, id: str) -> list[Job]:
+    def find(self, id: str) -> list[JobView]:
         """The task, or all the tasks of an array. Nothing, for an id that is not known."""
         if own := [job for job in self._unqueued if id in (job.id, str(job.number))]:
             return own
@@ -173,7 +175,7 @@ class Jobs:
             return []
 
     def stop(
-        self, jobs: Iterable[Job], then: str, message: str, grace: float | None = None
+        self, jobs: Iterable[JobView], then: str, message: str, grace: float | None = None
     ) -> None:
         """A job that stops itself tells its keeper last, since the stop reaches this process.
 
@@ -187,11 +189,11 @@ class Jobs:
         if within and itself:
             within.keeper.request("stop", then=then, message=message, grace=grace)
 
-    def _is_ours(self, within: Enclosing) -> bool:
+    def _is_ours(self, within: EnclosingJob) -> bool:
         """A job can use another queue than its own, where its id is another job's."""
         return within.foreground or within.spec.env.get("OBIT_HOME") == self.client.home.path
 
-    def signal(self, jobs: Sequence[Job], number: int, to: str | None) -> None:
+    def signal(self, jobs: Sequence[JobView], number: int, to: str | None) -> None:
         if queued := [job.id for job in jobs if job not in self._unqueued]:
             self.client.signal(number, to=to, ids=queued)
         if self._enclosing and len(queued) < len(jobs):

@@ -20,7 +20,7 @@ from obit.linux.environ import environment
 from obit.model.errors import BadInput
 from obit.model.report import Report
 from obit.model.spec import JobSpec
-from obit.queue import silence
+from obit.queue import unresponsive
 from obit.queue.connection import Connection, DaemonGone
 from obit.queue.home import Home
 from obit.queue.protocol import distinct_ids, format_id, with_later_keys
@@ -40,13 +40,13 @@ class Client:
     def open(self, op: str, **fields: Any) -> Connection:
         sock = self.home.connect()
         if sock is None:
-            from obit.queue.launch import start_daemon
+            from obit.queue.start_daemon import connect_to_new_daemon
 
-            sock = start_daemon(self.home)
+            sock = connect_to_new_daemon(self.home)
         return Connection(sock, op, fields, self.on_silence)
 
-    def on_silence(self, unanswering: silence.Silence) -> None:
-        silence.keep_waiting(unanswering)
+    def on_silence(self, unanswering: unresponsive.Unresponsive) -> None:
+        unresponsive.keep_waiting(unanswering)
 
     def request(
         self,
@@ -220,7 +220,7 @@ class Client:
             for key in done:
                 done[key] += answer[key]
         if done["ids"]:  # on a full disk, the daemon can only now store that they are forgotten
-            self._ask_if_running("settings", silence.keep_waiting)
+            self._ask_if_running("settings", unresponsive.keep_waiting)
         return done | {"ids": sorted(done["ids"], key=int)}
 
     def pause(self, paused: bool = True, *, queue: str | None = None) -> None:
@@ -236,19 +236,19 @@ class Client:
 
     def status(self) -> Data | None:
         """None if no daemon is running. It starts none, and raises if one is stuck."""
-        return self._ask_if_running("status", silence.wait_only_if_busy)
+        return self._ask_if_running("status", unresponsive.wait_only_if_busy)
 
     def shut_down(self) -> bool:
         """End the daemon, and say whether there was one. Running jobs carry on."""
-        from obit.queue.launch import await_exit
+        from obit.queue.start_daemon import await_exit
 
-        answer = self._ask_if_running("shut-down", silence.keep_waiting)
+        answer = self._ask_if_running("shut-down", unresponsive.keep_waiting)
         if answer:
             await_exit(answer["pid"], answer["start"])
         return answer is not None
 
     def _ask_if_running(
-        self, op: str, on_silence: Callable[[silence.Silence], None]
+        self, op: str, on_silence: Callable[[unresponsive.Unresponsive], None]
     ) -> Data | None:
         sock = self.home.connect()
         try:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from obit.model.errors import BadInput, ObitError
 from obit.model.units import format_size
 from obit.queue.protocol import MAX_REQUEST, VERSION
-from obit.queue.silence import DAEMON, PATIENCE, Silence, keep_waiting, tell
+from obit.queue.unresponsive import DAEMON, PATIENCE, Unresponsive, keep_waiting, tell
 from obit.wire import codec
 from obit.wire.sockets import peer_of
 
@@ -28,7 +28,7 @@ class Connection:
         sock: socket.socket,
         op: str,
         fields: Data,
-        on_silence: Callable[[Silence], None] = keep_waiting,
+        on_silence: Callable[[Unresponsive], None] = keep_waiting,
     ) -> None:
         """`on_silence` is told of a daemon that does not answer, and may raise."""
         self._sock, self._on_silence = sock, on_silence
@@ -78,7 +78,7 @@ class Connection:
             try:
                 return call(*arguments)
             except TimeoutError:
-                silence = Silence(DAEMON, peer_of(self._sock)[0])
+                silence = Unresponsive(DAEMON, peer_of(self._sock)[0])
                 if (silence.suspended or not self._heard) and silence.words != told:
                     self._on_silence(silence)
                     told = silence.words

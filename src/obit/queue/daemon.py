@@ -19,14 +19,14 @@ from obit.linux.inotify import watch_removals
 from obit.linux.streams import reserve_standard_descriptors
 from obit.model.errors import OWN_ERROR, ObitError
 from obit.queue import locks, repair
-from obit.queue.database import Database
-from obit.queue.dispatch import Dispatcher
+from obit.queue.dispatch.dispatcher import Dispatcher
+from obit.queue.engine import engine_module
 from obit.queue.home import Home
-from obit.queue.local import LocalEngine
-from obit.queue.on_end import EndHooks
-from obit.queue.server import Server
-from obit.queue.silence import Silence
-from obit.queue.store import Store
+from obit.queue.server.on_end import EndHooks
+from obit.queue.server.sessions import Server
+from obit.queue.state.database import Database
+from obit.queue.state.store import Store
+from obit.queue.unresponsive import Unresponsive
 from obit.wire.loop import Loop
 
 _LOCK_PATIENCE = 20.0
@@ -68,14 +68,14 @@ def main(path: str, foreground: bool) -> int:
     gc.set_threshold(_GC_THRESHOLD)
     try:
         server.loop.run_until(lambda: server.finished)
-        server.dispatcher.withdraw_offers()
+        server.dispatcher.withdraw_prefetched()
     except ObitError as error:  # the database cannot be read, which the next daemon will say
         log.error("the daemon ends: %s", error)
         return OWN_ERROR
     log.info("the daemon ends")
     if os.path.exists(home.run + "/socket"):  # or else the folder is being deleted
         server.dispatcher.commit()
-    server.dispatcher.register.store.database.close()
+    server.dispatcher.table.store.database.close()
     return 0
 
 
@@ -94,7 +94,7 @@ def _take_lock(home: Home) -> bool:
         else:
             return True
     if holder := locks.holder_of(home.daemon_lock):
-        raise ObitError(f"the queue is locked by {Silence('a daemon', holder).words}")
+        raise ObitError(f"the queue is locked by {Unresponsive('a daemon', holder).words}")
     raise ObitError(
         f"the queue in {home.path} is locked by a daemon that cannot be reached, perhaps on another"
         " machine; give each machine an OBIT_HOME of its own"
@@ -112,7 +112,9 @@ def _start(home: Home, foreground: bool) -> Server:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     repair.replace_if_gone(home)
     loop, store = Loop(), Store(Database(home))
-    dispatcher = Dispatcher(home, store, loop, lambda to: LocalEngine(home, loop, to, usual))
+    dispatcher = Dispatcher(
+        home, store, loop, lambda to: engine_module("local").LocalEngine(home, loop, to, usual)
+    )
     EndHooks(loop, dispatcher)
     dispatcher.recover()
     server = Server(loop, home.listen(), dispatcher)

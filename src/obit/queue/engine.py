@@ -6,6 +6,8 @@ Attempts are named by their task's id, since a task has one at a time. No method
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import Protocol
 
 from obit.keeper.protocol import Reply
@@ -15,7 +17,13 @@ from obit.model.report import Report
 from obit.model.stop import Audience, StopRequest
 
 Answer = Callable[[Reply], None]  # is given the keeper's reply
-SILENT = 2.0
+SILENT = 2.0  # seconds after which a keeper that has not answered is named to the user
+PREFETCH_SECONDS = 0.2  # for how long an engine starts prefetched tasks, and so the daemon's lag
+
+
+def engine_module(name: str, part: str = "engine") -> ModuleType:
+    """Engines are plug-ins: they import the queue, and the queue loads each by its name."""
+    return import_module(f"obit.engines.{name}.{part}")
 
 
 class Listener(Protocol):
@@ -68,7 +76,7 @@ class Engine(Protocol):
         queue. An engine that has no use for them calls `declined` at once.
         """
 
-    def withdraw_offers(self) -> None:
+    def withdraw_prefetched(self) -> None:
         """Before it returns, every task on offer has `followed` or been `declined`."""
 
     def stop(self, id: str, request: StopRequest) -> None: ...

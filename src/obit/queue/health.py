@@ -12,9 +12,10 @@ from pathlib import Path
 from obit import __version__
 from obit.linux import login
 from obit.model.errors import ObitError
-from obit.queue import config, damage, repair, traces
+from obit.queue import config, repair
 from obit.queue.client import Client
 from obit.queue.home import Home
+from obit.queue.state import attempt_log, damage
 
 Finding = tuple[str, bool, str]  # a topic, whether all is well, and words
 DATABASE = "queue.db"  # the topic that is not well only if it is damaged
@@ -57,7 +58,7 @@ def _database(home: Home) -> list[Finding]:
     found = [(DATABASE, True, "sound" if os.path.exists(home.database) else "there is none yet")]
     for path in filter(Path.is_file, Path(home.journals).glob("*")):
         with suppress(OSError), path.open("rb") as file:  # it has been deleted since
-            reader = traces.Reader(file.fileno())
+            reader = attempt_log.Reader(file.fileno())
             reader.read()
             words = f"the journal {path} is damaged; a job whose ending it has lost will be lost"
             found += [("damage", False, words)] if reader.damaged else []

@@ -13,12 +13,12 @@ from obit.model.errors import ObitError
 from obit.model.placeholders import spelled_out
 from obit.model.spec import JobSpec
 from obit.model.text import storable
-from obit.queue.damage import GARBLED, Damaged, stored_report
-from obit.queue.database import is_damage, read_only
 from obit.queue.home import Home
 from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
-from obit.queue.schema import version_of
-from obit.queue.store import LAST
+from obit.queue.state.damage import GARBLED, Damaged, stored_report
+from obit.queue.state.database import is_damage, read_only
+from obit.queue.state.schema import version_of
+from obit.queue.state.store import LAST
 from obit.wire import codec
 
 _ATTEMPTS = """

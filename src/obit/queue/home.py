@@ -7,7 +7,7 @@ import socket
 import struct
 
 from obit.model.errors import ObitError
-from obit.queue import locks, silence
+from obit.queue import locks, unresponsive
 from obit.wire.sockets import peer_of
 
 TYPE_CHECKING = False
@@ -97,7 +97,7 @@ class Home:
         try:
             sock.settimeout(None)
             # Only this limits the wait for a place in a backlog that is full. See socket(7).
-            patience = struct.pack("ll", int(silence.PATIENCE), 0)
+            patience = struct.pack("ll", int(unresponsive.PATIENCE), 0)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
             self._reach(name, sock.connect)
         except OSError as error:
@@ -105,7 +105,11 @@ class Home:
             if isinstance(error, PermissionError):
                 raise self._refusal(name) from None
             if isinstance(error, BlockingIOError):
-                silence.give_up(silence.Silence(silence.DAEMON, locks.holder_of(self.daemon_lock)))
+                unresponsive.give_up(
+                    unresponsive.Unresponsive(
+                        unresponsive.DAEMON, locks.holder_of(self.daemon_lock)
+                    )
+                )
             if isinstance(error, FileNotFoundError | NotADirectoryError | ConnectionError):
                 return None
             raise

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from obit.model.errors import ObitError
 from obit.model.text import counted
-from obit.queue import damage, launch, locks, salvage, schema
+from obit.queue import locks, start_daemon
 from obit.queue.client import Client
-from obit.queue.damage import Damaged, LastCommit
-from obit.queue.database import is_damage, read_only, verify_file
 from obit.queue.home import Home
-from obit.queue.rebuild import Outcome, rebuild
-from obit.queue.silence import Silence
+from obit.queue.state import damage, salvage, schema
+from obit.queue.state.damage import Damaged, LastCommit
+from obit.queue.state.database import is_damage, read_only, verify_file
+from obit.queue.state.rebuild import Outcome, rebuild
+from obit.queue.unresponsive import Unresponsive
 
 _MOST_NAMED = 20
 
@@ -63,7 +64,7 @@ def repair(client: Client) -> list[str]:
         return ["there is no queue to repair"]
     home.prepare()
     status = client.status()  # a daemon first restores the files that it still has open
-    with launch.turn_to_start(home):
+    with start_daemon.turn_to_start(home):
         if stopped := bool((status and status["problems"]) or _is_damaged(home)):
             client.shut_down()
         if stopped and _is_damaged(home):
@@ -71,7 +72,7 @@ def repair(client: Client) -> list[str]:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    holder = Silence("a daemon", locks.holder_of(home.daemon_lock))
+                    holder = Unresponsive("a daemon", locks.holder_of(home.daemon_lock))
                     raise ObitError(f"the queue is locked by {holder.words}") from None
                 done = _account(home, _rebuilt(home))
     client.request("status")  # the daemon adopts the running jobs, and reads every journal

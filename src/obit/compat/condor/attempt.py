@@ -20,7 +20,7 @@ from obit.compat.condor.proc import (
     starts,
 )
 from obit.compat.condor.userlog import UserLog
-from obit.compat.jobs import Enclosing
+from obit.compat.jobs import EnclosingJob
 from obit.decide.next_action import sequel_of
 from obit.decide.retry import next_attempt
 from obit.keeper.client import KeeperClient, KeeperGone
@@ -37,13 +37,13 @@ _MEASURED = r"(?i)MemoryUsage|ResidentSetSize|ImageSize|Remote(User|Sys)Cpu"
 
 def follow() -> None:
     try:
-        Attempt(Enclosing(KeeperClient(socket.socket(fileno=3)))).follow()
+        Attempt(EnclosingJob(KeeperClient(socket.socket(fileno=3)))).follow()
     except KeeperGone:  # whoever finishes the job has its status
         pass
 
 
 class Attempt:
-    def __init__(self, job: Enclosing) -> None:
+    def __init__(self, job: EnclosingJob) -> None:
         given = job.assignment
         self._job, self._keeper = job, job.keeper
         self._proc = proc = Proc(job.spec, given.id, job.folder, given.submitted_at)
@@ -62,7 +62,7 @@ class Attempt:
 
     def follow(self) -> None:
         if not self._job.foreground:
-            Notices().deal()
+            Notices().process_all()
         elif self._job.assignment.attempt == 1:
             self._log.submitted(self._facts["QDate"])
         self._keeper.request("watch")

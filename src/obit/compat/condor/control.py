@@ -7,7 +7,7 @@ from typing import NamedTuple
 from obit.compat.condor.notices import Notices
 from obit.compat.condor.proc import HELD, IDLE, REMOVED, RUNNING
 from obit.compat.condor.words import ELSEWHERE, Entry, is_id, named, parse
-from obit.compat.jobs import LIVE, WAITING, Job, Jobs
+from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
 from obit.linux.login import user
 from obit.model.errors import BadInput
 from obit.model.text import printable
@@ -48,7 +48,7 @@ def condor_release(words: list[str]) -> int:
     Lets held jobs start.
     """
 
-    def release(jobs: Jobs, found: list[Job], why: str) -> None:
+    def release(jobs: Jobs, found: list[JobView], why: str) -> None:
         for job in found:
             Notices().released_by(job.id, why)
         jobs.client.release(ids=[job.id for job in found])
@@ -57,12 +57,12 @@ def condor_release(words: list[str]) -> int:
     return _act(verb, words, release)
 
 
-def _act(verb: _Verb, words: list[str], act: Callable[[Jobs, list[Job], str], None]) -> int:
+def _act(verb: _Verb, words: list[str], act: Callable[[Jobs, list[JobView], str], None]) -> int:
     arguments = list(parse(f"all constraint= reason= subcode= forcex {ELSEWHERE}", words))
     reason = next((values[0] for name, values in arguments if name == "reason"), None)
     why = f"{reason or 'via ' + verb.command} (by user {user()})"
     jobs, notices = Jobs(), Notices()
-    notices.deal()
+    notices.process_all()
     if not (groups := list(_groups(jobs, arguments))):
         raise BadInput("You did not specify any jobs")
     status = 0
@@ -83,7 +83,7 @@ def _act(verb: _Verb, words: list[str], act: Callable[[Jobs, list[Job], str], No
             unfit = f"{subject} {verb.unfit if entries else 'not found'}"
             print(printable(unfit if single else failure), file=sys.stderr)
             status = 1
-    notices.deal()
+    notices.process_all()
     return status
 
 

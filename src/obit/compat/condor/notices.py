@@ -49,7 +49,7 @@ class Notices:
         self._folder = Path(folder or Home().notices(COMPANION))
         self._waiting = self._folder / "waiting"
 
-    def deal(self) -> None:
+    def process_all(self) -> None:
         if not self._folder.is_dir():
             return
         self._waiting.mkdir(exist_ok=True)

@@ -86,7 +86,7 @@ def condor_history(words: list[str]) -> int:
 
 
 def _chosen(jobs: Jobs, arguments: Arguments, states: Sequence[State]) -> list[Entry]:
-    Notices().deal()
+    Notices().process_all()
     operands = [values[0] for name, values in arguments if name in ("", "submitter")]
     found = {e.id: e for operand in operands or [user()] for e in named(jobs, operand, states)}
     constraints = [values[0] for name, values in arguments if name == "constraint"]

@@ -59,7 +59,7 @@ def condor_submit(words: list[str]) -> int:
         print(f"{len(specs)} job(s) dry-run to cluster 1.")
         return 0
     cluster = Jobs().submit(job_file, together=True)
-    Notices().deal()
+    Notices().process_all()
     if "terse" in given:
         print(f"{cluster}.0 - {cluster}.{len(specs) - 1}")
     elif "verbose" in given:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import unquote, urlsplit
 
 from obit.compat.condor.proc import OUTPUT_TRANSFER_FAILED, Proc, hold_facts
-from obit.compat.jobs import Enclosing
+from obit.compat.jobs import EnclosingJob
 from obit.formats.htcondor.commands import parse_boolean, parse_remaps
 from obit.wire import codec
 
@@ -19,7 +19,7 @@ def listed(proc: Proc, command: str) -> list[str]:
 
 
 def main() -> None:
-    job = Enclosing()
+    job = EnclosingJob()
     transfer = Transfer(Proc(job.spec, job.assignment.id, job.folder), job.private_folder or "")
     inward = sys.argv[1] == "in"
     if inward:

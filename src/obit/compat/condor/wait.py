@@ -31,7 +31,7 @@ def condor_wait(words: list[str]) -> int:
     patience = parse_duration(given["wait"][0]) if "wait" in given else math.inf
     enough = parse_count(given["num"][0]) if "num" in given else math.inf
     deadline = time.monotonic() + patience
-    Notices().deal()
+    Notices().process_all()
     if not os.path.isfile(path):
         raise BadInput(f"Couldn't open {path}: there is no such file")
     waiting: set[str] = set()

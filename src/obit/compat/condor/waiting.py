@@ -19,7 +19,7 @@ def attend(folder: str) -> None:
     due: float | None = 0.0
     try:
         while True:
-            notices.deal()
+            notices.process_all()
             if due is not None and time.monotonic() >= due:
                 began = time.monotonic()
                 ruled = [_apply(notices, client, id) for id in notices.waiting_ids()]
@@ -28,7 +28,7 @@ def attend(folder: str) -> None:
             patience = None if due is None else max(0, due - time.monotonic())
             if select.select([0], [], [], patience)[0]:
                 if not _has_news():
-                    notices.deal()
+                    notices.process_all()
                     return
                 due = time.monotonic() + 1 if due is None else due
     except FileNotFoundError:  # the queue's folder has been deleted

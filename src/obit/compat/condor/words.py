@@ -20,7 +20,7 @@ from obit.compat.condor.proc import (
     hold_facts,
     starts,
 )
-from obit.compat.jobs import HOST, Job, Jobs
+from obit.compat.jobs import HOST, Jobs, JobView
 from obit.decide.next_action import sequel_of
 from obit.formats.htcondor.library import evaluate, expression
 from obit.linux.login import user
@@ -61,7 +61,7 @@ def parse(grammar: str, words: Sequence[str]) -> Iterator[tuple[str, list[str]]]
 class Entry:
     """A job as HTCondor would list it."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: JobView) -> None:
         self.job, self.id = job, f"{job.number}.{job.index or 0}"
 
     @cached_property

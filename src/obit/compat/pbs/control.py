@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from obit.compat import Refusal, complain
-from obit.compat.jobs import LIVE, WAITING, Job, Jobs
+from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
 from obit.compat.options import Given
 from obit.compat.pbs.words import BAD_STATE, UNKNOWN_JOB, USAGE, find, parse
 from obit.formats.batch.values import array
@@ -61,7 +61,7 @@ def qhold(words: list[str]) -> int:
     given, operands = parse("h= t=", words)
     jobs = Jobs()
 
-    def hold(found: list[Job]) -> None:
+    def hold(found: list[JobView]) -> None:
         if ids := [job.id for job in found if job.state is State.QUEUED]:
             jobs.client.hold(ids=ids)
 
@@ -76,7 +76,7 @@ def qrls(words: list[str]) -> int:
     given, operands = parse("h= t=", words)
     jobs = Jobs()
 
-    def release(found: list[Job]) -> None:
+    def release(found: list[JobView]) -> None:
         if ids := [job.id for job in found if job.state is State.HELD]:
             jobs.client.release(ids=ids)
 
@@ -89,7 +89,7 @@ def _each(
     given: Given,
     operands: list[str],
     states: Sequence[State],
-    act: Callable[[list[Job]], object],
+    act: Callable[[list[JobView]], object],
 ) -> int:
     if not operands:
         raise Refusal("give the ids of the jobs; see --help", USAGE)

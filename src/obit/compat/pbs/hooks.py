@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from obit.compat.jobs import Enclosing, group
+from obit.compat.jobs import EnclosingJob, group
 from obit.compat.pbs.words import exit_status, resources_used
 from obit.formats.batch.script import interpreter
 from obit.linux.login import user
@@ -13,7 +13,7 @@ from obit.linux.spawn import NOT_EXECUTABLE
 
 def main() -> None:
     hook, path = sys.argv[1:]
-    job, env = Enclosing(), os.environ
+    job, env = EnclosingJob(), os.environ
     requested = _listed(job.spec.foreign["resources"])
     who = [env["PBS_JOBID"], user(), group(), env["PBS_JOBNAME"]]
     where = [env["PBS_QUEUE"], job.spec.foreign.get("account", "")]

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from obit import __version__
 from obit.compat import Refusal, complain
-from obit.compat.jobs import HOST, LIVE, WAITING, Job, Jobs, clock
+from obit.compat.jobs import HOST, LIVE, WAITING, Jobs, JobView, clock
 from obit.compat.options import Given
 from obit.compat.pbs.words import (
     UNKNOWN_JOB,
@@ -26,7 +26,7 @@ from obit.compat.pbs.words import (
 from obit.linux.login import user
 from obit.model.text import printable
 
-Entry = tuple[str, Job]  # a job, or the task that speaks for an array, and the id to show
+Entry = tuple[str, JobView]  # a job, or the task that speaks for an array, and the id to show
 
 _HEADINGS = "Username Queue Jobname SessID NDS TSK Memory Time S Time"
 _ONLY = {"i": WAITING, "r": LIVE, "c": (*WAITING, *LIVE)}
@@ -51,7 +51,7 @@ def qstat(words: list[str]) -> int:
     if given.keys() & {"Q", "q", "B"}:
         print(*_queues(jobs, "B" in given, operands), sep="\n")
         return 0
-    status, found = 0, list[Job]()
+    status, found = 0, list[JobView]()
     for operand in operands or ["@"]:
         try:
             found += _chosen(jobs, operand, given)
@@ -67,7 +67,7 @@ def qstat(words: list[str]) -> int:
     return status
 
 
-def _chosen(jobs: Jobs, operand: str, given: Given) -> list[Job]:
+def _chosen(jobs: Jobs, operand: str, given: Given) -> list[JobView]:
     if operand[:1].isdigit():
         found = find(jobs, operand)
         if not any(job.recent or "x" in given for job in found):
@@ -83,7 +83,7 @@ def _chosen(jobs: Jobs, operand: str, given: Given) -> list[Job]:
     return found if not owners or user() in owners else []
 
 
-def _entries(jobs: list[Job], whole_arrays: bool) -> Iterator[Entry]:
+def _entries(jobs: list[JobView], whole_arrays: bool) -> Iterator[Entry]:
     for number, tasks in groupby(jobs, lambda job: job.number):
         group = list(tasks)
         if whole_arrays and group[0].index is not None:
@@ -104,7 +104,7 @@ def _display(entries: list[Entry], given: Given) -> Iterator[str]:
     elif given.keys() & set("airunsGMR"):
         yield from _alternative(entries, nodes="n" in given, one_line="1" in given)
     else:
-        yield f"{'Job ID':25} {'Name':16} {'User':15} Time Use S Queue"
+        yield f"{'JobView ID':25} {'Name':16} {'User':15} Time Use S Queue"
         yield " ".join("-" * width for width in (25, 16, 15, 8, 1, 5))
         for id, job in entries:
             used = clock(job.report.usage.cpu or 0) if job.started else "0"
@@ -112,7 +112,7 @@ def _display(entries: list[Entry], given: Given) -> Iterator[str]:
             yield f"{id:25} {name:16} {user():15.15} {used:>8} {letter(job)} {job.queue('batch')}"
 
 
-def _attributes(job: Job) -> dict[str, str | int]:
+def _attributes(job: JobView) -> dict[str, str | int]:
     spec, report = job.spec, job.report
     foreign = spec.foreign if spec.dialect == "pbs" else {}
     requested = {"nodect": spec.nodes, **foreign.get("resources", {})}
@@ -159,11 +159,11 @@ def _attributes(job: Job) -> dict[str, str | int]:
     }
 
 
-def _session(job: Job) -> int | None:
+def _session(job: JobView) -> int | None:
     return next((run.pid for step in job.report.steps[:1] for run in step.runs), None)
 
 
-def _hosts(job: Job) -> str:
+def _hosts(job: JobView) -> str:
     last = int(job.row["cpus"]) - 1
     return f"{HOST}/0-{last}" if last > 0 else f"{HOST}/0"
 

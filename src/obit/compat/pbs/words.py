@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from obit.compat import Refusal, options
-from obit.compat.jobs import HOST, Job, Jobs, clock
+from obit.compat.jobs import HOST, Jobs, JobView, clock
 from obit.formats.batch.options import Grammar
 from obit.formats.pbs import obit_id
 from obit.model.errors import BadInput
@@ -35,14 +35,14 @@ def job_id(number: int | str, index: int | str | None = None) -> str:
     return f"{number}.{HOST}" if index is None else f"{number}[{index}].{HOST}"
 
 
-def find(jobs: Jobs, operand: str) -> list[Job]:
+def find(jobs: Jobs, operand: str) -> list[JobView]:
     try:
         return jobs.find(obit_id(operand))
     except BadInput:
         raise Refusal(f"illegally formed job identifier: {operand}", 1) from None
 
 
-def letter(job: Job) -> str:
+def letter(job: JobView) -> str:
     """A job that waits for another is held, in TORQUE's terms."""
     waits = (job.row["waiting"] or "").startswith("waiting for job")
     return "H" if waits else _LETTERS.get(job.state, "C")

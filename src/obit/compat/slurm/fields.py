@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 
-from obit.compat.jobs import HOST, Job, Jobs, clock, group
+from obit.compat.jobs import HOST, Jobs, JobView, clock, group
 from obit.compat.options import Given
 from obit.formats.slurm.ids import number_of, obit_id
 from obit.linux.login import user
@@ -59,7 +59,7 @@ _BY_REASON = {
 }
 
 
-def find(jobs: Jobs, text: str) -> list[Job]:
+def find(jobs: Jobs, text: str) -> list[JobView]:
     """`17`, `17_3` or `17_[1-5]`. A step's suffix is dropped."""
     number, bracket, ranges = text.partition(".")[0].partition("_[")
     try:
@@ -84,7 +84,7 @@ def states_named(names: Iterable[str]) -> set[str]:
     return wanted
 
 
-def matches(job: Job, given: Given) -> bool:
+def matches(job: JobView, given: Given) -> bool:
     """By the options that every command has. Every job in the queue is its one user's."""
     users = given.items_of("user")
     return (not users or bool({user(), str(os.geteuid())} & set(users))) and all(
@@ -94,15 +94,15 @@ def matches(job: Job, given: Given) -> bool:
     )
 
 
-def job_id(job: Job) -> str:
+def job_id(job: JobView) -> str:
     return job.id.replace(".", "_")
 
 
-def state(job: Job) -> str:
+def state(job: JobView) -> str:
     return _BY_STATE.get(job.state) or _BY_REASON.get(job.row["reason"], "FAILED")
 
 
-def reason(job: Job) -> str:
+def reason(job: JobView) -> str:
     waiting = job.row["waiting"] or ""
     if job.state is State.HELD:
         return "JobHeldUser"
@@ -133,13 +133,13 @@ def moment(unix: float | None, unknown: str = "Unknown") -> str:
     return unknown if unix is None else time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(unix))
 
 
-def end(job: Job) -> float | None:
+def end(job: JobView) -> float | None:
     """As it is expected, for a job that runs."""
     limit: float | None = job.row["time"]
     return job.ended or (job.started + limit if job.started and limit else None)
 
 
-def _option(name: str) -> Callable[[Job], str]:
+def _option(name: str) -> Callable[[JobView], str]:
     return lambda job: printable(job.submission.foreign.get("options", {}).get(name, ""))
 
 
@@ -147,12 +147,12 @@ def _size(size: int) -> str:
     return f"{size >> 30}G" if size and not size % (1 << 30) else f"{-(-size >> 20)}M"
 
 
-def _resources(job: Job) -> str:
+def _resources(job: JobView) -> str:
     gpus = f",gres/gpu={job.row['gpus']:g}" if job.row["gpus"] else ""
     return f"cpu={int(job.row['cpus'])}{gpus},mem={_size(job.row['memory'])},node={job.spec.nodes}"
 
 
-FIELDS: dict[str, Callable[[Job], object]] = {
+FIELDS: dict[str, Callable[[JobView], object]] = {
     "jobid": job_id,
     "jobidraw": lambda job: number_of(job.number, job.index),
     "arrayjobid": lambda job: job.number,

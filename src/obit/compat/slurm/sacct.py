@@ -9,7 +9,7 @@ from datetime import date, datetime
 from typing import Any
 
 from obit.compat import options
-from obit.compat.jobs import Job, Jobs
+from obit.compat.jobs import Jobs, JobView
 from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS, span
 from obit.formats.batch.options import Grammar
@@ -34,7 +34,7 @@ _MONTH_AND_DAY = r"([0-9]{2})[/.]?([0-9]{2})(?:[/.]?([0-9]{2}))?(?:-([0-9:]+))?"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-def _state(job: Job) -> str:
+def _state(job: JobView) -> str:
     """The accounts say "running" until a job has ended."""
     state = fields.state(job)
     asked: bool = job.row["reason"] == "stop-requested"
@@ -43,26 +43,26 @@ def _state(job: Job) -> str:
     )
 
 
-def _cpu(job: Job) -> str:
+def _cpu(job: JobView) -> str:
     seconds = job.report.usage.cpu or 0
     return span(seconds) if seconds >= 3600 else f"{span(seconds)[3:]}.{int(seconds % 1 * 1000):03}"
 
 
-def _memory(job: Job) -> str:
+def _memory(job: JobView) -> str:
     return f"{peak >> 10}K" if (peak := job.report.usage.peak_memory) else ""
 
 
-def _minutes(job: Job) -> object:
+def _minutes(job: JobView) -> object:
     return "UNLIMITED" if job.row["time"] is None else -int(-job.row["time"] // 60)
 
 
-def _waited(job: Job) -> str:
+def _waited(job: JobView) -> str:
     return span((job.started or job.ended or time.time()) - job.submitted)
 
 
 # The heading, the width (negative for the left) and the value. Of two that an abbreviation fits,
 # the earlier is meant.
-_COLUMNS: dict[str, tuple[int, Callable[[Job], object]]] = {
+_COLUMNS: dict[str, tuple[int, Callable[[JobView], object]]] = {
     "Account": (10, FIELDS["account"]),
     "AllocCPUS": (10, FIELDS["ncpus"]),
     "AllocNodes": (10, FIELDS["nnodes"]),
@@ -159,7 +159,7 @@ def _cell(text: str, width: int) -> str:
     return (text.ljust(-width) if width < 0 else text.rjust(width)) + " "
 
 
-def _rows(job: Job, names: list[str], alone: bool, only: str) -> Iterator[list[str]]:
+def _rows(job: JobView, names: list[str], alone: bool, only: str) -> Iterator[list[str]]:
     """The job's row and its steps', or `only` that of one step."""
     values = {name: str(_COLUMNS[name][1](job)) for name in names}
     if not only:
@@ -170,7 +170,7 @@ def _rows(job: Job, names: list[str], alone: bool, only: str) -> Iterator[list[s
             yield [own.get(name, "") for name in names]
 
 
-def _steps(job: Job, values: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
+def _steps(job: JobView, values: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
     """The batch step, which is where scripts look for MaxRSS, and then each launch."""
     batch = {name: value for name, value in values.items() if name not in _NOT_OF_A_STEP}
     yield "batch", batch | {"JobName": "batch", "State": _state(job).split()[0]}
@@ -182,7 +182,7 @@ def _steps(job: Job, values: dict[str, str]) -> Iterator[tuple[str, dict[str, st
         yield str(number - 1), {n: values.get(n, "") for n in _AS_THE_JOBS} | _launch(job, events)
 
 
-def _launch(job: Job, events: list[dict[str, Any]]) -> dict[str, str]:
+def _launch(job: JobView, events: list[dict[str, Any]]) -> dict[str, str]:
     """From each rank's event at its start and at its end."""
     tasks = len({event["rank"] for event in events})
     ended = [event for event in events if "exit" in event]
@@ -206,7 +206,7 @@ def _launch(job: Job, events: list[dict[str, Any]]) -> dict[str, str]:
     }
 
 
-def _chosen(given: options.Given) -> list[tuple[Job, str]]:
+def _chosen(given: options.Given) -> list[tuple[JobView, str]]:
     """Each job, and the one step of it that was asked for, if any."""
     jobs, ids = Jobs(), dict.fromkeys(given.items_of("jobs"))
     found = [(job, id.partition(".")[2]) for id in ids for job in fields.find(jobs, id)]

@@ -3,7 +3,7 @@
 import signal
 
 from obit.compat import complain, options
-from obit.compat.jobs import LIVE, WAITING, Job, Jobs
+from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
 from obit.compat.slurm import fields
 from obit.formats.batch.options import Grammar
 from obit.linux.login import user
@@ -57,13 +57,13 @@ def scancel(words: list[str]) -> int:
     return status
 
 
-def _why_not(tasks: list[Job]) -> str:
+def _why_not(tasks: list[JobView]) -> str:
     if not tasks:
         return "Invalid job id specified"
     ended = tasks[0].state.ended
     return "Job/step already completing or completed" if ended else "Job is pending execution"
 
 
-def _matches(job: Job, given: options.Given) -> bool:
+def _matches(job: JobView, given: options.Given) -> bool:
     states = fields.states_named(given.items_of("state"))
     return fields.matches(job, given) and (not states or fields.state(job) in states)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from obit.compat import Verbatim, complain, options
-from obit.compat.jobs import KEPT, LIVE, Job, Jobs, group
+from obit.compat.jobs import KEPT, LIVE, Jobs, JobView, group
 from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS
 from obit.formats.batch.options import Grammar
@@ -81,7 +81,7 @@ def _act(jobs: Jobs, verb: str, id: str) -> int:
     return int(bool(trouble))
 
 
-def _requeue(jobs: Jobs, found: list[Job], hold: bool) -> str | None:
+def _requeue(jobs: Jobs, found: list[JobView], hold: bool) -> str | None:
     if not found[0].spec.foreign.get("requeue", True):
         return "Requested operation is presently disabled"
     live, ended = [j for j in found if j.state in LIVE], [j.id for j in found if j.state.ended]
@@ -120,7 +120,7 @@ def _show(jobs: Jobs, id: str, one_line: bool) -> None:
         print(" ".join(_lines(job)) if one_line else "\n   ".join(_lines(job)) + "\n")
 
 
-def _lines(job: Job) -> Iterator[str]:
+def _lines(job: JobView) -> Iterator[str]:
     def pairs(**names: str) -> str:
         values = {key: FIELDS[name](job) for key, name in names.items()}
         return " ".join(f"{key}={'(null)' if v == '' else v}" for key, v in values.items())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from obit.compat import Verbatim, options
-from obit.compat.jobs import LIVE, WAITING, Job, Jobs
+from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
 from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS, moment, span
 from obit.formats.batch.options import Grammar
@@ -22,16 +22,16 @@ _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 
 
-def _left(job: Job) -> str:
+def _left(job: JobView) -> str:
     return span(job.row["time"] and job.row["time"] - job.wall, short=True)
 
 
-def _place(job: Job) -> object:
+def _place(job: JobView) -> object:
     return FIELDS["nodelist"](job) if job.state in LIVE else f"({fields.reason(job)})"
 
 
 # By the letter of --format: the names for --Format, the heading and the value.
-_COLUMNS: dict[str, tuple[str, str, Callable[[Job], object]]] = {
+_COLUMNS: dict[str, tuple[str, str, Callable[[JobView], object]]] = {
     "a": ("account", "ACCOUNT", lambda job: FIELDS["account"](job) or "(null)"),
     "A": ("jobid", "JOBID", FIELDS["jobidraw"]),
     "b": ("tres-per-node gres", "TRES_PER_NODE", FIELDS["gres"]),
@@ -102,7 +102,7 @@ def squeue(words: list[str]) -> int:
     return 0
 
 
-def _chosen(given: options.Given, ids: list[str]) -> list[Job]:
+def _chosen(given: options.Given, ids: list[str]) -> list[JobView]:
     jobs, states = Jobs(), fields.states_named(given.items_of("states"))
     states = {"PENDING"} if "start" in given and not states else states
     found = [job for id in dict.fromkeys(ids) for job in fields.find(jobs, id) if job.recent]
@@ -116,7 +116,7 @@ def _chosen(given: options.Given, ids: list[str]) -> list[Job]:
     ]
 
 
-def _folded(jobs: list[Job]) -> Iterator[tuple[Job, dict[str, str]]]:
+def _folded(jobs: list[JobView]) -> Iterator[tuple[JobView, dict[str, str]]]:
     """An array's pending tasks share a row."""
     for number, tasks in groupby(jobs, lambda job: job.number):
         group = list(tasks)
@@ -142,7 +142,7 @@ def _as_format(field: str) -> str:
     raise BadInput(f"Invalid job format specification: {name}")
 
 
-def _line(layout: str, job: Job | None, instead: dict[str, str]) -> str:
+def _line(layout: str, job: JobView | None, instead: dict[str, str]) -> str:
     """The headings, without a job."""
 
     def cell(found: re.Match[str]) -> str:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from obit.compat import complain
-from obit.compat.jobs import HOST, Enclosing
+from obit.compat.jobs import HOST, EnclosingJob
 from obit.compat.slurm.fields import VERSION
 from obit.compat.slurm.step import Step, await_cpus, next_number
 from obit.formats import slurm
@@ -71,7 +71,7 @@ def srun(words: list[str]) -> int:
     if not argv:
         raise BadInput("No command given to execute")
     try:
-        job = Enclosing()
+        job = EnclosingJob()
     except KeeperGone:
         return _in_its_own_job(options, given, argv)
     if job.spec.dialect != "slurm":
@@ -81,7 +81,9 @@ def srun(words: list[str]) -> int:
     return _run_step(job, given, argv, environment())
 
 
-def _run_step(job: Enclosing, given: dict[str, str], argv: list[str], env: dict[str, str]) -> int:
+def _run_step(
+    job: EnclosingJob, given: dict[str, str], argv: list[str], env: dict[str, str]
+) -> int:
     job.keeper.close()
     spec, folder = job.spec, job.private_folder or ""
     nodes = positive(given.get("nodes", str(spec.nodes)).partition("-")[0])
@@ -155,7 +157,7 @@ def _in_its_own_job(options: Sequence[Option], given: dict[str, str], argv: list
     def lead(env: dict[str, str]) -> int:
         os.environ.update(env)
         try:
-            return _run_step(Enclosing(), given, argv, env)
+            return _run_step(EnclosingJob(), given, argv, env)
         except ObitError as error:
             complain("srun", str(error))
             return 1

@@ -9,7 +9,7 @@ import os
 import time
 
 from obit.engines.slurm.commands import Refused, call
-from obit.engines.slurm.link import Link
+from obit.engines.slurm.keeper_link import KeeperLink
 from obit.model.assignment import Assignment
 from obit.model.reasons import Kind
 from obit.model.spec import JobSpec
@@ -90,7 +90,7 @@ class Allocation:
         return assignment.replace(spec=spec)
 
     def attend(self, journal: Journal, loop: Loop) -> None:
-        self._loop, self._link = loop, Link(journal, loop)
+        self._loop, self._link = loop, KeeperLink(journal, loop)
         journal.listeners.append(self._hear)
 
     def _hear(self, event: Event) -> None:

@@ -22,7 +22,7 @@ from obit.engines.slurm.allocation import time_to_stop
 from obit.engines.slurm.controller import Submission
 from obit.engines.slurm.request import arguments
 from obit.engines.slurm.spool import Data, Tail
-from obit.engines.slurm.verdict import Parts, Standing
+from obit.engines.slurm.verdict import Parts, SlurmStatus
 from obit.keeper.context import Context
 from obit.linux.files import write_atomically
 from obit.linux.spawn import python_command
@@ -34,7 +34,7 @@ from obit.wire.codec import dumps
 LARGEST = 1000  # Slurm's default MaxArraySize allows indices up to this
 
 
-class Slot:
+class BatchTask:
     """One attempt."""
 
     def __init__(self, batch: Batch, place: int, id: str, attempt: int) -> None:
@@ -48,7 +48,7 @@ class Slot:
         self.told_end: float | None = None  # that of its allocation, as its keeper knows it
         self.awaited: dict[str, Answer] = {}  # by the request's `seq`
         self.unsent: list[Data] = []
-        self.said: tuple[str, Standing] | None = None  # by Slurm, and of which id
+        self.said: tuple[str, SlurmStatus] | None = None  # by Slurm, and of which id
         # On the monotonic clock: when its journal was seen to end, when Slurm was seen to be done
         # with it, and when to cancel it if its keeper has not obeyed a stop.
         self.ended_at: float | None = None
@@ -62,7 +62,7 @@ class Slot:
         return (job, int(rest[0])) if rest else None
 
     @property
-    def standing(self) -> Standing | None:
+    def standing(self) -> SlurmStatus | None:
         if self.said is None or self.said[0] != self.slurm_id:
             return None
         standing = self.said[1]
@@ -98,8 +98,10 @@ class Batch:
         # Slurm limits each of its arrays apart, so the batches of a limited array take turns.
         self.turn: str | None = record["at_once"] and record["array_id"]
         self.record, self._trace = record, f"{traces}/{self.token}"
-        self.slots = {place: Slot(self, place, *attempt) for place, *attempt in record["slots"]}
-        self.recalled: list[Slot] = []  # Slurm has yet to be told
+        self.slots = {
+            place: BatchTask(self, place, *attempt) for place, *attempt in record["slots"]
+        }
+        self.recalled: list[BatchTask] = []  # Slurm has yet to be told
         self.job: str | None = None
         self.shortened = False  # to `bare_time`
         self.sent = False  # it may have reached Slurm

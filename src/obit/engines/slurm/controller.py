@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from obit.engines.slurm.commands import NoAnswer, Refused, call
-from obit.engines.slurm.verdict import Standing
+from obit.engines.slurm.verdict import SlurmStatus
 
 _FIELDS = (
     *("JobArrayID", "State", "exit_code", "RestartCnt", "BatchHost", "EndTime", "Reason"),
@@ -39,7 +39,7 @@ class Round:
     # What came of it.
     refusals: dict[str, str] = field(default_factory=dict)  # by token
     cancelled: list[str] = field(default_factory=list)
-    standings: dict[str, Standing] | None = None  # by Slurm's id
+    standings: dict[str, SlurmStatus] | None = None  # by Slurm's id
     found: dict[str, str] = field(default_factory=dict)  # the id of each token
     trouble: str | None = None  # why it was cut short
 
@@ -99,7 +99,7 @@ class Round:
                 continue
             id, state, status, restarts, host, end, reason, script = map(str.strip, parts)
             ran_on = None if host in ("n/a", "(null)", "") else host
-            standings[id] = Standing(
+            standings[id] = SlurmStatus(
                 state, _number(status), _number(restarts), ran_on, reason, _number(end)
             )
             if token := _TOKEN.search(script):
@@ -112,7 +112,7 @@ def _number(text: str) -> int:
     return int(text) if text.isdigit() else 0
 
 
-def _accounts(jobs: Sequence[str]) -> dict[str, Standing]:
+def _accounts(jobs: Sequence[str]) -> dict[str, SlurmStatus]:
     """Nothing where there is no accounting, or its daemon is away."""
     if not jobs:
         return {}
@@ -124,7 +124,7 @@ def _accounts(jobs: Sequence[str]) -> dict[str, Standing]:
     rows = (line.split("|") for line in listing.splitlines() if line.count("|") == 2)
     standings = {
         # A state can go on, as in "CANCELLED by 1000".
-        id: Standing(state.partition(" ")[0], host=None if nodes.startswith("None") else nodes)
+        id: SlurmStatus(state.partition(" ")[0], host=None if nodes.startswith("None") else nodes)
         for id, state, nodes in rows
     }
     return {id: standing for id, standing in standings.items() if standing.over}

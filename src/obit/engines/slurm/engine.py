@@ -10,19 +10,19 @@ from time import monotonic
 from typing import Any
 
 from obit.engines.slurm import spool, verdict
-from obit.engines.slurm.batch import LARGEST, Batch, Slot, with_shared_log
-from obit.engines.slurm.liaison import Liaison
+from obit.engines.slurm.batch import LARGEST, Batch, BatchTask, with_shared_log
+from obit.engines.slurm.poller import SlurmPoller
 from obit.engines.slurm.request import arguments
 from obit.model.assignment import Assignment
 from obit.model.fold import fold
 from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.text import storable
-from obit.queue import damage
+from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.engine import SILENT, Answer, Cluster, Listener
-from obit.queue.register import without_a_run
-from obit.queue.site import Site
-from obit.queue.traces import stop_reason
+from obit.queue.state import damage
+from obit.queue.state.attempt_log import stop_reason
+from obit.queue.state.job_table import without_a_run
 from obit.wire.codec import loads
 from obit.wire.loop import Loop, Timer
 
@@ -35,27 +35,27 @@ _ANSWER_PATIENCE = 20.0
 _STOP_PATIENCE = 60.0  # beyond the grace, after which Slurm is asked to end the job
 
 
-def engine(site: Site, loop: Loop, listener: Listener) -> Cluster:
-    return SlurmEngine(site, loop, listener)
+def engine(settings: QueueSettings, loop: Loop, listener: Listener) -> Cluster:
+    return SlurmEngine(settings, loop, listener)
 
 
 class SlurmEngine:
-    def __init__(self, site: Site, loop: Loop, listener: Listener) -> None:
-        self._site, self._loop, self._listener = site, loop, listener
-        self._traces = site.home.path + "/slurm"
+    def __init__(self, settings: QueueSettings, loop: Loop, listener: Listener) -> None:
+        self._settings, self._loop, self._listener = settings, loop, listener
+        self._records = settings.home.path + "/slurm"
         self._new: list[Assignment] = []
         self._batches: list[Batch] = []
-        self._slots: dict[str, Slot] = {}
-        self._liaison = Liaison(site, loop, self._batches, self._refused)
+        self._slots: dict[str, BatchTask] = {}
+        self._poller = SlurmPoller(settings, loop, self._batches, self._refused)
         self._timer: Timer | None = None
         self._looking = False
         self._look_took = 0.0
         self.saw_damage = False
-        self._asked: dict[str, tuple[Slot, float]] = {}  # by a request's seq, whom and when
+        self._asked: dict[str, tuple[BatchTask, float]] = {}  # by a request's seq, whom and when
 
     def adopt(self) -> None:
         """The latest first: an attempt is in two batches only if the earlier was recalled."""
-        batches = filter(None, map(self._stored, list(Path(self._traces).glob("batch-*.json"))))
+        batches = filter(None, map(self._stored, list(Path(self._records).glob("batch-*.json"))))
         for batch in sorted(batches, key=lambda batch: batch.record["created"], reverse=True):
             self._batches.insert(0, batch)
             batch.read()
@@ -71,11 +71,11 @@ class SlurmEngine:
 
     def _stored(self, path: Path) -> Batch | None:
         try:
-            return Batch(self._traces, loads(path.read_bytes()))
+            return Batch(self._records, loads(path.read_bytes()))
         except damage.GARBLED:
             self.saw_damage = True
             kept = path.rename(path.with_suffix(".damaged"))
-            damage.note(self._site.home, f"{kept} cannot be read, so jobs for Slurm were held")
+            damage.note(self._settings.home, f"{kept} cannot be read, so jobs for Slurm were held")
             return None
 
     def start(
@@ -97,18 +97,18 @@ class SlurmEngine:
         for group in groups.values():
             for start in range(0, len(group), LARGEST):
                 self._add_batch(group[start : start + LARGEST])
-        self._liaison.turn()
+        self._poller.turn()
         self._look_soon()
 
     def _add_batch(self, group: list[Assignment]) -> None:
-        config = self._site.config.slurm
+        config = self._settings.config.slurm
         try:
             if config.folder:
                 group = [
-                    with_shared_log(each, self._site.home.logs, config.folder) for each in group
+                    with_shared_log(each, self._settings.home.logs, config.folder) for each in group
                 ]
-            shared = config.folder or self._traces
-            batch = Batch.create(self._traces, shared, group, config.file_delay)
+            shared = config.folder or self._records
+            batch = Batch.create(self._records, shared, group, config.file_delay)
         except OSError as error:
             for assignment in group:
                 cause = f"{error.filename} cannot be written: {error.strerror}"
@@ -128,18 +128,18 @@ class SlurmEngine:
         self._drop(slot, cancel=True)
         return True
 
-    def _claim(self, slot: Slot) -> bool:
+    def _claim(self, slot: BatchTask) -> bool:
         try:
             return spool.claim(slot.stem, spool.RECALLED)
         except OSError:  # the shared folder is away, so who has it cannot be known
             return False
 
-    def _drop(self, slot: Slot, cancel: bool) -> None:
+    def _drop(self, slot: BatchTask, cancel: bool) -> None:
         del self._slots[slot.id], slot.batch.slots[slot.place]
         if cancel and slot.batch.sent:
             slot.batch.recalled.append(slot)
             if len(slot.batch.recalled) == 1:
-                self._loop.call_later(0, self._liaison.turn)
+                self._loop.call_later(0, self._poller.turn)
         while slot.awaited:
             slot.awaited.popitem()[1]({"error": "the job has ended"})
         self._listener.tidy()
@@ -172,20 +172,20 @@ class SlurmEngine:
             for slot in slots:
                 self._follow(slot)
                 self._conclude_if_over(slot, began)
-            self._liaison.turn()
+            self._poller.turn()
             if any(not batch.slots for batch in self._batches):
                 self._listener.tidy()
 
         self._loop.in_thread(lambda: list(map(Batch.read, batches)), review)
 
-    def _begin(self, slot: Slot) -> None:
+    def _begin(self, slot: BatchTask) -> None:
         if not slot.begun:
             slot.begun = True
             self._listener.began(
                 slot.id, (slot.journal.find("start") or {}).get("time", time.time())
             )
 
-    def _follow(self, slot: Slot) -> None:
+    def _follow(self, slot: BatchTask) -> None:
         if slot.journal.lines or slot.claimant not in (None, spool.RECALLED):
             self._begin(slot)
         events, slot.heard = slot.journal.lines[slot.heard :], len(slot.journal.lines)
@@ -206,7 +206,7 @@ class SlurmEngine:
             slot.cancel_at = None
             slot.batch.recalled.append(slot)
 
-    def _conclude_if_over(self, slot: Slot, looked_at: float) -> None:
+    def _conclude_if_over(self, slot: BatchTask, looked_at: float) -> None:
         standing = slot.standing
         if standing is None:  # what Slurm said may have been of a copy that lost the claim
             slot.over_at = None
@@ -216,7 +216,7 @@ class SlurmEngine:
         elif slot.over_at is None or standing is None:
             return
         else:
-            delay = self._site.config.slurm.file_delay
+            delay = self._settings.config.slurm.file_delay
             never_placed = standing.over and not standing.host and not slot.begun
             wait = 0 if never_placed else min(delay, _LAST_LINES) if slot.journal.lines else delay
             if looked_at < slot.over_at + wait:
@@ -226,7 +226,7 @@ class SlurmEngine:
         self._drop(slot, cancel=bool(standing and standing.requeued))
         self._listener.ended(slot.id, report)
 
-    def _awaits_more(self, slot: Slot, waited: float) -> bool:
+    def _awaits_more(self, slot: BatchTask, waited: float) -> bool:
         """After the end of its journal: for those of its other nodes, and for Slurm's verdict."""
         events = slot.journal.lines
         if not slot.over_at and any(map(verdict.is_from_slurm, events)):
@@ -236,7 +236,7 @@ class SlurmEngine:
         whole = all(part.ended for part in slot.parts.values())
         return not (whole and (slot.over_at or certain)) and waited < _VERDICT_PATIENCE
 
-    def _final_report(self, slot: Slot) -> Report:
+    def _final_report(self, slot: BatchTask) -> Report:
         id, standing = slot.slurm_id or "?", slot.standing if slot.over_at else None
         if slot.journal.find("job"):
             parts = slot.journals_of_parts()
@@ -255,7 +255,7 @@ class SlurmEngine:
                 self._batches.remove(batch)
                 batch.remove()
 
-    def withdraw_offers(self) -> None:
+    def withdraw_prefetched(self) -> None:
         """It is made none."""
 
     def _request(self, id: str, request: dict[str, Any], answer: Answer | None = None) -> None:
@@ -280,7 +280,7 @@ class SlurmEngine:
             if seq in slot.awaited and monotonic() - when >= SILENT
         ]
 
-    def _send(self, slot: Slot) -> None:
+    def _send(self, slot: BatchTask) -> None:
         try:
             while slot.unsent:
                 spool.append(slot.stem + ".requests", slot.unsent[0])
@@ -312,12 +312,12 @@ class SlurmEngine:
 
     def is_submitting(self, id: str) -> bool:
         slot = self._slots.get(id)
-        return not self._liaison.trouble and (slot is None or slot.slurm_id is None)
+        return not self._poller.trouble and (slot is None or slot.slurm_id is None)
 
     def obstacle(self, id: str) -> str:
         slot = self._slots.get(id)
-        if self._liaison.trouble:
-            return storable(f"waiting to reach Slurm: {self._liaison.trouble}")
+        if self._poller.trouble:
+            return storable(f"waiting to reach Slurm: {self._poller.trouble}")
         if slot is None or slot.slurm_id is None:
             return "about to be submitted to Slurm"
         reason = slot.standing.reason if slot.standing else ""

@@ -8,8 +8,8 @@ from functools import partial
 
 from obit.engines.slurm import spool
 from obit.engines.slurm.allocation import Allocation
-from obit.engines.slurm.attendant import exit_with, keep, slurms_variables
 from obit.engines.slurm.commands import Refused, call, is_look_alike, is_of_a_job
+from obit.engines.slurm.node_runner import exit_with, keep, slurms_variables
 from obit.engines.slurm.spread import SPREAD, lead
 from obit.formats.batch.commands import SYSTEMS
 from obit.model.assignment import Assignment

@@ -13,8 +13,8 @@ import sys
 import time
 
 from obit.engines.slurm import spool
-from obit.engines.slurm.attendant import exit_with, keep, slurms_variables
 from obit.engines.slurm.commands import Refused, call, real
+from obit.engines.slurm.node_runner import exit_with, keep, slurms_variables
 from obit.engines.slurm.spool import Data, Tail
 from obit.keeper.client import KeeperClient
 from obit.keeper.context import MARKER, Context

@@ -11,7 +11,7 @@ from obit.model.reasons import Kind, State
 from obit.model.text import storable
 from obit.queue.client import Client
 from obit.queue.history import History
-from obit.queue.silence import NoAnswer, tell
+from obit.queue.unresponsive import NoAnswer, tell
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _UNITS = {"cpus": ("cpus", "CPUs"), "memory": ("memory_bytes", "Memory"), "gpus": ("gpus", "GPUs")}

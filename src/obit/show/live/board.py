@@ -15,7 +15,7 @@ from obit.model.text import printable
 from obit.model.units import format_size
 from obit.queue.client import Client
 from obit.queue.connection import Connection
-from obit.queue.silence import NoAnswer, Silence, give_up
+from obit.queue.unresponsive import NoAnswer, Unresponsive, give_up
 from obit.show.jobs.table import Row
 from obit.show.live.jobs import Job, choice
 from obit.show.live.tree import Tree, tree_of
@@ -43,7 +43,7 @@ class NoDaemon(ObitError):
 class _Impatient(Client):
     """Raises where a command would say what it waits for, since a viewer shows errors."""
 
-    def on_silence(self, silence: Silence) -> None:
+    def on_silence(self, silence: Unresponsive) -> None:
         if not silence.busy:
             give_up(silence)
 

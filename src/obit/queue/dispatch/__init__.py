@@ -1,0 +1,1 @@
+"""Starting and stopping attempts: carries out the scheduler's plans through the engines."""

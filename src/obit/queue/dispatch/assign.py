@@ -1,0 +1,56 @@
+"""What a keeper is given for an attempt, and where its output goes."""
+
+from __future__ import annotations
+
+from operator import is_
+
+from obit.model.assignment import Assignment
+from obit.model.placeholders import placeholder
+from obit.model.spec import JobSpec
+from obit.queue.home import Home
+from obit.queue.state.jobs import JobEntry, Task
+from obit.queue.state.store import Store
+
+
+class Assigner:
+    def __init__(self, home: Home, store: Store) -> None:
+        self._home, self._store = home, store
+        self._last: tuple[tuple[JobEntry, JobSpec, bool], Assignment] | None = None
+
+    def assignment(self, task: Task, has_gpus: bool) -> Assignment:
+        # The tasks of an array share one spec and environment, which go to a worker only once.
+        key = task.job, task.spec, has_gpus
+        if self._last is None or not all(map(is_, key, self._last[0])):
+            self._last = key, self._shared(task, has_gpus)
+        values = {}
+        if has_gpus:
+            values["gpus"] = ",".join(map(str, task.gpus))
+        if task.item is not None:
+            values["item"] = task.item
+        return self._last[1].replace(
+            id=task.id,
+            attempt=task.attempt,
+            retries_used=task.retries_used,
+            array_index=task.index if task.job.is_array else None,
+            log=task.log(self._home),
+            values=values,
+        )
+
+    def _shared(self, task: Task, has_gpus: bool) -> Assignment:
+        """What the task has in common with the others of its job."""
+        job, context = task.job, self._store.context(task.job.context)
+        env = {**task.spec.env, "OBIT_HOME": self._home.path}
+        if has_gpus:
+            # CUDA numbers the fastest device first unless it is told to count as nvidia-smi does.
+            env |= {"CUDA_VISIBLE_DEVICES": placeholder("gpus"), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        if task.item is not None:
+            env["OBIT_ITEM"] = placeholder("item")
+        return Assignment(
+            spec=task.spec.replace(env=env),
+            id=task.id,
+            array_id=str(job.number),
+            environ=context["environ"],
+            folder=context["folder"],
+            umask=context["umask"],
+            submitted_at=job.submitted,
+        )

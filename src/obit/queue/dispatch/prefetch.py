@@ -1,0 +1,59 @@
+"""Offers: the next few tasks of an array, for a keeper to take one after another by itself.
+
+For a task of a millisecond, a word with the daemon and a sync of the disk cost more than the task.
+An offer pays for them once. Its tasks stay `queued`, out of the scheduler's sight, and the disk
+lists them, so that after a power cut those with no known ending are `lost` and not run again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from obit.decide.schedule import Obstacle, Shape
+from obit.model.reasons import State
+from obit.queue.engine import PREFETCH_SECONDS
+from obit.queue.state.job_table import JobTable
+from obit.queue.state.jobs import Task
+
+_OVERHEAD = 0.0005  # what a keeper adds to each task
+_MOST = 64
+
+
+class Prefetch:
+    def __init__(self, table: JobTable) -> None:
+        self._table = table
+        self.open: dict[str, tuple[Task, Shape]] = {}
+        self._changed = False
+
+    def after(self, task: Task, shape: Shape, obstacles: Mapping[Shape, Obstacle]) -> list[Task]:
+        """Those that the scheduler would put in this task's room next, taken out of the line."""
+        job, line = task.job, self._table.line
+        if job.pace is None or shape.preemptible or shape.need.gpus:
+            return []
+        rivals = [
+            rank
+            for other, obstacle in obstacles.items()
+            if other != shape and obstacle.kind != "gate" and (rank := line.first(other))
+        ]
+        offer: list[Task] = []
+        in_time = int(PREFETCH_SECONDS / (job.pace + _OVERHEAD) / 2)
+        fair_share = len(line) // job.counts[State.RUNNING]  # so that the slots finish together
+        for _ in range(min(_MOST, in_time, fair_share)):
+            rank = line.first(shape)
+            if rank is None or rank[1] != job.number or any(rival < rank for rival in rivals):
+                break
+            line.discard(rank)
+            offer.append(job.tasks[rank[2]])
+            self.open[offer[-1].id], self._changed = (offer[-1], shape), True
+        return offer
+
+    def take(self, id: str) -> tuple[Task, Shape]:
+        self._changed = True
+        return self.open.pop(id)
+
+    def note(self) -> None:
+        """For the commit that comes next."""
+        if self._changed:
+            offered = [(id, task.attempt) for id, (task, _) in self.open.items()]
+            self._table.remember("offered", offered)
+            self._changed = False

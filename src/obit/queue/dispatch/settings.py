@@ -1,0 +1,140 @@
+"""What the queue has to work with: its configuration, the machine, and what is paused."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Collection
+from typing import Any
+
+from obit.decide.schedule import WHOLE, Room
+from obit.linux import machine
+from obit.model.errors import BadInput
+from obit.model.spec import JobSpec
+from obit.model.units import format_size
+from obit.queue import config
+from obit.queue.config import Config, Rules
+from obit.queue.dispatch.gpus import Gpus
+from obit.queue.home import Home
+from obit.queue.state.jobs import EVERYTHING, need_of
+from obit.queue.state.store import Store
+from obit.wire.loop import Loop
+
+_FREE_SHARE = 0.05
+
+log = logging.getLogger(__name__)
+
+
+class QueueSettings:
+    def __init__(self, home: Home, store: Store, loop: Loop, on_news: Callable[[], None]) -> None:
+        self.home, self._store = home, store
+        self.gpus = Gpus(home, loop, on_news)
+        self.paused: list[str] = store.get("paused", [])  # gates
+        self.config = Config()
+        self.problem: str | None = None  # what is wrong with config.toml
+        self.capacity = Room(0, 0)  # nothing starts until a configuration has been read
+        self.devices: tuple[int, ...] = ()  # the GPUs' numbers
+        self._overrides: dict[str, dict[str, object]] = store.get("defaults", {})
+        self._file: object = ()
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Read config.toml if it has changed. A bad one leaves the last good one in force."""
+        found = config.find(self.home)
+        if found == self._file and not self.problem:  # that may have been a passing one
+            return False
+        self._file, before = found, self.problem
+        try:
+            self._use(config.load(found[0] if found else None, self._overrides))
+        except BadInput as error:
+            self.problem = str(error)
+            if self.problem == before:
+                return False
+            log.error("%s", error)
+        return True
+
+    def _use(self, loaded: Config) -> None:
+        self.config, self.problem = loaded, None
+        self.devices = self.gpus.present() if loaded.gpus is None else loaded.gpus
+        self.capacity = Room(
+            round((machine.cpus() if loaded.cpus is None else loaded.cpus) * WHOLE),
+            machine.memory().total if loaded.memory is None else loaded.memory,
+            (WHOLE,) * len(self.devices),
+        )
+
+    def positions(self, gpus: Collection[int]) -> tuple[int, ...]:
+        """The scheduler knows a GPU by its place in `devices`."""
+        return tuple(at for at, number in enumerate(self.devices) if number in gpus)
+
+    def gates(self) -> dict[str, int]:
+        queues = self.config.queues.items()
+        slots = {f"queue:{name}": rules.slots for name, rules in queues if rules.slots is not None}
+        return slots | dict.fromkeys(self.paused, 0)
+
+    def short_of_memory(self) -> bool:
+        total, available = machine.memory()
+        least = self.config.min_free_memory
+        return available < (total * _FREE_SHARE if least is None else least)
+
+    def admit(self, spec: JobSpec) -> JobSpec:
+        """The job with its defaults, or a refusal."""
+        if self.problem:
+            raise BadInput(self.problem)
+        spec = self.config.settle(spec)
+        if spec.gpus > 1 and spec.gpus % 1:
+            raise BadInput(f"--gpus {spec.gpus:g} is neither a share of one GPU nor whole ones")
+        if excess := self.excess(spec):
+            raise BadInput(f"the job can never start: {excess}; ask for less, or see config.toml")
+        return spec
+
+    def excess(self, spec: JobSpec) -> str | None:
+        """What the job needs more of than there is."""
+        if spec.engine != "local":
+            return None
+        need, room = need_of(spec), self.capacity
+        lacking = room.lacks(need)
+        if lacking == "gpus":
+            return f"it needs {spec.gpus:g} of the queue's {len(room.gpus)} GPUs"
+        if lacking == "memory":
+            have = format_size(room.memory)
+            return f"it needs {format_size(need.memory)} of the queue's {have} of memory"
+        return lacking and f"it needs {spec.cpus:g} of the queue's {room.cpus / WHOLE:g} CPUs"
+
+    def cap_raised_limits(self, raised: JobSpec, before: JobSpec) -> JobSpec:
+        """A retry raises a limit no further than the queue's maximum and the machine allow."""
+        rules = self.config.queues.get(raised.queue or "", Rules())
+        maxima = vars(rules.max.over(self.config.server.max))
+        ceilings = dict.fromkeys(("memory", "soft_memory", "request_memory"), self.capacity.memory)
+        ceilings = ceilings if raised.engine == "local" else {}
+        for name in {*maxima, *ceilings}:
+            value, old = getattr(raised, name), getattr(before, name)
+            if value != old and value is not None:
+                most = min(value, maxima.get(name, value), ceilings.get(name, value))
+                raised = raised.replace(**{name: max(most, old or 0)})
+        return raised
+
+    def pause(self, queue: str | None, paused: bool) -> None:
+        gate = EVERYTHING if queue is None else f"queue:{queue}"
+        if queue is not None and gate not in self.paused:
+            self.config.rules(queue)
+        gates = [other for other in self.paused if other != gate]
+        if paused:
+            gates.append(gate)
+        elif queue is None:
+            gates = []
+        with self._store.transaction():
+            self._store.put("paused", gates)
+        self.paused = gates
+
+    def set_default(self, queue: str | None, name: str, value: Any) -> None:
+        """A queue that config.toml does not name comes into being by this."""
+        defaults = {**self._overrides.get(queue or "", {}), name: value}
+        defaults = {key: value for key, value in defaults.items() if value is not None}
+        overrides = {**self._overrides, queue or "": defaults}
+        found = config.find(self.home)
+        loaded = config.load(found[0] if found else None, overrides)
+        rules = loaded.rules(queue) if queue else loaded.server
+        loaded.check_maxima(queue or "", rules.defaults)
+        with self._store.transaction():
+            self._store.put("defaults", overrides)
+        self._overrides = overrides
+        self._use(loaded)

@@ -1,0 +1,1 @@
+"""The daemon's side of its socket: sessions, and the code that serves each request."""

@@ -1,0 +1,119 @@
+"""Finds the jobs and tasks that a request means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from obit.model.errors import BadInput
+from obit.model.placeholders import spelled_out
+from obit.model.reasons import State
+from obit.queue.config import Config
+from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
+from obit.queue.server.requests import Chosen
+from obit.queue.state.job_table import JobTable
+from obit.queue.state.jobs import ENDED, JobEntry, Task
+from obit.queue.state.store import LAST
+
+Pick = tuple[JobEntry, int | None]  # a job, and the index of one of its tasks or None for them all
+
+
+def named(table: JobTable, ids: Sequence[str]) -> list[Pick]:
+    """In the order given, each once. One unknown id refuses them all."""
+    keys = distinct_ids(ids)
+    jobs = {number: table.job(number) for number in {number for number, _ in keys}}
+    picks: list[Pick] = []
+    for number, index in keys:
+        job = jobs[number]
+        if job is None or (index != NO_INDEX and not any(tasks_of(table, (job, index)))):
+            raise BadInput(f"there is no job {format_id(number, index)}; see obit ls")
+        picks.append((job, None if index == NO_INDEX else index))
+    return picks
+
+
+def picks(
+    table: JobTable,
+    chosen: Chosen,
+    states: Sequence[State] = (),
+    *,
+    beyond: int | None = None,
+    newest_first: bool = False,
+) -> Iterator[Pick]:
+    """Without ids, only jobs that have a task in one of `states`. `beyond` is a job's number."""
+    found: Iterator[Pick]
+    if chosen.ids:
+        given = named(table, chosen.ids)
+        if beyond is not None:
+            sign = -1 if newest_first else 1
+            given = [pick for pick in given if sign * pick[0].number > sign * beyond]
+            given.sort(key=lambda pick: (sign * pick[0].number, pick[1] or 0))
+        found = iter(given)
+    else:
+        start = beyond if beyond is not None else LAST if newest_first else 0
+        wanted = chosen.states or states
+        # While the database cannot be written, the states in it are out of date.
+        indexed = () if table.trouble else wanted
+        stored = table.store.jobs_beyond(start, newest_first, indexed, _telling_word(chosen))
+        jobs = (table.jobs.get(j.number, j) for j in stored if j.number not in table.forgotten)
+        found = ((j, None) for j in jobs if indexed or not wanted or any(map(j.counts.get, wanted)))
+    for job, index in found:
+        if (chosen.queue is None or job.spec.queue == chosen.queue) and (
+            chosen.name is None or fnmatchcase(spelled_out(job.spec.title), chosen.name)
+        ):
+            yield job, index
+
+
+def _telling_word(chosen: Chosen) -> str:
+    """Letters and digits that the stored spec of any chosen job holds just as they are."""
+    text = f"{(chosen.name or '').partition('[')[0]} {chosen.queue or ''}"
+    return max(re.findall("[A-Za-z0-9]+", text), key=len, default="")
+
+
+def tasks_of(
+    table: JobTable, pick: Pick, states: Sequence[State] = (), first: int = NO_INDEX
+) -> Iterator[Task]:
+    job, index = pick
+    if index is not None and index in job.tasks:
+        found = iter([job.tasks[index]] if index >= first else [])
+    elif index is None and states and not set(states) & set(ENDED) and first == NO_INDEX:
+        found = iter(list(job.tasks.values()))
+    else:
+        span = (first, LAST) if index is None else (max(first, index), index)
+        stored = table.store.tasks(job, *span, () if table.trouble else states)
+        found = (job.tasks.get(task.index, task) for task in stored)
+    return (task for task in found if not states or task.state in states)
+
+
+def to_act_on(
+    table: JobTable, chosen: Chosen, states: Sequence[State]
+) -> tuple[list[Task], list[str]]:
+    """The chosen tasks that are in one of `states`, and a word on each id that had none."""
+    require_choice(chosen)
+    wanted = [state for state in states if not chosen.states or state in chosen.states]
+    tasks: list[Task] = []
+    notes = []
+    for pick in list(picks(table, chosen, states)):
+        found = list(tasks_of(table, pick, wanted)) if wanted else []
+        tasks += found
+        if chosen.ids and not found:
+            job, index = pick
+            state = job.state if index is None else next(tasks_of(table, pick)).state
+            words = f"has already ended ({state})" if state in ENDED else f"is {state}"
+            notes.append(f"job {id_of(pick)} {words}")
+    return tasks, notes
+
+
+def require_choice(chosen: Chosen) -> None:
+    if chosen == Chosen():
+        raise BadInput("say which jobs: give their ids, --name, --state, --queue or --all")
+
+
+def check_queue(table: JobTable, config: Config, queue: str | None) -> None:
+    """One that has been taken out of config.toml is known for as long as it has jobs."""
+    if queue and queue not in config.queues and not any(picks(table, Chosen(queue=queue))):
+        config.rules(queue)
+
+
+def id_of(pick: Pick) -> str:
+    return format_id(pick[0].number, NO_INDEX if pick[1] is None else pick[1])

@@ -1,0 +1,58 @@
+"""The request that forgets ended jobs."""
+
+from __future__ import annotations
+
+import time
+from itertools import islice
+from typing import Any
+
+from obit.model.errors import BadInput
+from obit.queue.protocol import parse_id
+from obit.queue.server import choose
+from obit.queue.server.requests import Clean
+from obit.queue.state.job_table import JobTable
+from obit.queue.state.jobs import JobEntry
+from obit.queue.state.store import cleaned_key
+
+_AT_ONCE = 500
+_HAS_DEPENDENCIES = '"after":[{'  # in a stored spec
+
+
+def clean(table: JobTable, request: Clean) -> dict[str, Any]:
+    """A part at a time, so that the daemon stays responsive; the client deletes the logs.
+
+    The newest go first, so that few of the jobs that depend on a part are left to be told of it.
+    """
+    chosen = request.chosen
+    found = choose.picks(table, chosen, beyond=request.cursor or None, newest_first=True)
+    picks = list(found if chosen.ids else islice(found, _AT_ONCE))
+    jobs, notes = {}, []
+    for job, index in sorted(picks, key=lambda pick: pick[0].number):
+        if index is not None:
+            raise BadInput(f"an array is cleaned as a whole; write obit clean {job.number}")
+        if not job.ended:
+            notes += [f"job {job.number} is {job.state}"] if chosen.ids else []
+        elif job.ended <= time.time() - request.older_than and (
+            not chosen.states or job.state in chosen.states
+        ):
+            jobs[job.number] = job
+    if jobs:
+        _tell_dependents(table, jobs)
+    table.forget(jobs.values())
+    more = not chosen.ids and len(picks) == _AT_ONCE
+    return {
+        "count": sum(job.counts.total() for job in jobs.values()),
+        "ids": list(map(str, jobs)),
+        "notes": notes,
+        "cursor": picks[-1][0].number if more else None,
+    }
+
+
+def _tell_dependents(table: JobTable, going: dict[int, JobEntry]) -> None:
+    """A job that stays keeps how these ended, since it asks again if it is rerun."""
+    for job in table.store.jobs_beyond(min(going), False, (), _HAS_DEPENDENCIES):
+        named = [entry for entry in job.spec.after if parse_id(entry.id)[0] in going]
+        if named and job.number not in going and job.number not in table.forgotten:
+            key = cleaned_key(job.number)
+            endings = {entry.id: table.state_of(entry, job) for entry in named}
+            table.remember(key, table.recall(key, {}) | endings)

@@ -1,0 +1,110 @@
+"""Runs the `--on-end` commands of jobs, a few at a time and outside the jobs' slots.
+
+Each that is due is an empty file in `on-end/`, named ID@ATTEMPT, so that the next daemon runs what
+this one did not reach. The file goes just before the command starts, so none runs twice.
+The rows of a job that is cleaned stay in the database until its commands have started.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from contextlib import suppress
+
+from obit.keeper import on_end
+from obit.linux.spawn import LaunchError
+from obit.model.assignment import Assignment
+from obit.model.reasons import State
+from obit.queue.dispatch.dispatcher import Dispatcher
+from obit.queue.protocol import is_id, parse_id
+from obit.queue.server import choose
+from obit.queue.server.views import Views
+from obit.queue.state.jobs import ENDED, Task
+from obit.queue.troubles import moved_installation
+from obit.wire.loop import Loop
+
+_AT_ONCE = 4
+_POLL = 0.05
+_REST = 1.0  # while no command can be started
+
+log = logging.getLogger(__name__)
+
+
+class EndHooks:
+    def __init__(self, loop: Loop, dispatcher: Dispatcher) -> None:
+        self._loop, self._dispatcher, self._views = loop, dispatcher, Views(dispatcher)
+        self._folder = dispatcher.settings.home.path + "/on-end"
+        self._running: list[int] = []
+        self._awake = False
+        self._needed = dispatcher.table.needed
+        self._due: dict[str, int] = {}  # each one's job, by its name
+        for name in sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else ():
+            if is_id(name.partition("@")[0]):
+                self._add(name)
+        dispatcher.table.watchers.append(self._moved)
+        self._wake()
+
+    def _moved(self, task: Task, old: State | None) -> None:
+        if task.spec.on_end and task.state in ENDED:
+            self._add(name := f"{task.id}@{task.attempt}")
+            self._write(name)
+            self._wake()
+
+    def _add(self, name: str) -> None:
+        if name not in self._due:
+            self._due[name] = parse_id(name.partition("@")[0])[0]
+            self._needed[self._due[name]] += 1
+
+    def _write(self, name: str) -> None:
+        with suppress(OSError):  # the disk is full, and this daemon can do without the file
+            os.makedirs(self._folder, exist_ok=True)
+            os.close(os.open(f"{self._folder}/{name}", os.O_CREAT | os.O_WRONLY, 0o600))
+
+    def _wake(self, delay: float = 0) -> None:
+        if not self._awake and (self._due or self._running):
+            self._awake = True
+            self._loop.call_later(delay, self._turn)
+
+    def _turn(self) -> None:
+        self._awake = False
+        self._running = [pid for pid in self._running if not os.waitpid(pid, os.WNOHANG)[0]]
+        while self._due and len(self._running) < _AT_ONCE:
+            if not self._dispatcher.commit() or moved_installation() or not self._start_next():
+                self._wake(_REST)
+                return
+        if self._dispatcher.table.forgotten:
+            self._dispatcher.commit()
+        self._wake(_POLL)
+
+    def _start_next(self) -> bool:
+        name = next(iter(self._due))
+        with suppress(OSError):  # it could not be written
+            os.unlink(f"{self._folder}/{name}")
+        try:
+            self._start(*name.partition("@")[::2])
+        except (LaunchError, OSError) as error:  # processes or descriptors have run out
+            log.error("the --on-end command of job %s has to wait: %s", name, error)
+            self._write(name)
+            return False
+        number = self._due.pop(name)
+        self._needed[number] -= 1
+        if not self._needed[number]:
+            del self._needed[number]
+        return True
+
+    def _start(self, id: str, attempt: str) -> None:
+        table, (number, index) = self._dispatcher.table, parse_id(id)
+        owner = table.jobs.get(number) or table.store.job(number)
+        task = next(choose.tasks_of(table, (owner, index)), None) if owner else None
+        if task is None or not task.spec.on_end:
+            log.error("the --on-end command of job %s was not run: its record has been lost", id)
+            return
+        latest = self._views.report(task)
+        # The job may have been queued again since.
+        for report in [latest, *latest.earlier_attempts]:
+            if str(report.attempt) == attempt and report.state.ended:
+                context = table.store.context(task.job.context)
+                job = Assignment(spec=task.spec, id=id, **context)
+                if task.job.is_array:
+                    job = job.replace(array_id=str(task.job.number), array_index=task.index)
+                self._running.append(on_end.start(job, report))

@@ -1,0 +1,202 @@
+"""The daemon's socket: hands requests on, and answers once their effects are on disk."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+from obit import __version__
+from obit.linux import procfs
+from obit.model.errors import BadInput, ObitError
+from obit.model.record import Record
+from obit.queue.dispatch.dispatcher import Dispatcher
+from obit.queue.protocol import MAX_REQUEST, VERSION
+from obit.queue.server import choose, clean, control, requests, submit
+from obit.queue.server.rejections import await_rejections
+from obit.queue.server.requests import Request
+from obit.queue.server.views import Views
+from obit.queue.server.waiting import Waiter, follower
+from obit.queue.state.job_table import Change
+from obit.queue.troubles import descriptor_limit
+from obit.wire.channel import Channel
+from obit.wire.loop import Loop, Timer
+from obit.wire.sockets import peer_of
+
+Data = dict[str, Any]
+
+_ACCEPT_PAUSE = 0.1
+_LOOK = 1.0  # between two looks for what holds up an answer
+_SLOW = (requests.Wait, requests.Changes, requests.SendSignal, requests.Update)
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, loop: Loop, listener: socket.socket, dispatcher: Dispatcher) -> None:
+        self.loop, self.dispatcher, self.views = loop, dispatcher, Views(dispatcher)
+        self.finished = False
+        self._listener = listener
+        self._listen()
+
+    def _listen(self) -> None:
+        self.loop.add_reader(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            # A client is taken only if that leaves the descriptors which its request may need.
+            with open(os.devnull, "rb", 0), open(os.devnull, "rb", 0):
+                sock, _ = self._listener.accept()
+        except (BlockingIOError, ConnectionError):  # the client has gone again
+            return
+        except OSError:  # out of descriptors, until some client leaves
+            self.loop.remove_reader(self._listener.fileno())
+            self.loop.call_later(_ACCEPT_PAUSE, self._listen)
+            return
+        _Session(self, sock)
+
+
+class _Session:
+    def __init__(self, server: Server, sock: socket.socket) -> None:
+        self._server, self._dispatcher, self._views = server, server.dispatcher, server.views
+        self._table = server.dispatcher.table
+        self._observers: list[Callable[[list[Change]], None]] = []
+        self._pid, uid = peer_of(sock)
+        # Clients that wait must leave descriptors for the jobs that they wait for.
+        self._crowded = sock.fileno() >= descriptor_limit() // 2
+        self._timer: Timer | None = None
+        self._channel = Channel(server.loop, sock, self._receive, self._closed, MAX_REQUEST)
+        if uid != os.geteuid():
+            self._send({"error": "this queue is another user's"})
+            self._channel.close()
+
+    def _send(self, message: Data) -> None:
+        self._channel.send(Record.from_data(message))
+
+    def _closed(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        while self._observers:
+            self._table.observers.remove(self._observers.pop())
+
+    def _receive(self, message: Any) -> None:
+        try:
+            if message.get("v") != VERSION:
+                raise BadInput(
+                    f"the daemon (obit {__version__}) speaks version {VERSION} of the protocol, not"
+                    f" {message.get('v')!r:.40}; after an upgrade, run obit daemon stop"
+                )
+            request = requests.read_request(message)
+            if self._dispatcher.settings.refresh():
+                self._dispatcher.reconfigured()
+            self._dispatcher.commit()
+            if chosen := getattr(request, "chosen", None):
+                choose.check_queue(self._table, self._dispatcher.settings.config, chosen.queue)
+            if message.get("troubles") and isinstance(request, _SLOW) and not self._timer:
+                self._timer = self._server.loop.call_later(_LOOK, self._tell_troubles)
+            if not self._read(request):
+                self._act(request, partial(self._receive, message))
+            if self._crowded and self._observers and message.get("troubles"):
+                self._send({"come_back": _LOOK})
+                self._channel.finish()
+        except ObitError as error:
+            self._send({"error": str(error), "bad_input": isinstance(error, BadInput)})
+        except Exception as error:
+            # One request's failure is no reason to drop every other client.
+            log.exception("a request failed")
+            where = self._dispatcher.settings.home.daemon_log
+            self._send({"error": f"the daemon failed ({error!r:.200}); see {where}"})
+
+    def _tell_troubles(self, told: Collection[str] = ()) -> None:
+        problems = self._dispatcher.problems()
+        if news := [problem for problem in problems if problem not in told]:
+            self._send({"troubles": news})
+        if not self._channel.closed:
+            again = partial(self._tell_troubles, {*told, *news})
+            self._timer = self._server.loop.call_later(_LOOK, again)
+
+    def _read(self, request: Request) -> bool:
+        """Serve a request that changes no job. False if this is not one."""
+        views, send = self._views, self._send
+        match request:
+            case requests.List():
+                self._answer(views.page(request))
+            case requests.ReportOf():
+                self._answer({"report": views.report_data(views.task(request.id))})
+            case requests.Describe():
+                self._answer(views.describe(views.task(request.id)))
+            case requests.Wait():
+                self._observe(Waiter(self._table, views, request, send))
+            case requests.Changes():
+                self._observe(follower(send))
+            case requests.Settings():
+                self._answer(views.settings())
+            case requests.Status() | requests.ShutDown():
+                start = getattr(procfs.read(os.getpid()), "start", 0)
+                who = {"pid": os.getpid(), "start": start, "version": __version__}
+                self._answer({**who, "protocol": VERSION, **views.status()})
+                self._server.finished |= isinstance(request, requests.ShutDown)
+            case _:
+                return False
+        return True
+
+    def _act(self, request: Request, again: Callable[[], None]) -> None:
+        dispatcher, done = self._dispatcher, self._done
+        dispatcher.withdraw_prefetched()
+        match request:
+            case requests.Submit():
+                self._submit(request)
+            case requests.Rerun():
+                done(submit.rerun(dispatcher, request))
+            case requests.Clean():
+                answer = clean.clean(self._table, request)
+                dispatcher.commit()  # on a full disk, that has to wait until the logs are deleted
+                self._answer(answer)
+            case requests.Stop():
+                asker = getattr(procfs.read(self._pid), "command", "unknown")
+                done(control.stop(dispatcher, request, f"pid {self._pid} ({asker})"))
+            case requests.SendSignal():
+                control.signal(dispatcher, request, self._answer)
+            case requests.Hold():
+                done(control.hold(dispatcher, request))
+            case requests.Release():
+                done(control.release(dispatcher, request))
+            case requests.Update():
+                control.update(dispatcher, request, done, partial(self._soon, again))
+            case requests.Pause():
+                dispatcher.settings.pause(request.queue, request.paused)
+                done({})
+            case requests.SetDefault():
+                dispatcher.settings.set_default(request.queue, request.name, request.value)
+                done({})
+
+    def _soon(self, action: Callable[[], None]) -> None:
+        self._server.loop.call_later(0, action)
+
+    def _submit(self, request: requests.Submit) -> None:
+        """The jobs are on disk at once, so the client need not wait for their starts to be."""
+        ids = submit.submit(self._dispatcher, request)
+        self._dispatcher.wake()
+        await_rejections(
+            self._dispatcher,
+            self._server.loop,
+            ids if request.confirm else [],
+            lambda rejections: self._answer({"ids": ids, "rejections": rejections}),
+        )
+
+    def _observe(self, observer: Callable[[list[Change]], None]) -> None:
+        if not self._channel.closed:
+            self._observers.append(observer)
+            self._table.observers.append(observer)
+
+    def _done(self, answer: Data) -> None:
+        if not self._dispatcher.commit() and "notes" in answer:
+            answer["notes"].append(f"{self._table.trouble}; this holds while the daemon lives")
+        self._dispatcher.wake()
+        self._answer(answer)
+
+    def _answer(self, answer: Data) -> None:
+        self._send({"ok": True, **answer})

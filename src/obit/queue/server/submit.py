@@ -1,0 +1,151 @@
+"""Requests that bring work into the queue, which are submit and rerun."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import zip_longest
+from typing import Any
+
+import msgspec
+
+from obit.model.errors import BadInput
+from obit.model.reasons import State
+from obit.model.spec import JobSpec
+from obit.queue.dispatch.dispatcher import Dispatcher
+from obit.queue.dispatch.engines import check_engine
+from obit.queue.dispatch.settings import QueueSettings
+from obit.queue.protocol import NO_INDEX, parse_id
+from obit.queue.server import choose
+from obit.queue.server.requests import Rerun, Submit, read_changes, read_spec
+from obit.queue.state.damage import STAND_IN
+from obit.queue.state.database import CannotStore
+from obit.queue.state.jobs import ENDED, JobEntry, Task
+
+Data = dict[str, Any]
+
+
+def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
+    """Returns the ids."""
+    table, settings = dispatcher.table, dispatcher.settings
+    store, token = table.store, request.token.encode("ascii", "replace").decode()
+    if numbers := store.numbers_for(token):
+        return list(map(str, numbers))
+    asked = list(map(read_spec, request.specs))
+    for spec in asked:
+        if spec.nodes > 1 or spec.partition or spec.account or spec.sbatch:
+            check_engine(spec, settings.config.settle(spec))
+    specs = list(map(settings.admit, asked))
+    _check_context(request)
+    for spec in specs:
+        choose.named(table, [entry.id for entry in spec.after])
+    jobs = [_together(specs)] if request.together else [_job(s, request.items) for s in specs]
+    try:
+        store.database.keep_ballast()
+        with store.transaction():
+            context = store.add_context(msgspec.structs.asdict(request.context))
+            for job in jobs:
+                job.context, job.counts = context, Counter(t.state for t in job.tasks.values())
+                store.add_job(job, token)
+    except CannotStore as error:
+        raise CannotStore(f"{error}; the job was not queued") from None
+    for job in (job for job in jobs if job.is_array):
+        with suppress(OSError):  # its tasks then wait until their logs can be made
+            os.makedirs(f"{settings.home.logs}/{job.number}", exist_ok=True)
+    table.add(jobs)
+    dispatcher.notices.write()
+    return [str(job.number) for job in jobs]
+
+
+def _check_context(request: Submit) -> None:
+    context = request.context
+    texts = (context.folder, *context.environ, *context.environ.values(), *(request.items or ()))
+    if "\0" in "".join(texts):
+        raise BadInput("a job's folder, environment and items cannot hold a NUL")
+    if not os.path.isabs(context.folder):
+        raise BadInput(f"the job's folder, {context.folder!r}, is not an absolute path")
+
+
+def _job(spec: JobSpec, items: list[str] | None) -> JobEntry:
+    array = spec.array
+    indices = array.indices if array else (NO_INDEX,)
+    if items is not None and len(items) != len(indices):
+        raise BadInput(f"there are {len(items)} items for {len(indices)} tasks")
+    job = JobEntry(
+        0, spec.replace(array=None), 0, time.time(), array is not None, waits_for=spec.after
+    )
+    job.at_once = array.limit if array else None
+    state = State.HELD if spec.hold else State.QUEUED
+    for index, item in sorted(zip_longest(indices, items or ())):
+        job.tasks[index] = Task(job, index, state, item=item)
+    return job
+
+
+def _together(specs: list[JobSpec]) -> JobEntry:
+    if any(spec.array for spec in specs):
+        raise BadInput("an array cannot be a task of another job")
+    after = tuple(dict.fromkeys(entry for spec in specs for entry in spec.after))
+    job = JobEntry(0, specs[0].replace(after=after), 0, time.time(), True, waits_for=after)
+    for index, spec in enumerate(specs):
+        state = State.HELD if spec.hold else State.QUEUED
+        job.tasks[index] = Task(job, index, state, own_spec=spec if index else None)
+    return job
+
+
+def changed_specs(settings: QueueSettings, tasks: list[Task], changes: JobSpec) -> list[JobSpec]:
+    """Each task's spec with `changes`, or a refusal. Tasks that shared a spec still do."""
+    for name in ("steps", "array", "after", "queue"):
+        if changes.given(name):
+            raise BadInput(f"a job's {name} cannot be changed; submit a new job")
+    distinct = {id(task.spec): task.spec for task in tasks}
+    changed = {key: settings.admit(changes.over(spec)) for key, spec in distinct.items()}
+    return [changed[id(task.spec)] for task in tasks]
+
+
+def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
+    table, changes = dispatcher.table, read_changes(request.changes)
+    states = [state for state in ENDED if not (request.failed and state is State.SUCCEEDED)]
+    tasks, notes = choose.to_act_on(table, request.chosen, states)
+    specs = changed_specs(dispatcher.settings, tasks, changes)
+    if lost := next((task for task in tasks if task.spec.dialect == STAND_IN), None):
+        raise BadInput(f"job {lost.id} cannot be rerun: its record was destroyed; submit it again")
+    table.store.database.check()
+    table.store.database.keep_ballast()
+    following = _ask_dependencies_again(dispatcher, tasks)
+    for task, spec in zip(tasks, specs, strict=True):
+        task.retries_used = 0
+        if request.changes or spec.continued:
+            task.own_spec = spec.replace(continued=0) if spec.continued else spec
+        table.again(task, task.report or "", State.HELD if changes.hold else State.QUEUED)
+    table.review(following)
+    return outcome(tasks, notes)
+
+
+def _ask_dependencies_again(dispatcher: Dispatcher, rerun: list[Task]) -> list[JobEntry]:
+    """Of the jobs that are rerun, and every unfinished one that depends on them. Returns those."""
+    table, jobs = dispatcher.table, {task.job for task in rerun}
+    have_run = {task.job for task in rerun if task.started}
+    numbers = {job.number for job in jobs}
+    asking = {
+        job: [entry for entry in job.spec.after if parse_id(entry.id)[0] in numbers]
+        for job in table.jobs.values()
+        if job.spec.after and not job.ended
+    }
+    for job in jobs:
+        # An older obit kept no word of the jobs that it cleaned, but this one got past them.
+        asking[job] = [e for e in job.spec.after if job not in have_run or table.state_of(e, job)]
+    for job, dependencies in asking.items():
+        if dependencies:
+            dispatcher.recall(list(job.tasks.values()))
+            table.wait_for(job, dependencies)
+    return [job for job, dependencies in asking.items() if dependencies]
+
+
+def outcome(tasks: list[Task], notes: list[str]) -> Data:
+    """An array of which every task was acted on is named once."""
+    counts = Counter(task.job for task in tasks)
+    whole = {job for job, count in counts.items() if count == job.counts.total()}
+    ids = dict.fromkeys(str(task.job.number) if task.job in whole else task.id for task in tasks)
+    return {"count": len(tasks), "ids": list(ids), "notes": notes}

@@ -1,0 +1,203 @@
+"""Makes a sound database from what is left of a damaged one, and from the journals.
+
+It decides nothing about an attempt that may have started. It stores that task as running, and the
+next daemon adopts it, finds its ending, or says that it is lost.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from obit.model.events import Opened
+from obit.model.reasons import Kind, State
+from obit.model.spec import JobSpec, command_job
+from obit.model.status import Exit
+from obit.queue.config import DEFAULT_QUEUE
+from obit.queue.home import Home
+from obit.queue.protocol import NO_INDEX, parse_id
+from obit.queue.state import attempt_log, damage, salvage, schema
+from obit.queue.state.attempt_log import Assigned
+from obit.queue.state.damage import STAND_IN, LastCommit
+from obit.queue.state.database import new_draft, put_in_place
+from obit.queue.state.job_table import without_a_run
+from obit.queue.state.jobs import LIVE, WAITING, JobEntry, Task
+from obit.queue.state.store import (
+    JOB_COLUMNS,
+    TASK_COLUMNS,
+    add_context,
+    job_from_row,
+    job_row,
+    task_from_row,
+    task_row,
+)
+from obit.wire import codec
+
+_DESTROYED = "its record in queue.db was destroyed"
+
+
+@dataclass
+class Outcome:
+    kept: str | None = None  # the copy of the original
+    whole: int = 0  # jobs
+    partial: list[int] = field(default_factory=list)
+    behind: bool = False  # changes may have been lost, so a queued task may have run
+    queued: int = 0
+    highest_id: int = 0
+
+
+def rebuild(home: Home) -> Outcome:
+    """No daemon may be using the database. A kill at any point leaves it to be done again."""
+    last, draft = LastCommit.read(home), new_draft(home)
+    with closing(sqlite3.connect(draft)) as db:
+        schema.migrate(db, draft)
+        with salvage.opened(home) as source:
+            for table, (columns, _) in salvage.TABLES.items():
+                sound = (row for row in salvage.rows(source, table) if salvage.is_sound(table, row))
+                db.executemany(_insertion(table, columns), sound)
+            meta, indexed = salvage.meta(source), salvage.indexed_states(source)
+        meta = meta or {}
+        outcome = Outcome(behind=not meta or meta.get("commits", 0) < last.commits)
+        repairer = _JobRepairer(home, db, indexed, outcome)
+        for number in repairer.numbers():
+            repairer.mend(number)
+        outcome.highest_id = max(outcome.highest_id, last.highest_id)
+        last = LastCommit(max(last.commits, meta.get("commits", 0)) + 1, outcome.highest_id)
+        meta |= {"commits": last.commits, "behind": outcome.behind or meta.get("behind", False)}
+        db.executemany("REPLACE INTO meta VALUES (?, ?)", ((k, codec.dumps(meta[k])) for k in meta))
+        db.execute("DELETE FROM sqlite_sequence")
+        db.execute("INSERT INTO sqlite_sequence VALUES ('jobs', ?)", (last.highest_id,))
+        db.commit()
+    outcome.kept = damage.keep_database(home)
+    put_in_place(home, draft)
+    last.write(home)
+    return outcome
+
+
+def _insertion(table: str, columns: str, on_conflict: str = "IGNORE") -> str:
+    marks = ", ".join("?" for _ in columns.split(","))
+    return f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({marks})"
+
+
+def _journalled(home: Home) -> dict[int, dict[int, Opened | Assigned]]:
+    """By job and index: the `job` or `assigned` event of the last attempt that may have run."""
+    found: dict[int, dict[int, Opened | Assigned]] = {}
+    for path in filter(Path.is_file, Path(home.journals).glob("*")):
+        with suppress(OSError), path.open("rb") as file:  # its keeper may be replacing it
+            attempts = attempt_log.attempts(attempt_log.Reader(file.fileno()).read())
+            for events in filter(attempt_log.may_have_run, attempts):
+                event = attempt_log.first(Opened, events) or attempt_log.assigned(events)
+                number, index = parse_id(event.id)
+                if event.attempt >= found.setdefault(number, {}).get(index, event).attempt:
+                    found[number][index] = event
+    return found
+
+
+class _JobRepairer:
+    """Makes one job after another agree with its tasks, its journals and its logs."""
+
+    def __init__(
+        self, home: Home, db: sqlite3.Connection, indexed: dict[int, dict[int, str]], out: Outcome
+    ) -> None:
+        self._home, self._db, self._indexed, self._outcome = home, db, indexed, out
+        self._journalled = _journalled(home)
+        self._contexts = {key for (key,) in db.execute("SELECT id FROM contexts")}
+
+    def numbers(self) -> list[int]:
+        stored = self._db.execute("SELECT number FROM jobs UNION SELECT job FROM tasks")
+        return sorted({*(number for (number,) in stored), *self._indexed, *self._journalled})
+
+    def mend(self, number: int) -> None:
+        db, outcome = self._db, self._outcome
+        row = db.execute(f"SELECT {JOB_COLUMNS} FROM jobs WHERE number = ?", (number,)).fetchone()
+        job = job_from_row(*row) if row else JobEntry(number, JobSpec(), 0, time.time())
+        specs: dict[str, JobSpec] = {}
+        rows = db.execute(f"SELECT {TASK_COLUMNS} FROM tasks WHERE job = ?", (number,))
+        job.tasks = {task.index: task for task in (task_from_row(job, specs, *r) for r in rows)}
+        whole = [job.context in self._contexts, len(job.tasks) >= job.counts.total()]
+        if not whole[0]:
+            self._stand_in_for(job)
+        self._add_missing_tasks(job)
+        whole += [self._mend_task(task) for task in job.tasks.values()]
+        job.counts = Counter(task.state for task in job.tasks.values())
+        job.ended = None if job.unfinished else job.ended or time.time()
+        job.is_array = NO_INDEX not in job.tasks
+        # What it waited for may have been rerun, in changes that were lost.
+        job.waits_for = () if job.ended else job.spec.after if outcome.behind else job.waits_for
+        if row:
+            db.execute(
+                f"UPDATE jobs SET ({JOB_COLUMNS}) = ({', '.join('?' * len(row))}) WHERE number = ?",
+                (*job_row(job), number),
+            )
+        else:
+            db.execute(_insertion("jobs", f"token, {JOB_COLUMNS}"), ("", *job_row(job)))
+        replacement = _insertion("tasks", f"job, {TASK_COLUMNS}", "REPLACE")
+        db.executemany(replacement, map(task_row, job.tasks.values()))
+        outcome.whole += all(whole)
+        outcome.partial += [] if all(whole) else [number]
+        outcome.queued += job.counts[State.QUEUED]
+        outcome.highest_id = number
+
+    def _stand_in_for(self, job: JobEntry) -> None:
+        """Without its folder and environment it can be shown, and stopped, but never started."""
+        if not job.spec.steps:
+            reports = (task.report or "" for task in job.tasks.values())
+            told = (codec.loads(text) for text in reports if salvage.is_report(text))
+            facts = next(told, None) or next(
+                map(vars, self._journalled.get(job.number, {}).values()), {}
+            )
+            command = [str(word) for word in facts.get("command") or ["unknown"]]
+            job.spec = command_job(command).replace(name=facts.get("name"), queue=DEFAULT_QUEUE)
+            job.submitted = min(
+                [job.submitted, *(t.started for t in job.tasks.values() if t.started)]
+            )
+        job.spec = _stand_in(job.spec)
+        job.context = add_context(self._db, {"folder": "/", "environ": {}, "umask": 0o077})
+        for task in job.tasks.values():
+            task.own_spec = task.own_spec and _stand_in(task.own_spec)
+
+    def _add_missing_tasks(self, job: JobEntry) -> None:
+        """A task of an array may have had an item or a command of its own, which are gone."""
+        states = dict.fromkeys(self._journalled.get(job.number, ()), State.RUNNING.value)
+        states |= self._indexed.get(job.number, {})
+        known = {*states, *job.tasks}
+        if not known and not job.is_array:
+            states[NO_INDEX] = job.state
+        elif not known or len(known) < job.counts.total():  # one stands for those that are unknown
+            states[max(known, default=0) + 1] = job.state if job.ended else State.LOST
+        for index in states.keys() - job.tasks.keys():
+            own = None if index == NO_INDEX else _stand_in(job.spec)
+            query = "SELECT count(*) + 1 FROM earlier_attempts WHERE job = ? AND idx = ?"
+            (attempt,) = self._db.execute(query, (job.number, index)).fetchone()
+            state = State.read(states[index])
+            # Its own settings may have been changed, so it is for the user to say that it may run.
+            state = State.HELD if state in WAITING else state
+            job.tasks[index] = Task(job, index, state, attempt=attempt, own_spec=own)
+
+    def _mend_task(self, task: Task) -> bool:
+        """False if something of it has been lost."""
+        traced = self._journalled.get(task.job.number, {}).get(task.index)
+        if traced and (traced.attempt, True) > (task.attempt, task.state not in WAITING):
+            task.attempt, task.state, task.report = traced.attempt, State.RUNNING, None
+        elif self._outcome.behind and task.state in WAITING and task.has_logged(self._home):
+            task.state = State.RUNNING
+        if task.state in LIVE:
+            return True
+        if task.state in WAITING and task.spec.dialect != STAND_IN:
+            return True
+        if task.state not in WAITING and salvage.is_report(task.report):
+            return True
+        report = without_a_run(Kind.SUPERVISOR_LOST, _DESTROYED)
+        if task.state is State.SUCCEEDED:  # which the jobs that depend on it must still find
+            report = without_a_run(Kind.EXITED, f"exited with code 0; the rest of {_DESTROYED}")
+            report = report.replace(state=State.SUCCEEDED, exit=Exit(code=0))
+        task.state, task.reason, task.report = report.state, report.reason, codec.dumps(report)
+        return False
+
+
+def _stand_in(spec: JobSpec) -> JobSpec:
+    return spec.replace(dialect=STAND_IN, on_end=None, companion=None)

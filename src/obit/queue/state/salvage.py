@@ -1,0 +1,158 @@
+"""Reads the rows that are left in a damaged database."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from obit.queue.home import Home
+from obit.queue.state import schema
+from obit.queue.state.damage import GARBLED, Damaged, size_of, stored_report
+from obit.queue.state.jobs import JobEntry
+from obit.queue.state.store import JOB_COLUMNS, TASK_COLUMNS, job_from_row, task_from_row
+from obit.wire import codec
+
+Row = tuple[Any, ...]
+
+_HEADER, _PAGE = 100, 4096
+_SIZE_IN_HEADER = slice(28, 32)  # SQLite goes by the size of the file when this is zero
+_LAST_ROWID = 1 << 40
+
+
+def _check_context(_id: int, _digest: bytes, data: str) -> None:
+    context = codec.loads(data)
+    if not (data.isascii() and context.keys() >= {"folder", "environ", "umask"}):
+        raise ValueError
+
+
+def _check_job(_token: str, *row: Any) -> None:
+    job = job_from_row(*row)
+    float(job.submitted + job.context + job.counts.total())
+
+
+def _check_task(number: int, *row: Any) -> None:
+    task = task_from_row(_ANY_JOB, {}, *row)
+    float(number + task.index + task.attempt + task.retries_used + (task.started or 0))
+
+
+_ANY_JOB = JobEntry(0, None, 0, 0)  # type: ignore[arg-type]
+# Each table's columns, and what raises unless a row of them makes sense.
+TABLES: dict[str, tuple[str, Callable[..., object]]] = {
+    "contexts": ("id, digest, data", _check_context),
+    "jobs": (f"token, {JOB_COLUMNS}", _check_job),
+    "tasks": (f"job, {TASK_COLUMNS}", _check_task),
+    "earlier_attempts": ("job, idx, attempt, report", lambda *row: stored_report(row[-1], "")),
+}
+
+
+def is_sound(table: str, row: Row) -> bool:
+    """But for a task's report, without which the rest of its row is still of use."""
+    try:
+        TABLES[table][1](*row)
+    except (*GARBLED, Damaged):
+        return False
+    return all(value.isascii() for value in row[:-1] if isinstance(value, str))
+
+
+def is_report(text: object) -> bool:
+    try:
+        return isinstance(text, str) and text.isascii() and bool(stored_report(text, ""))
+    except Damaged:
+        return False
+
+
+@contextmanager
+def opened(home: Home) -> Iterator[sqlite3.Connection]:
+    """A copy of the database, with a new header or first page if it cannot be opened without."""
+    with TemporaryDirectory(dir=home.path, prefix="repair-") as folder:
+        for grafted in (0, _HEADER, _PAGE):
+            copy = f"{folder}/{grafted}"
+            for end in ("", "-wal"):
+                if size_of(home.database + end):
+                    shutil.copyfile(home.database + end, copy + end)
+            if grafted:
+                _graft(copy, f"{folder}/empty", grafted)
+            with closing(sqlite3.connect(copy)) as db:
+                db.text_factory = lambda data: data.decode("ascii", "replace")
+                if _has_tables(db) or grafted == _PAGE:
+                    yield db
+                    return
+
+
+def _has_tables(db: sqlite3.Connection) -> bool:
+    try:
+        db.execute("PRAGMA writable_schema = ON")  # or SQLite refuses a file that was cut short
+        for table, (columns, _) in TABLES.items():
+            db.execute(f"SELECT {columns} FROM {table} LIMIT 0")
+    except (sqlite3.Error, UnicodeError):
+        return False
+    return True
+
+
+def _graft(path: str, empty: str, length: int) -> None:
+    """The first page has the schema, and obit makes each table begin on the same page."""
+    with closing(sqlite3.connect(empty)) as db:
+        schema.migrate(db, empty)
+    pages, size = bytearray(Path(empty).read_bytes()), size_of(path)
+    pages[_SIZE_IN_HEADER] = bytes(4)
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+        file.write(pages[:length] if size > _PAGE else pages)
+        file.truncate(max(size, len(pages)))
+
+
+def rows(db: sqlite3.Connection, table: str) -> Iterator[Row]:
+    """Each is sought by its rowid, so that a page that cannot be read hides no other."""
+    query = f"SELECT rowid, {TABLES[table][0]} FROM {table} WHERE rowid > ? ORDER BY 1 LIMIT 1"
+    last = beyond = 0
+    while beyond < _LAST_ROWID:
+        try:
+            row = db.execute(query, (beyond,)).fetchone()
+        except (sqlite3.Error, UnicodeError):
+            row = (0,)
+        if row is None:
+            return
+        if row[0] > beyond:
+            last = beyond = row[0]
+            yield row[1:]
+        else:
+            beyond += 1 + (beyond - last) // 100
+
+
+def meta(db: sqlite3.Connection) -> dict[str, Any] | None:
+    try:
+        return {key: codec.loads(value) for key, value in db.execute("SELECT key, value FROM meta")}
+    except (sqlite3.Error, *GARBLED):
+        return None
+
+
+def indexed_states(db: sqlite3.Connection) -> dict[int, dict[int, str]]:
+    """By job and index. An index has them on pages of its own."""
+    states: dict[int, dict[int, str]] = {}
+    with suppress(sqlite3.Error, *GARBLED):  # the rest of the index is damaged too
+        query = "SELECT job, idx, state FROM tasks INDEXED BY tasks_by_state"
+        for number, index, state in db.execute(query):
+            states.setdefault(int(number), {})[int(index)] = str(state)
+    return states
+
+
+def first_flaw(db: sqlite3.Connection) -> str | None:
+    """What is wrong with the rows of a database whose pages are sound."""
+    if meta(db) is None:
+        return "a setting in it is garbled"
+    for table, (columns, _) in TABLES.items():
+        for row in db.execute(f"SELECT {columns} FROM {table}"):
+            if not is_sound(table, row) or (
+                table == "tasks" and row[-1] and not is_report(row[-1])
+            ):
+                return "a row in it is garbled"
+    incomplete = (
+        "SELECT 1 FROM jobs WHERE context NOT IN (SELECT id FROM contexts)"
+        " OR NOT EXISTS (SELECT 1 FROM tasks WHERE job = number)"
+    )
+    return "a part of a job is missing" if db.execute(incomplete).fetchone() else None
