@@ -115,7 +115,8 @@ def pipeline():
         return {"at": at, "event": "seen", "step": None, "processes": [process]}
 
     def exit(at, step, pid, **more):
-        return {"at": at, "event": "exit", "step": step, "pid": pid, "exit": {"code": 1}, **more}
+        status = {"exit": {"code": 1}, "stopped": False, "next": "failed"}
+        return {"at": at, "event": "exit", "step": step, "pid": pid, **status, **more}
 
     events = [
         {"at": 0, "event": "run", "step": "work", "pid": 1},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -13,8 +13,10 @@ from obit.cli.parser import Arguments, Command, flag
 from obit.linux.streams import say
 from obit.model.errors import BadInput
 from obit.model.options import COUNT, Option
+from obit.model.record import Data
 from obit.queue.client import Client
 from obit.queue.protocol import parse_id
+from obit.show.jobs.row import JobRow
 from obit.show.jobs.table import print_jobs
 from obit.wire import codec
 
@@ -43,11 +45,11 @@ def main(arguments: Arguments) -> int:
     trimmed = limit is None and not (as_json or choice["all"] or choice["ids"])
     notes: dict[str, None] = {}
     if by_task and limit is None and not trimmed:
-        rows: Any = client.rows(notes=notes, **choice)
+        rows: Iterable[Data] = client.rows(notes=notes, **choice)
     else:
         rows = _jobs(client, choice, limit, trimmed, notes)
         if by_task and rows:
-            rows = _tasks_of(client, choice, [row["id"] for row in rows])
+            rows = _tasks_of(client, choice, [str(row["id"]) for row in rows])
     if as_json:
         # The first is read before anything is printed, so that a refusal leaves no "[" behind.
         lines = (codec.dumps(row) for row in rows)
@@ -56,31 +58,35 @@ def main(arguments: Arguments) -> int:
         sys.stdout.writelines(",\n" + line for line in lines)
         sys.stdout.write("\n]\n")
     else:
-        print_jobs(list(rows))
+        print_jobs(list(map(JobRow.from_data, rows)))
     sys.stdout.flush()
     say(*notes)
     return 0
 
 
 def _jobs(
-    client: Client, choice: dict[str, Any], limit: int | None, trimmed: bool, notes: dict[str, None]
-) -> list[Any]:
-    """Oldest first, so that the newest is next to the prompt."""
+    client: Client,
+    choice: Mapping[str, Any],
+    limit: int | None,
+    trimmed: bool,
+    notes: dict[str, None],
+) -> Sequence[Data]:
+    """A row for each job or whole array, oldest first, so that the newest is next to the prompt."""
     if not trimmed:
-        return list(islice(client.rows(folded=True, notes=notes, **choice), limit))[::-1]
+        return [*islice(client.rows(folded=True, notes=notes, **choice), limit)][::-1]
     page = client.page(folded=True, limit=_SCREENFUL, **choice)
-    rows: list[Any] = page["rows"]
+    rows: list[Data] = page["rows"]
     notes.update(dict.fromkeys(page["notes"]))
     if page["cursor"]:
         say("older jobs are left out; obit ls --all lists them")
         if not choice["states"]:
-            running: dict[str, Any] = choice | {"states": ["running", "stopping"]}
+            running = {**choice, "states": ["running", "stopping"]}
             rows += client.page(folded=True, cursor=page["cursor"], **running)["rows"]
     return rows[::-1]
 
 
-def _tasks_of(client: Client, choice: dict[str, Any], ids: list[str]) -> Iterator[Any]:
-    """Of jobs that were listed a moment ago, and may have been cleaned since."""
+def _tasks_of(client: Client, choice: Mapping[str, Any], ids: list[str]) -> Iterator[Data]:
+    """The tasks of these jobs. A job that has been cleaned since it was listed is passed over."""
     given, filters = None, {key: value for key, value in choice.items() if key != "ids"}
     try:
         for given in client.rows(ids=ids, **filters):

@@ -72,7 +72,7 @@ def _for_real(command: list[str], wait: float, changes: dict[str, Any], as_json:
     report = job.wait()
     if report.reason == "launch-failed":
         raise BadInput(report.reasons[0].message)
-    use = grace_use(report.timeline)
+    use = grace_use(report.events)
     if as_json:
         result = {
             "format": 1,
@@ -85,11 +85,11 @@ def _for_real(command: list[str], wait: float, changes: dict[str, Any], as_json:
         print(json.dumps(result, indent=2))
     else:
         _tell(report, found, wait)
-    return int(use is None or use.ran_out)
+    return int(use is None or use.killed)
 
 
 def _tell(report: Report, found: Rehearsal | None, wait: float) -> None:
-    use, advice = grace_use(report.timeline), hints(report)
+    use, advice = grace_use(report.events), hints(report)
     if use:
         first = f"{report.name} {use.describe()}; its leader: {report.exit.describe()}"
     elif report.reason == "stop-requested":

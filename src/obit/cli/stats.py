@@ -7,10 +7,12 @@ from obit.cli.choice import FILTERS, JSON, chosen
 from obit.cli.parser import Arguments, Command
 from obit.model.fold import timestamp
 from obit.model.options import DURATION, Option
+from obit.model.report import Report
 from obit.queue.client import Client
 from obit.queue.history import History
 from obit.show import screen
-from obit.show.jobs.stats import statistics, stats_lines
+from obit.show.jobs.statistics import statistics
+from obit.show.jobs.stats_table import stats_lines
 
 COMMAND = Command(
     name="stats",
@@ -35,15 +37,15 @@ def main(arguments: Arguments) -> int:
     attempts = History(client.home).attempts(
         choice["ids"], since=since, name=choice["name"], queue=choice["queue"]
     )
-    data = statistics(
-        attempt
-        for attempt in attempts
-        if attempt.report
-        and (attempt.report.get("ended_at") or earliest) >= earliest
-        and (not choice["states"] or attempt.report["state"] in choice["states"])
+    ended = ((each, Report.from_data(each.report)) for each in attempts if each.report)
+    found = statistics(
+        (attempt.name, attempt.spec, report)
+        for attempt, report in ended
+        if (report.ended_at or earliest) >= earliest
+        and (not choice["states"] or report.state in choice["states"])
     )
     if "json" in options:
-        print(json.dumps(data, indent=2))
+        print(json.dumps(found.to_data(), indent=2))
     else:
-        screen.show(stats_lines(data))
+        screen.show(stats_lines(found))
     return 0

@@ -7,10 +7,11 @@ import sys
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux.files import write_atomically
 from obit.model.errors import BadInput
+from obit.model.record import Data
 from obit.model.report import Report
 from obit.queue.client import Client
 from obit.show import screen
-from obit.show.jobs.table import Row
+from obit.show.jobs.row import JobRow
 from obit.show.why.report_reader import read_report
 from obit.show.why.story import story
 
@@ -33,6 +34,7 @@ def main(arguments: Arguments) -> int:
     if "json" in options and "html" in options:
         raise BadInput("give --json or --html, not both")
     subject, target = _operands(arguments)
+    data: Data
     if live := subject.replace(".", "", 1).isdigit():
         data = Client().report_data(subject)
         report = Report.from_data(data)
@@ -47,8 +49,8 @@ def main(arguments: Arguments) -> int:
     return 0
 
 
-def _row_of(id: str) -> Row:
-    return next(Client().rows(folded=True, ids=[id]))
+def _row_of(id: str) -> JobRow:
+    return JobRow.from_data(next(Client().rows(folded=True, ids=[id])))
 
 
 def _operands(arguments: Arguments) -> tuple[str, str]:

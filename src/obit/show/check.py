@@ -3,10 +3,10 @@
 import os
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from obit.formats.source import JobFile, abridged
 from obit.model.placeholders import fill
+from obit.model.record import Data
 from obit.model.signals import signal_name
 from obit.model.spec import JobSpec, Step
 from obit.model.text import counted, printable, storable
@@ -49,7 +49,7 @@ def _spelled(text: str) -> str:
     return fill(text, lambda name: _KNOWN_AS.get(name) or "{" + name.removeprefix("file:") + "}")
 
 
-def as_data(job_file: JobFile) -> dict[str, Any]:
+def as_data(job_file: JobFile) -> Data:
     """Each task of an array is a job. What the file does not say is None."""
     jobs = []
     for job in job_file.jobs:
@@ -60,8 +60,8 @@ def as_data(job_file: JobFile) -> dict[str, Any]:
     return {"dialect": job_file.dialect, "jobs": jobs, "warnings": warnings}
 
 
-def _summary(job: JobSpec) -> dict[str, Any]:
-    def said(name: str) -> Any:
+def _summary(job: JobSpec) -> Data:
+    def said(name: str) -> object:
         value = getattr(job, name) if job.given(name) else None
         if isinstance(value, str):
             return storable(_spelled(value))

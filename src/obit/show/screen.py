@@ -27,7 +27,7 @@ def laid_out(headline: str, sections: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def wrapped(sentences: Iterable[str]) -> list[str]:
-    """For a section of `laid_out`. Off a terminal, each sentence keeps to one line for grep."""
+    """Sentences wrapped to the terminal's width. Off a terminal each stays one line, for grep."""
     if not sys.stdout.isatty():
         return list(sentences)
     wrapper = TextWrapper(width() - 2, subsequent_indent="  ", break_on_hyphens=False)

@@ -58,8 +58,8 @@ def test_a_log_reads_as_it_would_on_a_terminal():
 
 @given(st.text("aB[]!-^é\\.", min_size=1, max_size=8))
 def test_a_filter_finds_a_name_by_any_part_in_any_case(part):
-    assert fnmatchcase(f"x{part.swapcase()}y", choice(part)["name"])
-    assert not fnmatchcase("xy", choice(part)["name"])
+    assert fnmatchcase(f"x{part.swapcase()}y", choice(part).name)
+    assert not fnmatchcase("xy", choice(part).name)
 
 
 def test_filters_choose_by_name_state_queue_and_id(queue, board):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from obit.model.reasons import Kind, State
 from obit.model.text import storable
 from obit.queue.client import Client
 from obit.queue.history import History
 from obit.queue.unresponsive import NoAnswer, tell
+from obit.show.jobs.status import QueueStatus
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _UNITS = {"cpus": ("cpus", "CPUs"), "memory": ("memory_bytes", "Memory"), "gpus": ("gpus", "GPUs")}
@@ -26,7 +26,7 @@ def prometheus_text(client: Client) -> str:
         status = None
     lines = [*_gauge("up", "Whether the queue's daemon answers.", {"": status is not None})]
     lines += _of_jobs(History(client.home))
-    lines += _of_daemon(status) if status else ()
+    lines += _of_daemon(QueueStatus.from_data(status)) if status else ()
     return "".join(line + "\n" for line in lines)
 
 
@@ -48,17 +48,17 @@ def _of_jobs(history: History) -> Iterator[str]:
     yield from _gauge("oldest_queued_seconds", "The age of the oldest queued job.", {"": age})
 
 
-def _of_daemon(status: Mapping[str, Any]) -> Iterator[str]:
-    yield from _gauge("info", "The daemon's version.", {_labels(version=status["version"]): 1})
+def _of_daemon(status: QueueStatus) -> Iterator[str]:
+    yield from _gauge("info", "The daemon's version.", {_labels(version=status.version): 1})
     for key, (unit, noun) in _UNITS.items():
-        for part, words in (("capacity", "the queue has"), ("reserved", "running jobs hold")):
-            yield from _gauge(f"{part}_{unit}", f"{noun} that {words}.", {"": status[part][key]})
+        has, held = getattr(status.capacity, key), getattr(status.reserved, key)
+        yield from _gauge(f"capacity_{unit}", f"{noun} that the queue has.", {"": has})
+        yield from _gauge(f"reserved_{unit}", f"{noun} that running jobs hold.", {"": held})
     paused = {
-        _labels(queue=name): status["paused"] or name in status["paused_queues"]
-        for name in status["queues"]
+        _labels(queue=name): status.paused or name in status.paused_queues for name in status.queues
     }
     yield from _gauge("paused", "Whether a queue is paused.", paused)
-    problems = {"": len(status["problems"])}
+    problems = {"": len(status.problems)}
     yield from _gauge("problems", "Faults that keep the queue from its work.", problems)
 
 

@@ -5,32 +5,30 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
 from unicodedata import combining, east_asian_width
 
-from obit.model.reasons import State
+from obit.model.reasons import Kind, State
 from obit.model.text import printable
 from obit.model.units import format_duration
-
-Row = Mapping[str, Any]
+from obit.show.jobs.row import JobRow
 
 _NAME_WIDTH = 40
 _COLOURS = {"running": 36, "stopping": 35, "succeeded": 32, "failed": 31, "stopped": 33, "lost": 31}
 
 
-def print_jobs(rows: Sequence[Row]) -> None:
+def print_jobs(rows: Sequence[JobRow]) -> None:
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     text = "".join(line + "\n" for line in job_table(rows, coloured))
     sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
 
 
-def job_table(rows: Sequence[Row], coloured: bool = False) -> list[str]:
+def job_table(rows: Sequence[JobRow], coloured: bool = False) -> list[str]:
     columns = {
-        "ID": [row["id"] for row in rows],
+        "ID": [row.id for row in rows],
         "NAME": [_name(row) for row in rows],
-        "QUEUE": [printable(row["queue"]) for row in rows],
+        "QUEUE": [printable(row.queue) for row in rows],
         "TIME": [_time(row) for row in rows],
-        "STATE": [printable(row["state"]) for row in rows],
+        "STATE": [printable(row.state) for row in rows],
         "REASON": [printable(explanation(row)) for row in rows],
     }
     if set(columns["QUEUE"]) <= {"default"}:
@@ -41,34 +39,32 @@ def job_table(rows: Sequence[Row], coloured: bool = False) -> list[str]:
     return ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
 
 
-def explanation(row: Row) -> str:
-    """Why it ended, or why it has not started."""
-    words = row["waiting"] or row["reason"] or ""
-    if words == "exited":
-        words = f"exited {row['exit']['code']}"
-    elif words == "signalled":
-        words = f"signalled {row['exit']['signal']}"
-    if "tasks" in row:
-        telling = words and row["state"] != State.SUCCEEDED
-        return tally(row["tasks"]) + (f" ({words})" if telling else "")
-    return f"{words} (attempt {row['attempt']})".lstrip() if row["attempt"] > 1 else words
+def explanation(row: JobRow) -> str:
+    """Why a job ended or has not started, or how the tasks of an array fare."""
+    words = row.waiting or row.reason or ""
+    if words is Kind.EXITED:
+        words = f"exited {row.exit.code}"
+    elif words is Kind.SIGNALLED:
+        words = f"signalled {row.exit.signal}"
+    if row.tasks:
+        telling = words and row.state != State.SUCCEEDED
+        return tally(row.tasks) + (f" ({words})" if telling else "")
+    return f"{words} (attempt {row.attempt})".lstrip() if row.attempt > 1 else words
 
 
 def tally(counts: Mapping[str, int]) -> str:
-    """A later release may have states of its own, which come last."""
+    """Such as "3 running, 7 failed". States that only a later release knows come last."""
     states = dict.fromkeys((*State, *counts))
     return ", ".join(f"{counts[state]} {state}" for state in states if counts.get(state))
 
 
-def _name(row: Row) -> str:
-    name = printable(
-        f"{row['name']} {row['item']}" if row["item"] and row["index"] else row["name"]
-    )
+def _name(row: JobRow) -> str:
+    name = printable(f"{row.name} {row.item}" if row.item and row.index else row.name)
     return name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
 
 
-def _time(row: Row) -> str:
-    return "" if row["wall"] is None or "tasks" in row else format_duration(max(row["wall"], 0))
+def _time(row: JobRow) -> str:
+    return "" if row.wall is None or row.tasks else format_duration(max(row.wall, 0))
 
 
 def _padded(cells: list[str]) -> list[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 from obit.api.keepers import Keepers
@@ -16,8 +17,9 @@ from obit.model.units import format_size
 from obit.queue.client import Client
 from obit.queue.connection import Connection
 from obit.queue.unresponsive import NoAnswer, Unresponsive, give_up
-from obit.show.jobs.table import Row
-from obit.show.live.jobs import Job, choice
+from obit.show.jobs.row import LIVE, JobRow, RowPage
+from obit.show.jobs.status import QueueStatus
+from obit.show.live.jobs import Choice, ListedJob, choice
 from obit.show.live.tree import Tree, tree_of
 from obit.show.logs.files import log_files
 from obit.show.logs.window import Window, read_window
@@ -26,29 +28,21 @@ from obit.show.why.story import sections, standing
 
 PAGE = 100
 MOST_ROWS = 2000
-_LIVE = [State.RUNNING, State.STOPPING]
-_ACTIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    "stop": ("stop", {}),
-    "kill": ("stop", {"grace": 0, "states": [State.STOPPING]}),
-    "stop-and-hold": ("stop", {"then": "hold"}),
-    "hold": ("hold", {}),
-    "release": ("release", {}),
-}
 
 
 class NoDaemon(ObitError):
     pass
 
 
-class _Impatient(Client):
-    """Raises where a command would say what it waits for, since a viewer shows errors."""
+class _ViewerClient(Client):
+    """Raises NoAnswer when the daemon is stuck, where a command would print a note and wait."""
 
     def on_silence(self, silence: Unresponsive) -> None:
         if not silence.busy:
             give_up(silence)
 
 
-class _Onlooker(_Impatient):
+class _ReadingClient(_ViewerClient):
     """Starts no daemon, or `obit daemon stop` could not stop one while a viewer is open."""
 
     def open(self, op: str, **fields: Any) -> Connection:
@@ -59,7 +53,7 @@ class _Onlooker(_Impatient):
 
 @dataclass(frozen=True)
 class Listing:
-    jobs: tuple[Job, ...] = ()
+    jobs: tuple[ListedJob, ...] = ()
     more: bool = False
     notes: tuple[str, ...] = ()
 
@@ -100,8 +94,8 @@ def trouble(error: ObitError | OSError) -> str:
 class Board:
     def __init__(self, client: Client, viewer: str) -> None:
         """`viewer` is named in the report of a job that it stops."""
-        self._client, self._viewer = _Impatient(client.home.path), viewer
-        self.onlooker = _Onlooker(client.home.path)
+        self._client, self._viewer = _ViewerClient(client.home.path), viewer
+        self.reading_client = _ReadingClient(client.home.path)
         self._keepers = Keepers(client.home)
         self._summary: tuple[float, Summary] | None = None  # with the time when it is stale
 
@@ -113,68 +107,76 @@ class Board:
 
         The job `keep` is listed in any case, so that it does not vanish just as it ends.
         """
-        chosen = choice(filter)
-        ask = {"limit": min(max(limit, 1), MOST_ROWS), "folded": not chosen["ids"], **chosen}
+        chosen, limit = choice(filter), min(max(limit, 1), MOST_ROWS)
         try:
-            page = self.onlooker.page(**ask)
+            page = self._page(chosen, limit)
         except BadInput:  # it names an id that no job has
             return Listing()
-        rows = page["rows"]
-        live = [state for state in _LIVE if state in (chosen["states"] or _LIVE)]
-        if page["cursor"] and live:
-            ask |= {"states": live, "cursor": page["cursor"]}
-            rows += self.onlooker.page(**ask)["rows"]
-        jobs = list(map(Job.of, rows))
+        rows = page.rows
+        live = [str(state) for state in LIVE if state in (chosen.states or LIVE)]
+        if page.cursor and live:
+            rows += self._page(replace(chosen, states=live), limit, page.cursor).rows
+        jobs = list(map(ListedJob.of, rows))
         if keep and all(job.id != keep for job in jobs):
             with suppress(BadInput):  # it has been cleaned
                 jobs.insert(0, self.job(keep))
-        jobs.sort(key=lambda job: job.state not in _LIVE)
-        more = bool(page["cursor"]) and limit < MOST_ROWS
-        return Listing(tuple(jobs), more, tuple(map(printable, page["notes"])))
+        jobs.sort(key=lambda job: job.state not in LIVE)
+        more = bool(page.cursor) and limit < MOST_ROWS
+        return Listing(tuple(jobs), more, tuple(map(printable, page.notes)))
+
+    def _page(self, chosen: Choice, limit: int, cursor: object = None) -> RowPage:
+        folded = not chosen.ids
+        page = self.reading_client.page(limit=limit, cursor=cursor, folded=folded, **asdict(chosen))
+        return RowPage.from_data(page)
 
     def summary(self) -> Summary:
         """The daemon counts every unfinished job for this, so a long queue is asked less often."""
         if self._summary is None or time.monotonic() > self._summary[0]:
             began = time.monotonic()
-            summary = _summary(self.onlooker.request("status"))
+            summary = _summary(QueueStatus.from_data(self.reading_client.request("status")))
             self._summary = began + min(50 * (time.monotonic() - began), 10), summary
         return self._summary[1]
 
-    def job(self, id: str) -> Job:
-        return Job.of(self._row(id))
+    def job(self, id: str) -> ListedJob:
+        return ListedJob.of(self._row(id))
 
-    def _row(self, id: str) -> Row:
-        row: Row = self.onlooker.page(folded=True, limit=1, ids=[id])["rows"][0]
-        return row
+    def _row(self, id: str) -> JobRow:
+        return RowPage.from_data(self.reading_client.page(folded=True, limit=1, ids=[id])).rows[0]
 
     def story(self, id: str) -> Story:
-        report = self.onlooker.report(id)
+        report = self.reading_client.report(id)
         told = {head: [*map(printable, rows)] for head, rows in sections(report).items() if rows}
         place = printable(standing(report, self._row(id)))
         return Story(report, printable(headline(report)), place, told)
 
     def tree(self, id: str) -> Tree:
-        task = self.onlooker.describe(id)
-        state = State.read(task["state"])
-        if state not in _LIVE:
+        task = JobRow.from_data(self.reading_client.describe(id))
+        state = task.state
+        if state not in LIVE:
             when = "has ended, and no process is left" if state.ended else "has not started"
-            return Tree(f"Job {task['id']} {when}.")
-        if keeper := self._keepers.of(task["id"], task["attempt"]):
+            return Tree(f"Job {task.id} {when}.")
+        if keeper := self._keepers.of(task.id, task.attempt):
             return tree_of(keeper)
-        return Tree(f"Job {task['id']} has no processes on this machine.")
+        return Tree(f"Job {task.id} has no processes on this machine.")
 
     def log(self, id: str, file: int = 0, end: int | None = None) -> Window:
-        return read_window(log_files(self.onlooker.describe(id)), file, end)
+        return read_window(log_files(self.reading_client.describe(id)), file, end)
 
     def act(self, action: str, id: str) -> None:
         """Raises ObitError if the job is in no state for it."""
-        if action not in _ACTIONS:
+        client, ids = self._client, [id]
+        stop = partial(client.stop, ids=ids, message=f"asked for in {self._viewer}")
+        requests = {
+            "stop": stop,
+            "kill": partial(stop, grace=0, states=[State.STOPPING]),
+            "stop-and-hold": partial(stop, then="hold"),
+            "hold": partial(client.hold, ids=ids),
+            "release": partial(client.release, ids=ids),
+        }
+        if action not in requests:
             raise BadInput(f"there is no action {action!r}")
-        method, fields = _ACTIONS[action]
-        if method == "stop":
-            fields = {**fields, "message": f"asked for in {self._viewer}"}
         try:
-            outcome = getattr(self._client, method)(ids=[id], **fields)
+            outcome = requests[action]()
         except NoAnswer as error:
             raise NoAnswer(f"{error}; the request stands") from None
         self._summary = None
@@ -182,15 +184,15 @@ class Board:
             raise ObitError("; ".join(outcome["notes"]))
 
 
-def _summary(status: dict[str, Any]) -> Summary:
+def _summary(status: QueueStatus) -> Summary:
     gauges = []
     for key, name in (("cpus", "CPUs"), ("memory", "Memory"), ("gpus", "GPUs")):
-        reserved, capacity = status["reserved"][key], status["capacity"][key]
+        reserved, capacity = getattr(status.reserved, key), getattr(status.capacity, key)
         if capacity:
             spell = format_size if key == "memory" else "{:g}".format
             words = f"{spell(reserved)} of {spell(capacity)}"
             gauges.append(Gauge(name, words, min(reserved / capacity, 1)))
-    queues = printable(", ".join(status["paused_queues"]))
-    paused = "paused" if status["paused"] else queues and f"paused: {queues}"
-    counts = {state: status["tasks"][state] for state in (*_LIVE, State.QUEUED, State.HELD)}
+    queues = printable(", ".join(status.paused_queues))
+    paused = "paused" if status.paused else queues and f"paused: {queues}"
+    counts = {state: status.tasks[state] for state in (*LIVE, State.QUEUED, State.HELD)}
     return Summary({s: n for s, n in counts.items() if n}, tuple(gauges), paused)

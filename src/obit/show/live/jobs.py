@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from obit.model.reasons import State
 from obit.model.text import counted, printable
 from obit.model.units import format_duration
+from obit.show.jobs.row import JobRow
 from obit.show.jobs.table import explanation
 
 MARKS = {
@@ -55,8 +54,8 @@ RELEASE = Action("release", "r", "Release", "releasing")
 
 
 @dataclass(frozen=True)
-class Job:
-    """A job, a whole array, or one task of an array."""
+class ListedJob:
+    """One line of the list: a job, a whole array, or one task of an array."""
 
     id: str
     name: str
@@ -69,23 +68,23 @@ class Job:
     actions: tuple[Action, ...]
 
     @classmethod
-    def of(cls, row: Mapping[str, Any]) -> Job:
-        state, counts = State.read(printable(row["state"])), row.get("tasks", {})
-        tasks, wall, progress = sum(counts.values()), row["wall"], None
-        name = f"{row['name']} {row['item']}" if row["item"] and not tasks else row["name"]
+    def of(cls, row: JobRow) -> ListedJob:
+        state, counts = State.read(printable(row.state)), row.tasks
+        tasks, wall, progress = sum(counts.values()), row.wall, None
+        name = f"{row.name} {row.item}" if row.item and not tasks else row.name
         if tasks and not state.ended:
             progress = sum(n for word, n in counts.items() if State.read(word).ended) / tasks
-        elif state is State.RUNNING and row["time"] and wall is not None:
-            progress = min(max(wall, 0) / row["time"], 1)
+        elif state is State.RUNNING and row.time and wall is not None:
+            progress = min(max(wall, 0) / row.time, 1)
         if tasks:
             time = counted(tasks, "task")
         else:
             time = "" if wall is None else format_duration(_steady(wall, state))
         return cls(
-            id=row["id"],
+            id=row.id,
             name=printable(name[:_LONGEST_NAME]),
             state=state,
-            queue=printable(row["queue"]),
+            queue=printable(row.queue),
             time=time,
             explanation=printable(explanation(row)),
             tasks=tasks,
@@ -122,22 +121,29 @@ def _actions(states: set[str]) -> tuple[Action, ...]:
     return tuple(actions)
 
 
-def choice(text: str) -> dict[str, Any]:
-    """What a filter asks of `Client.page`. Other words are sought in the name, in any case."""
-    chosen: dict[str, Any] = {"ids": [], "states": []}
-    parts = []
+@dataclass(frozen=True)
+class Choice:
+    """The jobs that a filter chooses, as arguments of `Client.page`."""
+
+    ids: list[str]
+    states: list[str]
+    queue: str | None
+    name: str | None  # a shell pattern
+
+
+def choice(text: str) -> Choice:
+    """Reads a filter. A word that is no state, id or queue is sought in the name, in any case."""
+    ids, states, parts, queue = [], [], [], None
     for word in text.split():
         if word.lower() in MARKS:
-            chosen["states"].append(word.lower())
+            states.append(word.lower())
         elif re.fullmatch(r"[0-9]{1,18}(\.[0-9]{1,18})?", word):
-            chosen["ids"].append(word)
+            ids.append(word)
         elif word.startswith("queue:"):
-            chosen["queue"] = word.removeprefix("queue:") or None
+            queue = word.removeprefix("queue:") or None
         else:
             parts.append("".join(map(_either_case, word.removeprefix("name:"))))
-    if parts:
-        chosen["name"] = f"*{'*'.join(parts)}*"
-    return chosen
+    return Choice(ids, states, queue, f"*{'*'.join(parts)}*" if parts else None)
 
 
 def _either_case(character: str) -> str:

@@ -12,7 +12,7 @@ from obit.model.process import Process
 from obit.model.signals import signal_name
 from obit.model.stop import Rules
 from obit.model.units import format_duration
-from obit.show.why.hints import name_processes
+from obit.show.names import name_processes
 
 _OTHER_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGHUP)
 # These catch SIGTERM whether or not the program that they run has a handler.
@@ -20,10 +20,12 @@ _RUNTIMES = ("java", "node", "nodejs")
 
 
 def _who(entries: list[Forecast]) -> str:
-    return name_processes([vars(entry.process) for entry in entries])
+    return name_processes([entry.process for entry in entries])
 
 
 class Advisor:
+    """Turns the forecast for each process into sentences about the whole job."""
+
     def __init__(self, forecasts: dict[int, Forecast], rules: Rules) -> None:
         self._all, self._rules = forecasts, rules
         self._name, self._grace = signal_name(rules.signal), format_duration(rules.grace)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 from rich.cells import cell_len
 
 from obit.api.rehearsal import Subject
 from obit.decide.rehearse import Forecast, forecast
 from obit.decide.stop import Hold
+from obit.model.record import Data
 from obit.model.signals import signal_name
 from obit.model.text import printable, storable
 from obit.model.units import format_duration
@@ -46,7 +46,7 @@ class Rehearsal:
         self._all = {pid: entry for _, part in self._steps for pid, entry in part.items()}
         self._advisor = Advisor(self._all, subject.rules)
 
-    def to_data(self) -> dict[str, Any]:
+    def to_data(self) -> Data:
         rules = self._rules
         return {
             "format": 1,
@@ -86,7 +86,7 @@ class Rehearsal:
         }
 
 
-def _data(entry: Forecast, step: str | None) -> dict[str, Any]:
+def _data(entry: Forecast, step: str | None) -> Data:
     process = entry.process
     return {
         "pid": process.pid,
@@ -109,14 +109,14 @@ def _rows(part: dict[int, Forecast]) -> Iterator[tuple[str, str, str, str]]:
         parent = entry.process.ppid
         children.setdefault(parent if parent in part else None, []).append(entry)
 
-    def likeness(entry: Forecast) -> object:
+    def row_key(entry: Forecast) -> object:
         if entry.process.pid in children:
             return entry.process.pid
         return entry.process.command, _gets(entry), entry.response
 
     def beneath(parent: int | None, stem: str) -> list[tuple[list[Forecast], str, str]]:
         groups: list[list[Forecast]] = []
-        for _, same in groupby(children.get(parent, ()), likeness):
+        for _, same in groupby(children.get(parent, ()), row_key):
             alike = list(same)
             groups += [alike] if len(alike) >= _SMALLEST_GROUP else [[entry] for entry in alike]
         if parent is None:

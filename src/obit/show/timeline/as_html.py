@@ -13,7 +13,8 @@ from importlib.resources import files
 from obit.model.report import Report
 from obit.model.text import printable
 from obit.model.units import format_duration
-from obit.show.timeline.chart import Bar, Chart, Row
+from obit.show.timeline.bars import Bar
+from obit.show.timeline.chart import Chart, Row
 from obit.show.timeline.plots import Plot, plots
 
 TIMELINE_CSS: str = files(__package__).joinpath("timeline.css").read_text()
@@ -42,7 +43,7 @@ _KEY = {
 
 
 def text(words: object) -> str:
-    """Anyone's words, as text in an element or an attribute."""
+    """Escapes any text for use in an element or an attribute."""
     return html.escape(printable(str(words)))
 
 

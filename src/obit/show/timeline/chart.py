@@ -1,4 +1,4 @@
-"""A report as rows of bars on one axis, which `timeline` and `timeline_html` draw."""
+"""A report as rows of bars on one axis, which `as_text` and `as_html` draw."""
 
 from __future__ import annotations
 
@@ -6,58 +6,20 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
+from obit.model.events import Killed, Started, StopBegan, every
 from obit.model.report import Report
-from obit.model.status import Exit
 from obit.model.units import format_duration
 from obit.show.timeline.axis import Axis
+from obit.show.timeline.bars import Bar, bars_of
 from obit.show.timeline.grace import grace_use
 
-Event = dict[str, Any]
-Outcome = Literal["running", "succeeded", "failed", "ended", "stopped", "killed"]
 Phase = Literal["running", "waiting", "signalled"]
 
 _SMALLEST_GROUP = 4
 _AT_ONCE = 0.02
-_SAME_BIRTH = 0.05  # the kernel gives a process's start in ticks, and rounds it down
-
-
-@dataclass(eq=False)
-class Bar:
-    """The life of one process, as far as obit saw it."""
-
-    kind: Literal["step", "rank", "task", "process"]
-    name: str
-    pid: int | None
-    step: str | None
-    start: float
-    end: float | None = None
-    parent: Bar | None = None
-    ending: str = ""  # its status, in words, where obit was its reaper
-    outcome: Outcome = "running"
-    signalled: tuple[float, str] | None = None
-    messages: list[tuple[float, str]] = field(default_factory=list)
-
-    @property
-    def title(self) -> str:
-        return f"{self.name} (pid {self.pid})" if self.pid else self.name
-
-    @property
-    def fate(self) -> str:
-        if self.outcome == "killed":
-            return "killed by SIGKILL"
-        if self.end is None:
-            return f"has had {self.signalled[1]}" if self.signalled else "running"
-        if self.signalled and not self.ending.startswith("killed"):
-            took = format_duration(max(self.end - self.signalled[0], 0))
-            return (
-                f"{self.ending}, {took} after {self.signalled[1]}"
-                if self.ending
-                else f"ended within {took} of {self.signalled[1]}"
-            )
-        return self.ending or "ended"
 
 
 @dataclass
@@ -81,22 +43,22 @@ class Row:
 
 
 class Chart:
-    """With `live`, a job that has not ended is drawn up to the present."""
+    """What is drawn of one attempt. With `live`, one that has not ended reaches the present."""
 
     def __init__(self, report: Report, live: bool = True) -> None:
         self.report = report
-        self.events = [event for event in report.timeline if event["at"] is not None]
-        self.now = max((float(event["at"]) for event in self.events), default=0.0)
-        began = next(self.all("start"), None)
+        self.events = [event for event in report.events if event.at is not None]
+        self.now = max((event.at or 0.0 for event in self.events), default=0.0)
+        began = next(iter(every(Started, self.events)), None)
         if live and began and not report.state.ended:
-            self.now = max(self.now, time.time() - began["time"])
-        stop = next(self.all("stop"), None)
-        self.stop: float | None = stop["at"] if stop else None
-        self.grace: float = stop["grace"] if stop and stop["signal"] != "SIGKILL" else 0.0
+            self.now = max(self.now, time.time() - began.time)
+        stop = next(iter(every(StopBegan, self.events)), None)
+        self.stop = stop.at if stop else None
+        self.grace = stop.grace if stop and stop.signal != "SIGKILL" else 0.0
         self._use = use = grace_use(self.events)
         self.grace_end = (self.stop or 0) + (use.needed if use else self.grace)
-        self.kills = sorted({float(event["at"]) for event in self.all("kill")})
-        self.bars = _Lives(report, self.events).bars
+        self.kills = sorted({kill.at or 0.0 for kill in every(Killed, self.events)})
+        self.bars = bars_of(report, self.events)
         self._parents = {bar.parent for bar in self.bars}
         self.axis = Axis(self.now, self.stop, self.grace_end)
 
@@ -105,10 +67,9 @@ class Chart:
         use, given = self._use, format_duration(self.grace)
         if use is None:
             return given
+        if use.cut_short:
+            return f"{given}: cut short at {format_duration(use.needed)}"
         return f"{given}: ran out" if use.ran_out else f"{format_duration(use.needed)} of {given}"
-
-    def all(self, kind: str) -> Iterator[Event]:
-        return (event for event in self.events if event["event"] == kind)
 
     def phases(self, bar: Bar) -> list[tuple[Phase, float, float]]:
         """The parts of a bar: before the stop, waiting for its signal, and after that."""
@@ -123,14 +84,14 @@ class Chart:
 
     def rows(self, most: int) -> list[Row]:
         """Parents first. Where there are more than `most`, those that are alike share a row."""
-        rows = _grouped(list(self._each_row()), self._by_passing)
-        for likeness in (_by_name, _by_outcome):
-            if len(grouped := _grouped(rows, likeness) if len(rows) > most else rows) <= most:
+        rows = _grouped(list(self._each_row()), self._by_loop)
+        for key_of in (_by_name, _by_outcome):
+            if len(grouped := _grouped(rows, key_of) if len(rows) > most else rows) <= most:
                 break
         return grouped
 
-    def _by_passing(self, row: Row) -> Hashable:
-        """The commands of a loop, which came and went untouched, share a row however few."""
+    def _by_loop(self, row: Row) -> Hashable:
+        """A grouping key that joins the short commands of a loop, which were never signalled."""
         bar = row.last
         if bar.outcome != "ended" or bar.messages or bar in self._parents:
             return id(row)
@@ -172,8 +133,8 @@ def _by_outcome(row: Row) -> Hashable:
     return row.last.kind, row.last.outcome
 
 
-def _grouped(rows: list[Row], likeness: Callable[[Row], Hashable]) -> list[Row]:
-    keys = list(map(likeness, rows))
+def _grouped(rows: list[Row], key_of: Callable[[Row], Hashable]) -> list[Row]:
+    keys = list(map(key_of, rows))
     sizes = Counter(keys)
     groups: dict[Hashable, list[Row]] = {}
     for row, key in zip(rows, keys, strict=True):
@@ -191,96 +152,3 @@ def _merged(rows: list[Row]) -> Row:
     elif len(stems := {_stem(row) for row in rows}) == 1 and kind == "step":
         label = f"{count} x {stems.pop()}"
     return Row(label, min(row.depth for row in rows), bars, grouped=True)
-
-
-class _Lives:
-    """Reads bars from the events. A pid stands for the last process that was seen to have it."""
-
-    def __init__(self, report: Report, events: list[Event]) -> None:
-        self.bars: list[Bar] = []
-        self._by_pid: dict[int | None, Bar] = {}
-        self._only_step = report.steps[0].name if len(report.steps) == 1 else None
-        self._leftovers = {event["pid"] for event in events if event["event"] == "leftover"}
-        self._beneath: dict[str | None, list[Bar]] = {}  # the processes under each step's leader
-        self._stopping = False
-        for event in events:
-            self._read(event)
-
-    def _read(self, event: Event) -> None:
-        at: float = event["at"]
-        match event["event"]:
-            case "run":
-                self._add(Bar("step", str(event["step"]), event["pid"], event["step"], at))
-                self._stopping = False
-            case "stop":
-                self._stopping = True
-            case "exit" if event["pid"] in self._by_pid:
-                self._leader_exited(event)
-            case "rank" | "task":
-                self._task(event)
-            case "signal" | "outside-signal":
-                bar = self._process(event, event)
-                bar.signalled = bar.signalled or (at, str(event["signal"]))
-            case "message":
-                self._process(event, event).messages.append((at, str(event["signal"])))
-            case "seen" | "kill":
-                self._several(event)
-            case "gone":
-                _end([self._by_pid[pid] for pid in event["pids"] if pid in self._by_pid], at)
-            case "end":
-                _end(self.bars, at)
-
-    def _add(self, bar: Bar) -> Bar:
-        self.bars.append(bar)
-        self._by_pid[bar.pid] = bar
-        return bar
-
-    def _several(self, event: Event) -> None:
-        bars = [self._process(process, event) for process in event["processes"]]
-        if event["event"] == "kill":
-            if event["count"] > len(bars):  # it names only the first thousand
-                bars = [b for b in self.bars if b.end is None and b.step == event["step"]]
-            for bar in bars:
-                bar.outcome, bar.end = "killed", event["at"]
-
-    def _task(self, event: Event) -> None:
-        bar = self._by_pid.get(event["pid"])
-        if "exit" not in event or bar is None or event["pid"] is None:
-            kind = event["event"]
-            bar = Bar(kind, f"{kind} {event[kind]}", event["pid"], event["step"], event["at"])
-            self._add(bar)
-        if "exit" in event:
-            self._exited(bar, event)
-
-    def _leader_exited(self, event: Event) -> None:
-        """Outside a stop, what is no leftover has ended too, long before a sample misses it."""
-        self._exited(self._by_pid[event["pid"]], event)
-        beneath = self._beneath.pop(event["step"], [])
-        if not self._stopping and not event.get("stopped"):
-            _end([bar for bar in beneath if bar.pid not in self._leftovers], event["at"])
-
-    def _exited(self, bar: Bar, event: Event) -> None:
-        exit = Exit(**event["exit"])
-        bar.ending = str(event.get("error") or exit.describe().replace(" with code", ""))
-        if bar.outcome != "killed":
-            by_itself: Outcome = "succeeded" if exit.code == 0 else "failed"
-            bar.end, bar.outcome = event["at"], "stopped" if event.get("stopped") else by_itself
-
-    def _process(self, facts: Event, event: Event) -> Bar:
-        born = facts.get("born")
-        bar = self._by_pid.get(facts["pid"])
-        if bar is None or (bar.end is not None and (born or 0) > bar.end + _SAME_BIRTH):
-            parent = self._by_pid.get(facts["ppid"]) if "ppid" in facts else None
-            start = max(float(event["at"] if born is None else born), parent.start if parent else 0)
-            step = event.get("step") or (parent.step if parent else self._only_step)
-            bar = Bar("process", str(facts["command"]), facts["pid"], step, start, parent=parent)
-            self._beneath.setdefault(step, []).append(self._add(bar))
-        elif bar.kind == "process":
-            bar.name = str(facts["command"])  # it may have exec'ed
-        return bar
-
-
-def _end(bars: list[Bar], at: float) -> None:
-    for bar in bars:
-        if bar.end is None:
-            bar.end, bar.outcome = at, "stopped" if bar.signalled else "ended"

@@ -1,38 +1,65 @@
 """How much of its grace a job needed."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from obit.model import events as ev
 from obit.model.units import format_duration
+
+_SLACK = 0.1  # seconds by which the journal's times may miss a deadline
 
 
 class GraceUse(NamedTuple):
     given: float
-    needed: float  # if it ran out, the job needed more than this
-    ran_out: bool
+    needed: float  # if it was killed, the job needed more than this
+    killed: bool
+
+    @classmethod
+    def until_kill(cls, stop: ev.StopBegan, kill: ev.Killed) -> "GraceUse":
+        return cls(stop.grace, round((kill.at or 0) - (stop.at or 0), 4), killed=True)
+
+    @property
+    def cut_short(self) -> bool:
+        """True if a later request brought SIGKILL before the grace was over."""
+        return self.killed and self.needed < self.given - _SLACK
+
+    @property
+    def ran_out(self) -> bool:
+        return self.killed and not self.cut_short
 
     def describe(self) -> str:
-        given = format_duration(self.given)
+        given, needed = format_duration(self.given), format_duration(self.needed)
+        if self.cut_short:
+            return f"was still running when its grace of {given} was cut short at {needed}"
         if self.ran_out:
-            cut = self.needed < self.given * 0.99
-            after = f", cut short at {format_duration(self.needed)}" if cut else ""
-            return f"was still running at the end of its grace of {given}{after}"
-        return f"needed {format_duration(self.needed)} of its grace of {given}"
+            return f"was still running at the end of its grace of {given}"
+        return f"needed {needed} of its grace of {given}"
 
 
-def grace_use(timeline: Iterable[dict[str, Any]]) -> GraceUse | None:
-    """Of the job's first stop. None if it had none, is still stopping, or was killed at once."""
+def grace_use(events: Iterable[ev.Event]) -> GraceUse | None:
+    """Measures the job's first stop. None if it had none, is stopping, or was killed at once."""
     stop, last = None, 0.0
-    for event in timeline:
-        kind = event["event"]
+    for event in events:
         if stop is None:
-            if kind == "stop" and event["signal"] != "SIGKILL":
-                stop, last = event, event["at"]
-        elif kind == "kill":
-            needed = round(event["at"] - stop["at"], 4)
-            return GraceUse(stop["grace"], needed, True) if event["escalated"] else None
-        elif kind in ("exit", "gone", "rank", "task"):
-            last = event["at"]
-        elif kind in ("run", "end"):  # a step that starts after a stop is a final one
-            return GraceUse(stop["grace"], round(last - stop["at"], 4), False)
+            if isinstance(event, ev.StopBegan) and event.signal != "SIGKILL":
+                stop, last = event, event.at or 0
+        elif isinstance(event, ev.Killed):
+            return GraceUse.until_kill(stop, event) if event.escalated else None
+        elif isinstance(event, ev.RunEnded | ev.Gone | ev.TaskChanged):
+            last = event.at or 0
+        elif isinstance(event, ev.RunStarted | ev.Ended):  # a run after a stop is a final step's
+            return GraceUse(stop.grace, round(last - (stop.at or 0), 4), killed=False)
     return None
+
+
+def graces_at_kills(events: Iterable[ev.Event]) -> dict[ev.Killed, GraceUse]:
+    """For each kill that ended the grace of a job's stop, how much of that grace had passed."""
+    stop, found = None, {}
+    for event in events:
+        if isinstance(event, ev.StopBegan):
+            stop = event
+        elif isinstance(event, ev.RunStarted):
+            stop = None
+        elif isinstance(event, ev.Killed) and event.escalated and stop:
+            found[event] = GraceUse.until_kill(stop, event)
+    return found

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from obit.model.events import Event, Sampled, every
 from obit.model.reasons import Kind
 from obit.model.units import format_duration, format_size
-from obit.show.timeline.chart import Chart, Event
+from obit.show.timeline.chart import Chart
 
 _HEADROOM = 1.12
 
@@ -35,32 +36,31 @@ class Plot:
         return f"up to {self.words(self.peak)}{limit}"
 
 
-def was_sampled(timeline: Iterable[Event]) -> bool:
-    """If not, a job's peak memory is that of its largest process, which may be far from all."""
-    return any(event["event"] == "sample" and event.get("memory") for event in timeline)
+def was_sampled(events: Iterable[Event]) -> bool:
+    """True if the job's total memory was measured. Otherwise its peak is only one process's."""
+    return any(sample.memory for sample in every(Sampled, events))
 
 
 def plots(chart: Chart) -> list[Plot]:
-    samples, limits = list(chart.all("sample")), chart.report.limits
-
-    def curve(key: str) -> list[tuple[float, float]]:
-        return [(s["at"], float(s[key])) for s in samples if s.get(key) is not None]
+    samples = [(sample.at or 0.0, sample) for sample in every(Sampled, chart.events)]
+    limits = chart.report.limits
 
     def against(**names: str) -> dict[str, float]:
         return {words: float(limits[name]) for name, words in names.items() if name in limits}
 
-    memory = [(s["at"], float(s.get("peak") or s["memory"])) for s in samples if s.get("memory")]
+    memory = [(at, float(s.peak or s.memory)) for at, s in samples if s.memory]
     report, stop = chart.report, chart.stop or 0
     if memory and report.reason is Kind.MEMORY_LIMIT and stop > memory[-1][0]:
         memory.append((stop, report.usage.peak_memory or 0))  # the kernel kills between samples
     found = [Plot("memory", memory, against(memory="limit", soft_memory="soft limit"), format_size)]
-    cpu = curve("cpu")
+    cpu = [(at, s.cpu) for at, s in samples if s.cpu is not None]
     if "cpu_time" in limits:
         found.append(Plot("CPU time", cpu, against(cpu_time="limit"), format_duration))
     elif len(cpu) > 1:
         found.append(Plot("CPU", _rates(cpu), {}, _cores, least_top=1.0))
     if "processes" in limits:
-        found.append(Plot("processes", curve("processes"), against(processes="limit"), _whole))
+        counts = [(at, float(s.processes)) for at, s in samples if s.processes is not None]
+        found.append(Plot("processes", counts, against(processes="limit"), _whole))
     return [plot for plot in found if plot.points]
 
 
@@ -74,7 +74,7 @@ def _whole(count: float) -> str:
 
 
 def _rates(totals: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Level between one sample and the next, since only the mean there is known."""
+    """Cores in use, from totals of CPU time. The curve is level between two samples."""
     return [
         (at, max(used - had, 0) / (end - start))
         for (start, had), (end, used) in pairwise(totals)

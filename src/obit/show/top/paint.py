@@ -9,7 +9,7 @@ from rich.text import Text
 from textual.theme import Theme
 
 from obit.show.live.board import Story, Summary
-from obit.show.live.jobs import MARKS, Job
+from obit.show.live.jobs import MARKS, ListedJob
 from obit.show.live.tree import Tree
 from obit.show.timeline.as_text import timeline_lines
 
@@ -93,7 +93,7 @@ class Painter:
                 gauges += more
         return line + " " * (width - 1 - line.cell_len - gauges.cell_len) + gauges
 
-    def jobs(self, jobs: Sequence[Job], width: int) -> tuple[Text, list[Text]]:
+    def jobs(self, jobs: Sequence[ListedJob], width: int) -> tuple[Text, list[Text]]:
         """The headings, and a line for each job."""
         names = max((Text(job.name).cell_len for job in jobs), default=0)
         widths = [

@@ -17,7 +17,7 @@ from textual.widgets import Footer, Input, Log, Static, Tab, Tabs
 
 from obit.model.errors import ObitError
 from obit.show.live.board import PAGE, Board, Listing, Story, Summary, trouble
-from obit.show.live.jobs import FILTER_HELP, Action, Job
+from obit.show.live.jobs import FILTER_HELP, Action, ListedJob
 from obit.show.live.tree import Tree
 from obit.show.logs.window import WINDOW, Window
 from obit.show.top.paint import DARK, LIGHT, Painter
@@ -293,7 +293,7 @@ class Main(Screen[None]):
         else:
             doing.start()
 
-    def _act(self, job: Job, action: Action) -> None:
+    def _act(self, job: ListedJob, action: Action) -> None:
         try:
             self._board.act(action.name, job.id)
         except (ObitError, OSError) as error:  # the job has moved on, or the daemon cannot start

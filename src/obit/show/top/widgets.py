@@ -14,7 +14,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widgets import Button, Static
 
-from obit.show.live.jobs import Action, Job
+from obit.show.live.jobs import Action, ListedJob
 
 _KEYS = {
     "↑ ↓  j k": "choose a job, or scroll",
@@ -50,15 +50,15 @@ class JobList(ScrollView, can_focus=True):
 
     def __init__(self) -> None:
         super().__init__()
-        self.jobs: tuple[Job, ...] = ()
+        self.jobs: tuple[ListedJob, ...] = ()
         self.cursor = 0
         self._lines: list[Text] = []
 
     @property
-    def job(self) -> Job | None:
+    def job(self) -> ListedJob | None:
         return self.jobs[self.cursor] if self.jobs else None
 
-    def show(self, jobs: tuple[Job, ...], lines: list[Text], afresh: bool) -> None:
+    def show(self, jobs: tuple[ListedJob, ...], lines: list[Text], afresh: bool) -> None:
         chosen, before = self.job, self.cursor
         places = {job.id: place for place, job in enumerate(jobs)}
         otherwise = 0 if afresh else max(min(before, len(jobs) - 1), 0)
@@ -107,7 +107,7 @@ class Confirm(ModalScreen[bool]):
         Binding("left,right", "app.focus_next"),
     ]
 
-    def __init__(self, job: Job, action: Action) -> None:
+    def __init__(self, job: ListedJob, action: Action) -> None:
         super().__init__()
         self._job, self._action = job, action
 

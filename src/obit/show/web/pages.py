@@ -114,5 +114,5 @@ class _Pages:
         return Response(status_code=204)
 
     def metrics(self, _: Request) -> Response:
-        text = prometheus_text(self._board.onlooker)
+        text = prometheus_text(self._board.reading_client)
         return Response(text, media_type=CONTENT_TYPE)

@@ -1,17 +1,19 @@
-"""What a report suggests that its reader change, where it suggests anything."""
+"""Advice on what to change, drawn from the events of a report."""
 
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from obit.model.events import ReasonGiven, every
+from obit.model import events as ev
+from obit.model.events import Event, every
 from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.signals import signal_name
 from obit.model.stop import OUTER_LIMIT
 from obit.model.units import format_duration
+from obit.show.names import name_processes
+from obit.show.timeline.grace import graces_at_kills
 
 _BY_LIMIT = {
     OUTER_LIMIT: "raise the container's limit, or set --soft-memory below it to stop with a grace",
@@ -29,47 +31,46 @@ _TORCHRUN = ("torchrun", "pt_elastic")
 
 
 def hints(report: Report) -> list[str]:
-    """The most useful first."""
-    found = [*_about_the_kill(report), *_about_the_status(report), *_about_the_reason(report)]
-    for event in report.timeline:
-        if event["event"] == "signal" and event["command"] in _TORCHRUN and report.escalated:
-            found.append("for a grace above 30 s, give torchrun as long a --shutdown-timeout")
-        elif event["event"] == "doubt" and not report.succeeded:
-            found.append(event["message"])
+    """Sentences of advice, the most useful first."""
+    events = report.events
+    found = [
+        *_about_the_kills(report, events),
+        *_about_the_status(report, events),
+        *_about_the_reason(report, events),
+        *(doubt.message for doubt in every(ev.Doubt, events) if not report.succeeded),
+    ]
     return list(dict.fromkeys(found))
 
 
-def name_processes(processes: list[dict[str, Any]], count: int = 0) -> str:
-    """`count` is for a list that has been cut short."""
-    names = [f"{process['command']} (pid {process['pid']})" for process in processes[:3]]
-    if (others := max(count, len(processes)) - 2) > 1:
-        names[2:] = [f"{others} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+def _about_the_kills(report: Report, events: Sequence[Event]) -> Iterator[str]:
+    uses, ran_out = graces_at_kills(events), False
+    for kill in (kill for kill in every(ev.Killed, events) if kill.escalated):
+        use = uses.get(kill)
+        grace = format_duration(use.given if use else report.grace or 0)
+        # A shell that waits for the process at fault is listed before it. obit only ever waits.
+        killed = [process for process in reversed(kill.processes) if process.command != "obit"]
+        if use and use.cut_short:
+            yield (
+                f"the {grace} grace was cut short at {format_duration(use.needed)} on request,"
+                f" with {name_processes(killed or kill.processes)} still running"
+            )
+            continue
+        ran_out = True
+        for how, words in _AT_THE_KILL.items():
+            if those := [process for process in killed if process.was == how]:
+                was = "was" if len(those) == 1 else "were"
+                yield words.format(who=name_processes(those), was=was, grace=grace)
+    if ran_out and any(sent.command in _TORCHRUN for sent in every(ev.StopSignalSent, events)):
+        yield "for a grace above 30 s, give torchrun as long a --shutdown-timeout"
 
 
-def _about_the_kill(report: Report) -> Iterator[str]:
-    grace = report.grace or 0.0
-    for event in report.timeline:
-        if event["event"] == "stop":
-            grace = event["grace"]
-        elif event["event"] == "kill" and event["escalated"]:
-            # A shell that waits for the process at fault is listed before it. obit only ever waits.
-            killed = [p for p in reversed(event["processes"]) if p["command"] != "obit"]
-            for how, words in _AT_THE_KILL.items():
-                if those := [process for process in killed if process["was"] == how]:
-                    was = "was" if len(those) == 1 else "were"
-                    yield words.format(
-                        who=name_processes(those), was=was, grace=format_duration(grace)
-                    )
-
-
-def _about_the_status(report: Report) -> Iterator[str]:
+def _about_the_status(report: Report, events: Sequence[Event]) -> Iterator[str]:
     code = report.exit.code or 0
     by_itself = report.state == "failed" and report.reason is not Kind.RANK_FAILED
     if 128 < code <= 128 + signal.SIGSYS and by_itself:
         name = signal_name(code - 128)
         yield f"a shell exits with {code} when a command that it ran is killed by {name}"
-    passed_on = {event["signal"] for event in report.timeline if event["event"] == "message"}
+    passed_on = {sent.signal for sent in every(ev.MessageSent, events)}
     if report.exit.signal in passed_on and by_itself:
         yield f"obit sent that {report.exit.signal} as it was asked to, by --warn or a signal"
     elif report.exit.signal == "SIGKILL" and by_itself:
@@ -78,16 +79,16 @@ def _about_the_status(report: Report) -> Iterator[str]:
         yield "a shell exits with 127 when it cannot find a command"
 
 
-def _about_the_reason(report: Report) -> Iterator[str]:
+def _about_the_reason(report: Report, events: Sequence[Event]) -> Iterator[str]:
     if report.reason is None:
         return
-    limit = _memory_limit_reached(report) if report.reason is Kind.MEMORY_LIMIT else ""
+    limit = _memory_limit_reached(report, events) if report.reason is Kind.MEMORY_LIMIT else ""
     if advice := _BY_LIMIT.get(limit, report.reason.meaning.advice):
         yield advice
 
 
-def _memory_limit_reached(report: Report) -> str:
-    """A report that does not name it, as Slurm's does not, had at least the limit in question."""
-    named = (e.limit for e in every(ReasonGiven, report.events) if e.kind is Kind.MEMORY_LIMIT)
+def _memory_limit_reached(report: Report, events: Sequence[Event]) -> str:
+    """The option that was exceeded. Slurm's reports do not name it, so their limits decide."""
+    named = (e.limit for e in every(ev.ReasonGiven, events) if e.kind is Kind.MEMORY_LIMIT)
     had = (name for name in ("memory", "soft_memory") if name in report.limits)
     return next(named, None) or next(had, OUTER_LIMIT)

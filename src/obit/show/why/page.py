@@ -7,7 +7,8 @@ from importlib.resources import files
 from obit.model.report import Report
 from obit.model.units import format_duration
 from obit.show.timeline.as_html import TIMELINE_CSS, text, timeline_fragment
-from obit.show.timeline.chart import Bar, Chart
+from obit.show.timeline.bars import Bar
+from obit.show.timeline.chart import Chart
 from obit.show.why.obituary import headline
 from obit.show.why.story import sections
 

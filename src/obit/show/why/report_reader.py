@@ -6,7 +6,9 @@ import sys
 from importlib.resources import files
 from typing import Any
 
-from obit.model.errors import BadInput
+from obit.model.errors import BadField, BadInput
+from obit.model.events import Event
+from obit.model.record import Data
 from obit.model.report import FORMAT, Report
 from obit.show.why.story import story
 
@@ -23,7 +25,7 @@ _TYPES = {
 }
 
 
-def read_report(path: str) -> tuple[Report, dict[str, Any]]:
+def read_report(path: str) -> tuple[Report, Data]:
     """The report, and the data as it stood, with any keys that a later release has added."""
     data = _read_json(path)
     if not isinstance(data, dict) or not {"format", "id", "name", "state"} <= data.keys():
@@ -37,7 +39,11 @@ def read_report(path: str) -> tuple[Report, dict[str, Any]]:
     except (RecursionError, ValueError) as error:  # earlier attempts may nest without end
         raise BadInput(f"{path}: the report is damaged: {error}") from None
     try:
+        for entry in report.timeline:
+            Event.from_data(entry)
         story(report, width=100)  # it touches every value that any view of a report uses
+    except BadField as error:
+        raise BadInput(f"{path}: the report is damaged: its timeline: {error}") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"lacks {error}" if isinstance(error, KeyError) else "holds an impossible value"
         raise BadInput(f"{path}: the report is damaged: its timeline {cause}") from None

@@ -5,35 +5,31 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
+from obit.model import events as ev
+from obit.model.events import Event
 from obit.model.report import Report, StepReport
-from obit.model.status import Exit
 from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
-from obit.show.jobs.table import Row, explanation
+from obit.show.jobs.row import JobRow
+from obit.show.jobs.table import explanation
+from obit.show.logs.faults import log_faults
+from obit.show.names import name_processes
 from obit.show.screen import laid_out
 from obit.show.timeline.as_text import timeline_lines
-from obit.show.timeline.grace import grace_use
+from obit.show.timeline.grace import GraceUse, grace_use, graces_at_kills
 from obit.show.timeline.plots import was_sampled
-from obit.show.why.hints import hints, name_processes
+from obit.show.why.hints import hints
 from obit.show.why.obituary import headline
 from obit.show.why.ranks import launches
 
-Event = dict[str, Any]
-
 _MOST_ROWS = 40
 _SIZES = ("memory", "soft_memory", "disk")
-_ABOUT_PROCESSES = {
-    "signal": "sent {signal} to {who}",
-    "message": "passed {signal} to {who}",
-    "outside-signal": "{who} had {signal} from {source}",
-    "leftover": "left behind: {who}",
-}
+_ABOUT_ONE_PROCESS = (ev.Signalled, ev.LeftoverFound)
 
 
-def story(report: Report, width: int, row: Row | None = None) -> list[str]:
-    """Lines that are safe to print. `row` is the job's in the queue, if it is there."""
+def story(report: Report, width: int, row: JobRow | None = None) -> list[str]:
+    """All that `obit why` prints, as safe lines. `row` is given for a job of the queue."""
     told = sections(report)
     if bars := timeline_lines(report, width - 2, live=row is not None):
         told["Timeline"][:0] = [*bars, ""]
@@ -42,11 +38,11 @@ def story(report: Report, width: int, row: Row | None = None) -> list[str]:
     return [first, *([printable(place)] if place else []), *rest]
 
 
-def standing(report: Report, row: Row) -> str:
+def standing(report: Report, row: JobRow) -> str:
     """What only the queue knows: what the job waits for, or how the rest of its array fares."""
-    if "tasks" in row:
+    if row.tasks:
         return f"This is task {report.id} of an array: {explanation(row)}."
-    return row["waiting"] or ""
+    return row.waiting or ""
 
 
 def sections(report: Report) -> dict[str, list[str]]:
@@ -58,6 +54,7 @@ def sections(report: Report) -> dict[str, list[str]]:
         ],
         "Steps": _steps(report),
         "Ranks": _shortened(launches(report)),
+        "Logs": _shortened([words for log in report.logs for words in log_faults(log)]),
         "Earlier attempts": _shortened([headline(earlier) for earlier in report.earlier_attempts]),
         "Timeline": _shortened(list(_timeline(report))),
         "What to do": hints(report),
@@ -76,12 +73,12 @@ def _shortened(rows: list[str]) -> list[str]:
 
 
 def _facts(report: Report) -> Iterator[str]:
-    usage = report.usage
+    usage, events = report.usage, report.events
     used = [
         usage.cpu is not None and f"{format_duration(usage.cpu)} of CPU time",
         usage.peak_memory
         and f"at most {format_size(usage.peak_memory)} of memory"
-        + ("" if was_sampled(report.timeline) else " in any one process"),
+        + ("" if was_sampled(events) else " in any one process"),
     ]
     limits = [f"{name.replace('_', ' ')} {_limit(name, v)}" for name, v in report.limits.items()]
     if report.started_at and report.limits.keys() & {"memory", "soft_memory", "cpu_time"}:
@@ -89,7 +86,7 @@ def _facts(report: Report) -> Iterator[str]:
         limits[-1] += f" (held by {held_by})"
     if report.grace is not None:
         limits.append(f"grace {format_duration(report.grace)}")
-    use = grace_use(report.timeline)
+    use = grace_use(events)
     facts = {
         "job": report.id + (f" on {report.host}" if report.host else ""),
         "command": shlex.join(report.command or ()),
@@ -143,45 +140,67 @@ def _runs(step: StepReport) -> str:
 def _timeline(report: Report) -> Iterator[str]:
     """Like events that come together share a row, so that a thousand signals take one."""
 
-    def likeness(event: Event) -> object:
-        if event["event"] not in _ABOUT_PROCESSES:
+    def row_key(event: Event) -> object:
+        if not isinstance(event, _ABOUT_ONE_PROCESS):
             return id(event)
-        return event["event"], event.get("signal"), event.get("by"), round(event["at"] or 0, 1)
+        return _about_processes(event, who=""), round(event.at or 0, 1)
 
-    for _, group in groupby(report.timeline, likeness):
-        events = list(group)
-        if words := _describe(events, several_steps=len(report.steps) > 1):
-            yield f"{_at(events[0]['at'])}  {words}"
+    events = report.events
+    uses = graces_at_kills(events)
+    for _key, group in groupby(events, row_key):
+        alike = list(group)
+        first = alike[0]
+        if about := [event for event in alike if isinstance(event, _ABOUT_ONE_PROCESS)]:
+            words = _about_processes(about[0], name_processes(about))
+        elif isinstance(first, ev.Killed):
+            words = _about_kill(first, uses.get(first))
+        else:
+            words = _describe(first, several_steps=len(report.steps) > 1)
+        if words:
+            yield f"{_at(first.at)}  {words}"
 
 
-def _describe(events: list[Event], several_steps: bool) -> str | None:
-    event = events[0]
-    who = f"step {event.get('step')}" if several_steps else "the leader"
-    match event["event"]:
-        case kind if kind in _ABOUT_PROCESSES:
-            source = f"pid {event['by']}" if event.get("by") else "outside obit"
-            facts = {"signal": event.get("signal"), "who": name_processes(events), "source": source}
-            return _ABOUT_PROCESSES[kind].format(**facts)
-        case "run" if event["pid"]:
-            return f"started {who} (pid {event['pid']})"
-        case "exit":
-            return f"{who}: {event.get('error') or Exit(**event['exit']).describe()}"
-        case "stop":
-            grace = f"a grace of {format_duration(event['grace'])}"
-            return f"the stop began, with {'no grace' if event['signal'] == 'SIGKILL' else grace}"
-        case "kill":
-            cause = "the grace ended; " if event["escalated"] else ""
-            return f"{cause}sent SIGKILL to {name_processes(event['processes'], event['count'])}"
-        case "launch-failed":
-            return f"launch {event['launch']} failed: {event['message']}"
-        case "ready":
+def _about_processes(event: ev.Signalled | ev.LeftoverFound, who: str) -> str:
+    match event:
+        case ev.LeftoverFound():
+            return f"left behind: {who}"
+        case ev.MessageSent():
+            return f"passed {event.signal} to {who}"
+        case ev.StopSignalSeen():
+            source = f"pid {event.by}" if event.by else "outside obit"
+            return f"{who} had {event.signal} from {source}"
+    return f"sent {event.signal} to {who}"
+
+
+def _about_kill(kill: ev.Killed, use: GraceUse | None) -> str:
+    cause = "the grace was cut short; " if use and use.cut_short else "the grace ended; "
+    return f"{cause * kill.escalated}sent SIGKILL to {name_processes(kill.processes, kill.count)}"
+
+
+def _describe(event: Event, several_steps: bool) -> str:
+    """Empty for an event that gets no row."""
+
+    def leader(step: str) -> str:
+        return f"step {step}" if several_steps else "the leader"
+
+    match event:
+        case ev.RunStarted() if event.pid:
+            return f"started {leader(event.step)} (pid {event.pid})"
+        case ev.RunEnded():
+            return f"{leader(event.step)}: {event.error or event.exit.describe()}"
+        case ev.StopBegan():
+            grace = f"a grace of {format_duration(event.grace)}"
+            return f"the stop began, with {'no grace' if event.signal == 'SIGKILL' else grace}"
+        case ev.LaunchFailed():
+            return f"launch {event.launch} failed: {event.message}"
+        case ev.Ready():
             return "it announced that it was ready"
-        case "before-stop":
+        case ev.BeforeStopStarted():
             return "ran the --before-stop command"
-        case "update":
-            return f"its time limit became {format_duration(event['limits']['time'])}"
-        case "note":
-            return str(event["message"])
-        case "end":
+        case ev.LimitsChanged() if "time" in event.limits:
+            return f"its time limit became {format_duration(event.limits['time'])}"
+        case ev.Note():
+            return event.message
+        case ev.Ended():
             return "no process was left"
-    return None
+    return ""
