@@ -14,6 +14,7 @@ from obit.engines.slurm.spool import Tail
 from obit.engines.slurm.verdict import FORGOTTEN, SlurmStatus
 from obit.formats import read_job_file
 from obit.model.spec import command_job
+from obit.wire.journal import events_in
 
 from harness import OBIT, obit, read_json, until
 from stage import Running, children, pid_of, ready, saved, signals
@@ -125,13 +126,16 @@ def test_the_command_line_overrides_only_what_it_names_in_an_sbatch_file():
 
 JOB = {"event": "job", "at": None, "id": "1", "name": "x", "attempt": 1, "host": "n1"}
 JOB |= {"submitted_at": 0, "command": ["x"], "grace": 30, "limits": {}, "steps": [], "final": []}
-WHOLE = [
-    JOB,
-    {"event": "start", "at": 0, "time": 0},
-    {"event": "reason", "at": 1, "kind": "exited", "message": "exited with code 0"},
-    {"event": "verdict", "at": 1, "exit": {"code": 0}},
-    {"event": "end", "at": 1, "time": 1, "usage": {}},
-]
+JOB |= {"format": 1, "rules": {"grace": 30}, "keeper": {"pid": 1, "address": "@x"}}
+WHOLE = events_in(
+    [
+        JOB,
+        {"event": "start", "at": 0, "time": 0},
+        {"event": "reason", "at": 1, "kind": "exited", "message": "exited with code 0"},
+        {"event": "verdict", "at": 1, "exit": {"code": 0}},
+        {"event": "end", "at": 1, "time": 1, "usage": {}},
+    ]
+)
 STATES = ("COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "PREEMPTED", "NODE_FAIL", "CANCELLED")
 
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Self
 
-from obit.keeper.protocol import VERSION, Notice, R, Request
+from obit.keeper.protocol import VERSION, Notice, R, Request, Watch
 from obit.model.errors import ObitError
 from obit.model.events import Event, decode_event
 from obit.model.record import Data
@@ -75,6 +75,11 @@ class KeeperClient:
     def pending(self) -> list[Event | Notice]:
         """Takes the events and notices that came before the last reply."""
         return [self.receive() for _ in range(len(self._unasked))]
+
+    def events_so_far(self) -> list[Event]:
+        """Asks for the journal. Later events then come by `receive`."""
+        self.request(Watch())
+        return [event for event in self.pending() if isinstance(event, Event)]
 
     def _read(self) -> Data:
         if (data := self._connection.receive()) is None:

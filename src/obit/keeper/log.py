@@ -89,6 +89,7 @@ class Log:
         details = {
             "at": at,
             "signal": request.asked_by,
+            "sender": request.sender,
             "from_terminal": request.from_terminal or None,
             "limit": request.limit,
             "then": request.next_action,

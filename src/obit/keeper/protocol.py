@@ -12,7 +12,7 @@ from obit.model.errors import BadInput
 from obit.model.events import KeeperIdentity
 from obit.model.fields import Between, Parsed
 from obit.model.reasons import Kind
-from obit.model.record import Record, Tagged
+from obit.model.record import Data, Record, Tagged
 from obit.model.settings import BY_NAME
 from obit.model.signals import parse_signal
 from obit.model.status import Exit, Usage
@@ -60,6 +60,11 @@ class Request(Tagged, Generic[R], key="op"):
     def reply_type(cls) -> type[R]:
         reply: type[R] = get_args(vars(cls)["__orig_bases__"][0])[0]
         return reply
+
+    @classmethod
+    def read_reply(cls, data: Data) -> Reply:
+        """An `R`, or a plain Reply if it is a refusal."""
+        return (Reply if "error" in data else cls.reply_type()).from_data(data)
 
 
 # The attempt

@@ -85,6 +85,7 @@ class ReasonGiven(Event, tag="reason"):
     kind: Kind
     message: str
     signal: str | None = None  # the one that asked for the stop
+    sender: str | None = None
     from_terminal: bool = False
     limit: str | None = None
     then: NextAction | None = None

@@ -15,7 +15,7 @@ from obit.model.status import Exit
 from obit.model.text import storable
 
 _NOT_IN_TIMELINE = (ev.Opened, ev.HelperStarted, ev.Over, ev.Verdict, ev.LogOpened, ev.LogClosed)
-_PRIVATE_KEYS = frozenset(("start", "clock", "rules", "cgroup", "private_folder"))
+_PRIVATE_KEYS = frozenset(("start", "clock", "rules", "cgroup", "private_folder", "sender"))
 _NUMBERS = {int, float, bool, type(None)}
 _SOURCES = list(Source)
 _NO_VERDICT, _NO_END = ev.Verdict(), ev.Ended()

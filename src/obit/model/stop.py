@@ -43,6 +43,7 @@ class StopRequest(Record):
     signal: StopSignal | None = None  # and so is this
     then: NextAction | None = None
     asked_by: str | None = None  # the name of the signal that obit itself was sent
+    sender: str | None = None  # the command of the process that sent it
     from_terminal: bool = False  # which sent that signal
     limit: str | None = None  # the option whose limit was reached, or OUTER_LIMIT
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from obit.engines.local import resumer
 from obit.keeper.client import KeeperClient
-from obit.keeper.protocol import Watch
 from obit.linux import survey
 from obit.model.errors import ObitError
 from obit.model.events import Ended, Event, Opened, last
@@ -59,6 +58,5 @@ def _ask(pid: int) -> list[Event]:
     """The events of the attempt that it is keeping, if it is keeping one."""
     for address in survey.listening_at(pid):
         with suppress(ObitError, OSError), KeeperClient(address, _PATIENCE) as keeper:
-            keeper.request(Watch())
-            return [event for event in keeper.pending() if isinstance(event, Event)]
+            return keeper.events_so_far()
     return []

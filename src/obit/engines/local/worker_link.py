@@ -224,8 +224,7 @@ class WorkerLink:
 
     def _hear_reply(self, message: Data) -> None:
         if asked := self._requests.pop(message.get("seq"), None):
-            kind = Reply if "error" in message else asked.message.reply_type()
-            asked.answer(kind.from_data(message))
+            asked.answer(asked.message.read_reply(message))
         elif "event" in message:
             self._watched.append(event := decode_event(message))
             self._note(event)

@@ -1,6 +1,6 @@
-"""Slurm. docs/slurm.md says what it does, and docs/internals.md how.
+"""The engine that runs attempts on a Slurm cluster. See docs/slurm.md and docs/queue-internals.md.
 
-In the daemon:  engine, batch, liaison, controller, request, verdict
-On a node:      node, spread, attendant, allocation, link, step
+In the daemon:  engine, batch, poller, controller, request, verdict
+On a node:      node, node_runner, spread, allocation, keeper_link, step
 In both:        spool, commands
 """

@@ -10,16 +10,15 @@ import time
 
 from obit.engines.slurm.commands import Refused, call
 from obit.engines.slurm.keeper_link import KeeperLink
+from obit.keeper import protocol
+from obit.model import events as ev
 from obit.model.assignment import Assignment
 from obit.model.reasons import Kind
 from obit.model.spec import JobSpec
+from obit.model.stop import NextAction
 from obit.model.units import format_duration
 from obit.wire.journal import Journal
 from obit.wire.loop import Loop, Timer
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from obit.model.events import Event
 
 _FOR_THE_REPORT = 1.0
 _ASK_EVERY = 60.0  # an administrator can move the end
@@ -47,7 +46,7 @@ def _end_of(job: str, patience: float) -> float | None:
 
 class Allocation:
     def __init__(self, told: bool = False) -> None:
-        """With `told`, the daemon's one query serves every job. This asks only without it."""
+        """With `told`, the daemon passes on the allocation's end, so Slurm need not be asked."""
         self._job = os.environ["SLURM_JOB_ID"]
         given = os.environ.get("SLURM_JOB_END_TIME", "")  # from Slurm 23.02
         self._told, self._end = told, float(given) if given.isdigit() else None
@@ -64,14 +63,14 @@ class Allocation:
         self._end = self._end or _end_of(self._job, patience=3)
 
     def ends(self, end: float) -> None:
-        """The daemon's word, in which 0 is never."""
+        """Take the end, as a Unix time, from the daemon. 0 is never."""
         self._end = end or float("inf")
         if self._timer:
             self._timer.cancel()
             self._adjust()
 
     def room(self, started: float | None = None) -> float | None:
-        """The longest time limit that leaves the whole grace; else half of what there is."""
+        """The longest time limit that leaves the whole grace, or else half of the time left."""
         left = (self._end or float("inf")) - (started or self._started)
         if left > _NO_END:
             return None
@@ -82,40 +81,44 @@ class Allocation:
         return min(filter(None, (self.own_limit, self.room(started))), default=None)
 
     def fit(self, assignment: Assignment) -> Assignment:
-        """So that `OBIT_DEADLINE` and `--warn` count from the allocation's end too."""
+        """Shorten the time limit to fit, so that `OBIT_DEADLINE` and `--warn` go by it too."""
         self._assignment, self.own_limit = assignment, assignment.spec.time
         self._limit = limit = self._tightest(time.time())
         self._binds = limit != self.own_limit
         spec = assignment.spec.replace(time=limit) if self._binds else assignment.spec
         return assignment.replace(spec=spec)
 
-    def attend(self, journal: Journal, loop: Loop) -> None:
+    def follow(self, journal: Journal, loop: Loop) -> None:
+        """Keep the job's time limit in step with the allocation's end, which can move."""
         self._loop, self._link = loop, KeeperLink(journal, loop)
         journal.listeners.append(self._hear)
 
-    def _hear(self, event: Event) -> None:
-        if event["event"] in ("job", "update"):
-            self._limit = event["limits"].get("time")
-            if event.get("attempt", 0) > self._assignment.attempt and not self._binds:
-                self.own_limit = self._limit  # a retry may have raised it
-        elif event["event"] == "start":
-            self._started = event["time"]
-            self._adjust()
-        elif event["event"] in ("stop", "end") and self._timer:
-            self._timer.cancel()
-            self._timer = None
-        elif event.get("kind") == Kind.WALL_TIME_LIMIT and self._limit != self.own_limit:
-            left = format_duration(max(round((self._end or 0) - time.time()), 0))
-            words = f"Slurm's allocation for job {self._job} ends in {left}, so the stop begins"
-            self._link.request({"op": "note", "message": words})
-            if not self._assignment.queued:  # there is no time for another attempt
-                self._link.request({"op": "sequel", "then": "end"})
+    def _hear(self, event: ev.Event) -> None:
+        match event:
+            case ev.Opened():
+                self._limit = event.limits.get("time")
+                if event.attempt > self._assignment.attempt and not self._binds:
+                    self.own_limit = self._limit  # a retry may have raised it
+            case ev.LimitsChanged():
+                self._limit = event.limits.get("time")
+            case ev.Started():
+                self._started = event.time
+                self._adjust()
+            case ev.StopBegan() | ev.Ended() if self._timer:
+                self._timer.cancel()
+                self._timer = None
+            case ev.ReasonGiven(kind=Kind.WALL_TIME_LIMIT) if self._limit != self.own_limit:
+                left = format_duration(max(round((self._end or 0) - time.time()), 0))
+                words = f"Slurm's allocation for job {self._job} ends in {left}, so the stop begins"
+                self._link.request(protocol.AddNote(message=words))
+                if not self._assignment.queued:  # there is no time for another attempt
+                    self._link.request(protocol.ChooseNext(then=NextAction.END))
 
     def _adjust(self) -> None:
         limit = self._tightest() or _NO_END
         self._binds |= limit not in (self.own_limit, _NO_END)
         if abs(limit - (self._limit or _NO_END)) > 0.5:
-            self._link.request({"op": "update", "time": limit})
+            self._link.request(protocol.Update(time=limit))
         due = self._started + limit - _LAST_CHECK - time.time()
         due = due if self._end else min(due, _FIRST_ASK)
         self._timer = self._loop.call_later(

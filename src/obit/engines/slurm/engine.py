@@ -10,13 +10,17 @@ from time import monotonic
 from typing import Any
 
 from obit.engines.slurm import spool, verdict
-from obit.engines.slurm.batch import LARGEST, Batch, BatchTask, with_shared_log
+from obit.engines.slurm.batch import LARGEST, Batch, BatchRecord, BatchTask, with_shared_log
 from obit.engines.slurm.poller import SlurmPoller
 from obit.engines.slurm.request import arguments
+from obit.keeper import protocol
+from obit.keeper.protocol import Reply, Request
 from obit.model.assignment import Assignment
+from obit.model.events import Opened, Started, last
 from obit.model.fold import fold
 from obit.model.reasons import Kind
 from obit.model.report import Report
+from obit.model.stop import Audience, StopRequest
 from obit.model.text import storable
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.engine import SILENT, Answer, Cluster, Listener
@@ -56,7 +60,7 @@ class SlurmEngine:
     def adopt(self) -> None:
         """The latest first: an attempt is in two batches only if the earlier was recalled."""
         batches = filter(None, map(self._stored, list(Path(self._records).glob("batch-*.json"))))
-        for batch in sorted(batches, key=lambda batch: batch.record["created"], reverse=True):
+        for batch in sorted(batches, key=lambda batch: batch.record.created, reverse=True):
             self._batches.insert(0, batch)
             batch.read()
             for slot in list(batch.slots.values()):
@@ -71,7 +75,7 @@ class SlurmEngine:
 
     def _stored(self, path: Path) -> Batch | None:
         try:
-            return Batch(self._records, loads(path.read_bytes()))
+            return Batch(self._records, BatchRecord.from_data(loads(path.read_bytes())))
         except damage.GARBLED:
             self.saw_damage = True
             kept = path.rename(path.with_suffix(".damaged"))
@@ -104,9 +108,7 @@ class SlurmEngine:
         config = self._settings.config.slurm
         try:
             if config.folder:
-                group = [
-                    with_shared_log(each, self._settings.home.logs, config.folder) for each in group
-                ]
+                group = [with_shared_log(each, config.folder) for each in group]
             shared = config.folder or self._records
             batch = Batch.create(self._records, shared, group, config.file_delay)
         except OSError as error:
@@ -141,7 +143,8 @@ class SlurmEngine:
             if len(slot.batch.recalled) == 1:
                 self._loop.call_later(0, self._poller.turn)
         while slot.awaited:
-            slot.awaited.popitem()[1]({"error": "the job has ended"})
+            _, answer = slot.awaited.popitem()[1]
+            answer(Reply(error="the job has ended"))
         self._listener.tidy()
 
     def _refused(self, batch: Batch, words: str) -> None:
@@ -181,24 +184,24 @@ class SlurmEngine:
     def _begin(self, slot: BatchTask) -> None:
         if not slot.begun:
             slot.begun = True
-            self._listener.began(
-                slot.id, (slot.journal.find("start") or {}).get("time", time.time())
-            )
+            start = last(Started, slot.journal.events)
+            self._listener.began(slot.id, start.time if start else time.time())
 
     def _follow(self, slot: BatchTask) -> None:
-        if slot.journal.lines or slot.claimant not in (None, spool.RECALLED):
+        if slot.journal.events or slot.claimant not in (None, spool.RECALLED):
             self._begin(slot)
-        events, slot.heard = slot.journal.lines[slot.heard :], len(slot.journal.lines)
+        events, slot.heard = slot.journal.events[slot.heard :], len(slot.journal.events)
         for reason in filter(None, map(stop_reason, events)):
             self._listener.stopping(slot.id, reason)
-        while slot.replies.lines:
-            reply = slot.replies.lines.pop()
-            if answer := slot.awaited.pop(reply["seq"], None):
-                answer(reply)
+        while slot.replies:
+            reply = slot.replies.pop()
+            if awaited := slot.awaited.pop(reply.get("seq"), None):
+                request, answer = awaited
+                answer(request.read_reply(reply))
         word = slot.standing
         if slot.begun and word and word.state == "RUNNING" and word.end != slot.told_end:
             slot.told_end = word.end
-            slot.unsent.append({"op": "allocation", "end": word.end, "seq": ""})
+            slot.unsent.append(spool.AllocationEnd(op="allocation", end=word.end, seq=""))
         self._send(slot)
         if slot.journal.ended:
             slot.ended_at = slot.ended_at or monotonic()
@@ -218,7 +221,7 @@ class SlurmEngine:
         else:
             delay = self._settings.config.slurm.file_delay
             never_placed = standing.over and not standing.host and not slot.begun
-            wait = 0 if never_placed else min(delay, _LAST_LINES) if slot.journal.lines else delay
+            wait = 0 if never_placed else min(delay, _LAST_LINES) if slot.journal.events else delay
             if looked_at < slot.over_at + wait:
                 return
         report = self._final_report(slot)
@@ -227,21 +230,21 @@ class SlurmEngine:
         self._listener.ended(slot.id, report)
 
     def _awaits_more(self, slot: BatchTask, waited: float) -> bool:
-        """After the end of its journal: for those of its other nodes, and for Slurm's verdict."""
-        events = slot.journal.lines
+        """True while an ended journal is worth waiting on: for other nodes, or Slurm's verdict."""
+        events = slot.journal.events
         if not slot.over_at and any(map(verdict.is_from_slurm, events)):
             return waited < _CAUSE_PATIENCE
         # A #SBATCH script may answer its stop with `scontrol requeue`.
-        certain = verdict.stopped_by_obit(events) and not slot.batch.record["may_requeue"]
+        certain = verdict.stopped_by_obit(events) and not slot.batch.record.may_requeue
         whole = all(part.ended for part in slot.parts.values())
         return not (whole and (slot.over_at or certain)) and waited < _VERDICT_PATIENCE
 
     def _final_report(self, slot: BatchTask) -> Report:
         id, standing = slot.slurm_id or "?", slot.standing if slot.over_at else None
-        if slot.journal.find("job"):
+        if last(Opened, slot.journal.events):
             parts = slot.journals_of_parts()
             try:
-                return verdict.merged(id, slot.journal.lines, parts, standing, time.time())
+                return verdict.merged(id, slot.journal.events, parts, standing, time.time())
             except (LookupError, TypeError, ValueError):  # a node's death has left holes in it
                 return without_a_run(Kind.NODE_FAILED, "its journal is damaged")
         ran, words = not self._claim(slot), storable(slot.last_words())
@@ -256,20 +259,20 @@ class SlurmEngine:
                 batch.remove()
 
     def withdraw_prefetched(self) -> None:
-        """It is made none."""
+        """No task is prefetched to a cluster."""
 
-    def _request(self, id: str, request: dict[str, Any], answer: Answer | None = None) -> None:
+    def _request(self, id: str, request: Request[Any], answer: Answer | None = None) -> None:
         slot, seq = self._slots[id], os.urandom(8).hex()
 
         def give_up() -> None:
             del self._asked[seq]
             if late := slot.awaited.pop(seq, None):
-                late({"error": "its node has not answered; the request may yet reach it"})
+                late[1](Reply(error="its node has not answered; the request may yet reach it"))
 
         if answer:
-            slot.awaited[seq], self._asked[seq] = answer, (slot, monotonic())
+            slot.awaited[seq], self._asked[seq] = (request, answer), (slot, monotonic())
             self._loop.call_later(_ANSWER_PATIENCE, give_up)
-        slot.unsent.append({**request, "seq": seq})
+        slot.unsent.append(request.replace(seq=seq))
         self._send(slot)
         self._look_soon()
 
@@ -288,27 +291,27 @@ class SlurmEngine:
         except OSError:  # the shared folder is full or away; each look tries again
             pass
 
-    def stop(self, id: str, request: dict[str, Any]) -> None:
+    def stop(self, id: str, request: StopRequest) -> None:
         slot = self._slots[id]
-        longest = slot.batch.time_to_stop + request.get("grace", 0) + _STOP_PATIENCE
+        longest = slot.batch.record.time_to_stop + (request.grace or 0) + _STOP_PATIENCE
         slot.cancel_at = slot.cancel_at or monotonic() + longest
-        self._request(id, {"op": "stop", **request})
+        self._request(id, protocol.Stop(**vars(request)))
 
-    def signal(self, id: str, signal: int, to: str | None, answer: Answer) -> None:
-        self._request(id, {"op": "signal", "signal": signal, "to": to}, answer)
+    def signal(self, id: str, signal: int, to: Audience | None, answer: Answer) -> None:
+        self._request(id, protocol.Signal(signal=signal, to=to), answer)
 
     def update(self, id: str, time: float, answer: Answer) -> None:
-        self._request(id, {"op": "update", "time": time}, answer)
+        self._request(id, protocol.Update(time=time), answer)
 
     def report(self, id: str) -> Report | None:
         slot = self._slots.get(id)
-        if slot is None or not slot.journal.find("job"):
+        if slot is None or not last(Opened, slot.journal.events):
             return None
-        return fold(verdict.so_far(slot.journal.lines, slot.journals_of_parts()))
+        return fold(verdict.so_far(slot.journal.events, slot.journals_of_parts()))
 
     def host(self, id: str) -> str | None:
         slot = self._slots.get(id)
-        return (slot.journal.find("job") or {}).get("host") if slot else None
+        return verdict.host_of(slot.journal.events) if slot else None
 
     def is_submitting(self, id: str) -> bool:
         slot = self._slots.get(id)

@@ -26,17 +26,16 @@ def main() -> None:
 
 def _run() -> int:
     folder, delay = sys.argv[1], float(sys.argv[2])
-    batch = spool.await_document(folder + "/batch.json", delay)
+    batch = spool.await_document(spool.Assignments, folder + "/batch.json", delay)
     place = os.environ.get("SLURM_ARRAY_TASK_ID", "0")
     job = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ["SLURM_JOB_ID"]
     stem = f"{folder}/{place}"
     restarts = os.environ.get("SLURM_RESTART_COUNT", "0")
     if not spool.claim(stem, f"{job}:{restarts}:{os.urandom(4).hex()}"):
         return 0  # it was recalled, or has run already
-    assignment = _here(Assignment.from_data(batch["common"] | batch["own"][place]), stem)
-    if _runs_on_each_node(assignment.spec):
-        assignment = assignment.replace(leader=partial(lead, assignment))
-    return keep(assignment, stem + ".journal", stem, Allocation(told=True))
+    assignment = _here(Assignment.from_data(batch.common | batch.own[place]), stem)
+    leader = partial(lead, assignment) if _runs_on_each_node(assignment.spec) else None
+    return keep(assignment, stem + ".journal", stem, Allocation(told=True), leader)
 
 
 def _here(assignment: Assignment, stem: str) -> Assignment:
@@ -70,7 +69,7 @@ def _here(assignment: Assignment, stem: str) -> Assignment:
 
 
 def _runs_on_each_node(spec: JobSpec) -> bool:
-    """A script starts its own ranks, and so does a launcher."""
+    """True for a plain command on several nodes. A script or a launcher starts its own ranks."""
     program = os.path.basename(spec.steps[0].argv[0]).partition(".")[0]
     return spec.dialect == "command" and spec.nodes > 1 and program not in _LAUNCHERS
 

@@ -53,12 +53,12 @@ class SlurmPoller:
         followed = {slot.slurm_id: slot for slot in slots if slot.slurm_id and not slot.over_at}
         ready = self._ready()
         too_long = {s.batch for s in slots if s.standing and s.standing.too_long}
-        too_long = {b for b in too_long if b.record["bare_time"] and not b.shortened}
+        too_long = {b for b in too_long if b.record.bare_time and not b.shortened}
         round = Round(
             lock=self._settings.home.run + "/sbatch.lock",
             submissions=[batch.submission() for batch in ready],
             cancellations=[id for batch in sent for s in batch.recalled if (id := s.slurm_id)],
-            shortenings=[(str(batch.job), batch.record["bare_time"]) for batch in too_long],
+            shortenings=[(str(batch.job), batch.record.bare_time or 0) for batch in too_long],
             asking=bool(followed or unsure) and now >= self._asked_at + interval,
             followed=list(followed),
         )
@@ -115,7 +115,7 @@ class SlurmPoller:
                 slot.over_at = monotonic()
 
     def _rest_after(self, trouble: str | None, answered: bool) -> None:
-        """A query that succeeds does not show that a submission will."""
+        """Back off after trouble, until a round is `answered`. A query alone proves little."""
         if trouble:
             if trouble != self.trouble:
                 log.warning("Slurm will be asked again: %s", trouble)

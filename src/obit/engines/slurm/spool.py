@@ -16,14 +16,41 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
+from typing import Literal, TypeVar
 
 from obit.model.errors import ObitError
-from obit.wire.codec import dumps, loads
+from obit.model.events import Ended, Event, last
+from obit.model.record import Data, Record
+from obit.wire.codec import line, loads
+from obit.wire.journal import events_in
+from obit.wire.lines import LineReader
 
 FORMAT = 1
 RECALLED = "recalled"
-Data = dict[str, Any]
+
+
+class Document(Record):
+    """A file that is written whole, once."""
+
+    format: int
+
+
+D = TypeVar("D", bound=Document)
+
+
+class Assignments(Document):
+    """batch.json. An Assignment's fields are those in `common`, with its `own` laid over them."""
+
+    common: dict[str, object]
+    own: dict[str, dict[str, object]]  # by place
+
+
+class AllocationEnd(Record):
+    """The one line in N.requests that is not for the keeper itself."""
+
+    op: Literal["allocation"]
+    end: float  # a Unix time; 0 is never
+    seq: str = ""
 
 
 def claim(stem: str, who: str) -> bool:
@@ -41,19 +68,20 @@ def claimant(stem: str) -> str | None:
         return None
 
 
-def append(path: str, line: Data) -> None:
+def append(path: str, message: Record) -> None:
     """Closing a file is what sends it to an NFS server."""
-    with open(path, "a") as file:
-        file.write(dumps(line) + "\n")
+    with open(path, "ab") as file:
+        file.write(line(message))
 
 
-def await_document(path: str, patience: float) -> Data:
+def await_document(kind: type[D], path: str, patience: float) -> D:
+    """Read a file that may take a while to appear on this machine. Raises ObitError."""
     deadline = time.monotonic() + patience
     while True:
         try:
             os.listdir(os.path.dirname(path))  # makes an NFS client forget that it was missing
             with open(path, "rb") as file:
-                document: Data = loads(file.read())
+                data = loads(file.read())
         except (OSError, ValueError):  # it has yet to arrive
             if time.monotonic() > deadline:
                 raise ObitError(
@@ -62,20 +90,19 @@ def await_document(path: str, patience: float) -> Data:
                 ) from None
             time.sleep(0.2)
         else:
-            if document.get("format") != FORMAT:
+            if Document.from_data(data).format != FORMAT:
                 raise ObitError(f"{path} was written by a later release of obit")
-            return document
+            return kind.from_data(data)
 
 
 class Tail:
-    """The lines of a file that another machine is writing."""
+    """Follows a file of JSON lines that another machine is writing."""
 
     def __init__(self, path: str) -> None:
         self.path, self._offset = path, 0
-        self.lines: list[Data] = []
 
     def read(self) -> list[Data]:
-        """Returns those that are new. NFS looks for news only when a file is opened."""
+        """Returns the lines that are new. NFS looks for news only when a file is opened."""
         try:
             with open(self.path, "rb") as file:
                 file.seek(self._offset)
@@ -83,22 +110,25 @@ class Tail:
         except OSError:  # it has yet to appear, or the server is away
             return []
         data = data.partition(b"\0")[0]  # NFS shows what has yet to arrive as zeros
-        data = data[: data.rfind(b"\n") + 1]
-        self._offset += len(data)
-        new = [line for line in map(_parsed, data.splitlines()) if isinstance(line, dict)]
-        self.lines += new
-        return new
+        reader = LineReader()
+        lines = reader.feed(data)
+        self._offset += len(data) - reader.unfinished
+        return [value for value in lines if value is not None]
 
-    def find(self, event: str) -> Data | None:
-        return next((line for line in self.lines if line.get("event") == event), None)
+
+class RemoteJournal:
+    """The events of a keeper on another machine, as far as they have been read."""
+
+    def __init__(self, path: str) -> None:
+        self._tail = Tail(path)
+        self.events: list[Event] = []
+
+    def read(self) -> list[Event]:
+        """Returns the events that are new."""
+        new = events_in(self._tail.read())
+        self.events += new
+        return new
 
     @property
     def ended(self) -> bool:
-        return any(line.get("event") == "end" for line in self.lines[-3:])
-
-
-def _parsed(line: bytes) -> object:
-    try:
-        return loads(line)
-    except ValueError:  # a keeper died in the middle of it
-        return None
+        return last(Ended, self.events[-3:]) is not None

@@ -1,4 +1,4 @@
-"""Sends a stop signal to the tasks of one srun. keeper/srun.py starts it, and says why."""
+"""Sends a stop signal to the tasks of one srun. keeper/stop/srun.py starts it, and says why."""
 
 from __future__ import annotations
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from obit.model import events as ev
+from obit.model.events import Event, ReasonGiven, every, last
 from obit.model.fold import fold
-from obit.model.reasons import Kind, Source
+from obit.model.reasons import Kind, Source, State
 from obit.model.report import Report
+from obit.model.stop import NextAction
 
-Event = dict[str, Any]
 Parts = Mapping[int, Sequence[Sequence[Event]]]  # by launch, the journal of each of its nodes
 
 _VERDICTS = {
@@ -25,7 +27,7 @@ _VERDICTS = {
 }
 
 
-class Standing(NamedTuple):
+class SlurmStatus(NamedTuple):
     """What Slurm says of a job."""
 
     state: str
@@ -47,7 +49,7 @@ class Standing(NamedTuple):
 
     @property
     def too_long(self) -> bool:
-        """It waits only because it asks for more time than is allowed."""
+        """True if it waits only because it asks for more time than is allowed."""
         return self.reason == "PartitionTimeLimit" or "MaxWall" in self.reason
 
     @property
@@ -55,23 +57,37 @@ class Standing(NamedTuple):
         return self.restarts > 0 and self.state != "COMPLETING"
 
 
-FORGOTTEN = Standing("FORGOTTEN")
+FORGOTTEN = SlurmStatus("FORGOTTEN")
+
+
+class SlurmEnded(Event, tag="slurm"):
+    """Added to a report's timeline: Slurm's id for the job, and its last state there."""
+
+    job: str
+    state: str | None
 
 
 def is_from_slurm(event: Event) -> bool:
-    return event.get("kind") == Kind.STOP_REQUESTED and str(event["message"]).endswith(
-        "(slurmstepd)"
-    )
+    """True for the reason that a keeper records when Slurm sends it a stop signal."""
+    if not isinstance(event, ReasonGiven) or event.kind is not Kind.STOP_REQUESTED:
+        return False
+    # Keepers of release 0.1 named the sender only in the message.
+    return event.sender == "slurmstepd" if event.sender else event.message.endswith("(slurmstepd)")
 
 
 def stopped_by_obit(events: Sequence[Event]) -> bool:
-    """Whether the keeper ended it for a reason to which Slurm has nothing to add."""
-    reasons = [event for event in events if event["event"] == "reason"]
-    own = any(Kind(reason["kind"]).state == "stopped" for reason in reasons)
+    """True if the keeper stopped the job for a reason to which Slurm has nothing to add."""
+    reasons = every(ReasonGiven, events)
+    own = any(reason.kind.state is State.STOPPED for reason in reasons)
     return own and not any(map(is_from_slurm, reasons))
 
 
-def without_a_journal(id: str, standing: Standing, ran: bool, output: str) -> tuple[Kind, str]:
+def host_of(journal: Sequence[Event]) -> str | None:
+    opened = last(ev.Opened, journal[:1])
+    return opened.host if opened else None
+
+
+def without_a_journal(id: str, standing: SlurmStatus, ran: bool, output: str) -> tuple[Kind, str]:
     """`ran` is false only if it is certain that no keeper began it."""
     if standing.state in _VERDICTS:
         kind, words = _VERDICTS[standing.state]
@@ -90,81 +106,79 @@ def so_far(journal: Sequence[Event], parts: Parts) -> list[Event]:
     began = _start(journal)
     for launch, journals in parts.items():
         for part in filter(None, journals):
-            own = {"launch": launch, "host": part[0].get("host"), "step": None}
-            shift = _start(part) - began
+            shift, host = _start(part) - began, host_of(part)
             events += (
-                event | own | {"at": round((event["at"] or 0) + shift, 4)}
-                for event in part
-                if event["event"] == "rank"
+                rank.replace(
+                    launch=launch, host=host, step=None, at=round((rank.at or 0) + shift, 4)
+                )
+                for rank in every(ev.RankChanged, part)
             )
     return events
 
 
 def _start(journal: Sequence[Event]) -> float:
-    return next((float(event["time"]) for event in journal if event["event"] == "start"), 0.0)
+    return next((event.time for event in every(ev.Started, journal)), 0.0)
 
 
 def merged(
-    id: str, journal: Sequence[Event], parts: Parts, standing: Standing | None, now: float
+    id: str, journal: Sequence[Event], parts: Parts, standing: SlurmStatus | None, now: float
 ) -> Report:
-    """`standing` is None if Slurm has not said how the job ended."""
+    """The final report. `standing` is None if Slurm has not said how the job ended."""
     events = so_far(journal, parts)
-    ended = _has_end(journal)
-    last = max((event.get("at") or 0 for event in journal), default=0)
+    ended = last(ev.Ended, journal) is not None
+    latest = max((event.at or 0 for event in journal), default=0)
     signalled = next(filter(is_from_slurm, events), None)
-    verdict = standing and _verdict(id, standing, killed=not ended and not signalled)
+    verdict = _verdict(id, standing, killed=not ended and not signalled) if standing else None
     if verdict:
         # Slurm's SIGTERM looked like a request to the keeper, which could not know what lay behind.
-        at = signalled["at"] if signalled else last
+        at = signalled.at if signalled else latest
         events = [event for event in events if not is_from_slurm(event)]
-        later = (n for n, e in enumerate(events) if e["event"] == "reason" and (e["at"] or 0) > at)
-        events.insert(next(later, len(events)) if at else len(events), verdict | {"at": at})
+        reasons = ((n, e.at or 0) for n, e in enumerate(events) if isinstance(e, ReasonGiven))
+        later = (place for place, its_time in reasons if at and its_time > at)
+        events.insert(next(later, len(events)), verdict.replace(at=at))
     elif not ended:
         state = "has forgotten its" if standing and standing.forgotten else "ended its"
         words = f"its keeper ended without a word, and Slurm {state} job {id}"
-        events.append(_reason(Kind.SUPERVISOR_LOST, words) | {"at": last})
-    if not ended and verdict and Kind(verdict["kind"]).state == "stopped":
+        events.append(ReasonGiven(at=latest, kind=Kind.SUPERVISOR_LOST, message=words))
+    if not ended and verdict and verdict.kind.state is State.STOPPED:
         words = "Slurm killed the job and its keeper, so the job's own status is unknown"
-        events.append({"event": "note", "at": last, "message": words})
-    if ended and not verdict and not any(event["event"] == "kill" for event in journal):
-        events += (_reason(Kind.SUPERVISOR_LOST, words) | {"at": last} for words in _lost(parts))
+        events.append(ev.Note(at=latest, message=words))
+    if ended and not verdict and not last(ev.Killed, journal):
+        events += (
+            ReasonGiven(at=latest, kind=Kind.SUPERVISOR_LOST, message=words)
+            for words in _lost(parts)
+        )
     if not ended:
-        events.append({"event": "end", "at": last, "time": now, "usage": {}})
-    state_name = standing and standing.state
-    events.append({"event": "slurm", "at": last, "job": id, "state": state_name})
+        events.append(ev.Ended(at=latest, time=now))
+    events.append(SlurmEnded(at=latest, job=id, state=standing.state if standing else None))
     report = fold(events)
     if not ended:  # nobody saw its tree empty
         report = report.replace(timeline=tuple(e for e in report.timeline if e["event"] != "end"))
     return report
 
 
-def _has_end(journal: Sequence[Event]) -> bool:
-    return any(event["event"] == "end" for event in journal)
-
-
 def _lost(parts: Parts) -> list[str]:
+    """Words for each other node whose keeper died."""
+
     def is_lost(part: Sequence[Event]) -> bool:
-        kinds = [Kind(event["kind"]) for event in part if event["event"] == "reason"]
+        kinds = [reason.kind for reason in every(ReasonGiven, part)]
         told_to_stop = any(kind.source is not Source.JOB for kind in kinds)
-        return Kind.SUPERVISOR_LOST in kinds or not (_has_end(part) or told_to_stop)
+        return Kind.SUPERVISOR_LOST in kinds or not (last(ev.Ended, part) or told_to_stop)
 
     journals = (part for launch in parts.values() for part in launch if part)
-    return [f"its keeper on {part[0].get('host')} died" for part in journals if is_lost(part)]
+    return [f"its keeper on {host_of(part)} died" for part in journals if is_lost(part)]
 
 
-def _verdict(id: str, standing: Standing, killed: bool) -> Event | None:
+def _verdict(id: str, standing: SlurmStatus, killed: bool) -> ReasonGiven | None:
     if standing.requeued and killed:
         # Slurm queues a job again without a signal only when it has lost the job's node.
-        return _reason(Kind.NODE_FAILED, f"lost its node, by Slurm's account (job {id}, requeued)")
+        words = f"lost its node, by Slurm's account (job {id}, requeued)"
+        return ReasonGiven(kind=Kind.NODE_FAILED, message=words)
     if standing.requeued:
         words = f"was stopped by Slurm, to be queued again (job {id}, requeued)"
-        return _reason(Kind.PREEMPTED, words) | {"then": "requeue"}
+        return ReasonGiven(kind=Kind.PREEMPTED, message=words, then=NextAction.REQUEUE)
     if standing.state not in _VERDICTS:
         return None
     kind, words = _VERDICTS[standing.state]
-    reason = _reason(kind, f"{words} (job {id}, {standing.state})")
-    return reason | {"then": "end"} if kind is Kind.STOP_REQUESTED else reason
-
-
-def _reason(kind: Kind, message: str) -> Event:
-    return {"event": "reason", "kind": kind, "message": message}
+    reason = ReasonGiven(kind=kind, message=f"{words} (job {id}, {standing.state})")
+    return reason.replace(then=NextAction.END) if kind is Kind.STOP_REQUESTED else reason

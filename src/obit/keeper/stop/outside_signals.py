@@ -58,6 +58,7 @@ class OutsideSignals:
             request = StopRequest(
                 message=_describe(number, sender, process),
                 asked_by=signal_name(number),
+                sender=process.command if process else None,
                 from_terminal=sender == KERNEL,
             )
             emit(StopAsked(request=request, wait=copy.wait))

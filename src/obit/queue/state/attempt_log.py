@@ -122,7 +122,7 @@ def _decoded(data: Data | None) -> Event | None:
     if data is None or not isinstance(data.get("event"), str):
         return None
     try:
-        event = Event.from_data(data)
+        event = Event.from_data(data if "at" in data else {**data, "at": None})
     except BadField:
         return None
     if isinstance(event, Assigned) and None in (event.gpus, event.time, event.boot, event.order):
