@@ -18,13 +18,14 @@ from obit.show.jobs.table import tally
 _NOT_RUNNING = 3  # as an init script's status is
 COMMAND = Command(
     name="daemon",
-    usage=("start|stop|status [--json]", "run", "unit [--install]"),
+    usage=("start|stop|status [--json]", "install|uninstall", "run", "unit [--install]"),
     about="Any command starts the daemon when it needs it. stop leaves running jobs running, and"
     f" the next daemon adopts them. status starts none, and exits {_NOT_RUNNING} if there is none."
-    " run is the daemon in the foreground, and unit is a systemd user unit that runs it.",
+    " install makes it a systemd user service that starts at boot. run is the daemon in the"
+    " foreground, and unit prints the service's text.",
     options={"Options": (JSON, flag("install", "write the unit where systemd looks for it"))},
 )
-_ACTIONS = ("start", "stop", "status", "run", "unit")
+_ACTIONS = ("start", "stop", "status", "install", "uninstall", "run", "unit")
 
 
 def main(arguments: Arguments) -> int:
@@ -37,6 +38,9 @@ def main(arguments: Arguments) -> int:
         os.execve(words[0], words, start_daemon.environment())
     if action == "unit":
         return _unit(client, arguments.options.get("install", False))
+    if action in ("install", "uninstall"):
+        say(*(unit.install if action == "install" else unit.uninstall)(client.home))
+        return 0
     status = None
     if action == "stop":
         client.shut_down()
@@ -58,11 +62,7 @@ def _unit(client: Client, install: bool) -> int:
     if not install:
         print(unit.text(client.home), end="")
         return 0
-    say(
-        f"wrote {unit.install(client.home)}; to use it, run:",
-        "  systemctl --user daemon-reload && systemctl --user enable --now obit",
-        "  loginctl enable-linger",
-    )
+    say(f"wrote {unit.write(client.home)}; obit daemon install would also enable and start it")
     return 0
 
 

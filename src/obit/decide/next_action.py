@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from obit.model.events import Event, NextChosen, ReasonGiven
-from obit.model.reasons import Kind, Source, State
+from obit.model.reasons import Kind, Source
 from obit.model.report import Report
 from obit.model.spec import JobSpec
 from obit.model.stop import NextAction, StopRequest
@@ -42,15 +42,18 @@ def next_in_queue(
     elif stop and stop.then and then is not NextAction.END:
         then = stop.then
     may_continue = then in (NextAction.RETRY, NextAction.REQUEUE) and _was_interrupted(report)
-    if spec.continues is None or not may_continue:
+    if not may_continue:
         return then, spec
+    if spec.continues is None:
+        went_down = any(reason.kind.meaning.node_went_down for reason in report.reasons)
+        return (NextAction.REQUEUE if went_down and spec.preemptible else then), spec
     if spec.continued < spec.continues:
         return NextAction.REQUEUE, spec.replace(continued=spec.continued + 1)
     return NextAction.RETRY, spec
 
 
 def _was_interrupted(report: Report) -> bool:
-    """Whether it was stopped only for want of time or room, and could go on from a checkpoint."""
+    """Whether it lost only its time, room or machine, and could go on from a checkpoint."""
     kinds = {reason.kind for reason in report.reasons if reason.source is not Source.JOB}
     ran_out = report.reason is not None and report.reason.meaning.continues
-    return report.state is State.STOPPED and ran_out and Kind.STOP_REQUESTED not in kinds
+    return ran_out and Kind.STOP_REQUESTED not in kinds

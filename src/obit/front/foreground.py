@@ -79,7 +79,7 @@ class Foreground:
     def _attempts(self, assignment: Assignment, journal: Journal) -> Report:
         while True:
             attempt = self._keeper.keep(assignment, journal, self._leader)
-            self._cancelled |= attempt.life.cancelled
+            self._cancelled |= attempt.life.cancelled or self._process.dismissed
             report = fold(journal.events)
             self._terminal.restore_after(report)
             if self._cancelled or assignment.queued:

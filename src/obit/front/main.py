@@ -66,7 +66,7 @@ def supervise(
             if not on_terminal:
                 # A signal to obit's process group then reaches the front alone, even SIGKILL.
                 os.setpgid(0, 0)
-            process = KeeperProcess(signals, address, on_terminal, front)
+            process = KeeperProcess(signals, address, on_terminal, front, scoped=True)
             foreground = Foreground(process, theirs, reporter, terminal, caller, leader)
             foreground.run(chain([first], others), journal_fd)
         except BaseException as error:  # noqa: BLE001 - whatever it was, the front takes over

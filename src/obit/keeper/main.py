@@ -22,7 +22,7 @@ class Keeper:
         self.process, self.loop = process, process.loop
         self.between_attempts: Emit = lambda _: None  # is told of a signal that no attempt gets
         self._control = ControlSocket(process)
-        self._outside_signals = OutsideSignals(self.loop, process.on_terminal)
+        self._outside_signals = OutsideSignals(process)
         self.loop.add_reader(process.signals.fd, self._signalled)
 
     @property
@@ -49,7 +49,8 @@ class Keeper:
     def heard(self, number: int, sender: int, direct: bool) -> None:
         """A signal has come to this process, or if not `direct` to its front."""
         emit = self.attempt.emit if self.attempt else self.between_attempts
-        self._outside_signals.heard(number, sender, direct, emit)
+        grace = self.attempt.assignment.spec.grace if self.attempt else 0.0
+        self._outside_signals.heard(number, sender, direct, emit, grace)
 
     def _signalled(self) -> None:
         # Requests come first: Ctrl-C may have ended the leader too, and is then the cause.

@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import signal
 import socket
+from contextlib import suppress
 
 from obit.keeper.spawn.reaper import OwnReaper
 from obit.linux import procfs
+from obit.linux.cgroup.base import Unavailable
 from obit.linux.inherited import Signals
 from obit.linux.libc import become_subreaper, name_process
 from obit.linux.oom import OomWatch
 from obit.linux.signalfd import SHIELDED, SignalFd
 from obit.linux.spawn.plan import Group
+from obit.linux.systemd import scope
 from obit.model.events import KeeperIdentity
 from obit.wire.loop import Loop
 from obit.wire.sockets import socket_address
@@ -28,7 +31,8 @@ class KeeperProcess:
 
     `job_signals` is the signal state that jobs start with. With `on_terminal`, they stay in the
     keeper's process group, which is what makes the terminal treat them as it would without obit.
-    `front` is the pid of the parent that watches the keeper, if it has one.
+    `front` is the pid of the parent that watches the keeper, if it has one. With `scoped`, the
+    keeper asks systemd for a scope of its own.
     """
 
     def __init__(
@@ -37,6 +41,7 @@ class KeeperProcess:
         address: str | None = None,
         on_terminal: bool = False,
         front: int | None = None,
+        scoped: bool = False,
     ) -> None:
         become_subreaper()
         name_process("obit-keeper")
@@ -44,7 +49,12 @@ class KeeperProcess:
         signal.pthread_sigmask(signal.SIG_BLOCK, SHIELDED)
         self.job_signals, self.address = job_signals or Signals(), address or new_address()
         self.on_terminal, self.front = on_terminal, front
-        self.signals = SignalFd(self.job_signals.listened_for())
+        self.signals = SignalFd([*self.job_signals.listened_for(), signal.SIGCONT])
+        self.scope: str | None = None  # its folder
+        self.dismissed = False  # systemd is stopping the keeper, which must start no other job
+        if scoped:
+            with suppress(Unavailable):  # `obit doctor` says why
+                self.scope = scope.enter()
         self.loop = Loop()
         self.reaper = OwnReaper()
         self.outer_memory = OomWatch()

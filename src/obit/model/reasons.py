@@ -38,7 +38,8 @@ class Meaning(NamedTuple):
     source: Source = Source.SUPERVISOR
     limits: tuple[str, ...] = ()  # the options that --retry-raise multiplies after it
     retried: bool = True  # False if trying again cannot mend it, so only --retry-on retries it
-    continues: bool = False  # the job only ran out of time or room, so --continues applies
+    continues: bool = False  # the job only lost its time, room or machine, so --continues applies
+    node_went_down: bool = False  # a --preemptible job goes on after it, as after preemption
     user_may_give: bool = False  # in a request to the queue to stop a job
     client_may_give: bool = False  # in a request to a keeper, which takes a user's too
     advice: str = ""
@@ -77,6 +78,9 @@ class Kind(Word):
         " --before-stop can show where it hung"))
     POLICY = _kind("policy", Meaning(_STOPPED, user_may_give=True))
     PREEMPTED = _kind("preempted", Meaning(_STOPPED, continues=True, user_may_give=True))
+    NODE_SHUTDOWN = _kind("node-shutdown", Meaning(
+        _STOPPED, continues=True, node_went_down=True,
+        advice="a queued job with --continues N or --preemptible goes on after the boot"))
     START_TIMEOUT = _kind("start-timeout", Meaning(
         _STOPPED, limits=("start_timeout",),
         advice="the job must send READY=1 to $NOTIFY_SOCKET; see sd_notify(3)"))
@@ -88,7 +92,8 @@ class Kind(Word):
     LEFTOVERS = _kind("leftovers", Meaning(
         advice="end the script with `wait`, or use --leftovers wait"))
     SUPERVISOR_LOST = _kind("supervisor-lost", Meaning(_LOST))
-    NODE_FAILED = _kind("node-failed", Meaning(_LOST, client_may_give=True))
+    NODE_FAILED = _kind("node-failed", Meaning(
+        _LOST, continues=True, node_went_down=True, client_may_give=True))
     EXITED = _kind("exited", Meaning(source=Source.JOB))
     SIGNALLED = _kind("signalled", Meaning(source=Source.JOB))
     # fmt: on

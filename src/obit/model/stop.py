@@ -53,7 +53,9 @@ class StopRequest(Record):
         return self.then or (NextAction.END if self.reason is Kind.STOP_REQUESTED else None)
 
 
-OUTER_LIMIT = "outer"  # a limit on memory that is not the job's: a container's, or the machine's
+# Limits on memory that are not the job's own.
+OUTER_LIMIT = "outer"  # that of a container or a systemd unit
+MACHINE_LIMIT = "machine"
 
 
 class Rules(Record):

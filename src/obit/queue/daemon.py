@@ -13,6 +13,7 @@ import resource
 import signal
 import sys
 import time
+from contextlib import nullcontext
 from logging.handlers import RotatingFileHandler
 
 from obit.linux.inotify import watch_removals
@@ -24,6 +25,7 @@ from obit.queue.engine import engine_module
 from obit.queue.home import Home
 from obit.queue.server.on_end import EndHooks
 from obit.queue.server.sessions import Server
+from obit.queue.start_daemon import taking_over
 from obit.queue.state.database import Database
 from obit.queue.state.store import Store
 from obit.queue.unresponsive import Unresponsive
@@ -53,11 +55,12 @@ def main(path: str, foreground: bool) -> int:
     home = Home(path)
     try:
         home.prepare()
-        if not _take_lock(home):
-            if foreground:
-                raise ObitError(f"a daemon already serves {home.path}; see obit daemon status")
-            return 0
-        server = _start(home, foreground)
+        with taking_over(home) if foreground else nullcontext():
+            if not _take_lock(home):
+                if foreground:
+                    raise ObitError(f"a daemon already serves {home.path}; see obit daemon status")
+                return 0
+            server = _start(home, foreground)
     except (ObitError, OSError) as error:
         words = (isinstance(error, PermissionError) and home.unwritable()) or error
         print(f"obit: {words}" if foreground else words, file=sys.stderr if foreground else None)

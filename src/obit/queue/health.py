@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import shutil
-import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from obit import __version__
 from obit.linux import login
+from obit.linux.systemd import scope
 from obit.model.errors import ObitError
 from obit.queue import config, repair
 from obit.queue.client import Client
@@ -38,7 +37,7 @@ def findings() -> list[Finding]:
             daemon = (not problems, "; ".join(problems) or f"pid {pid}, in {client.home.path}")
         elif unwritable := client.home.unwritable():
             daemon = (False, unwritable)
-    logout = logging_out(login.place(pid), login.lingers(), _logind_kills_sessions)
+    logout = logging_out(login.place(pid), login.lingers(), scope.logout_kills)
     return [
         ("queue daemon", *daemon),
         *_database(client.home),
@@ -84,32 +83,6 @@ def logging_out(
     if place == "session" and (kills := kills_sessions()) is not False:
         return False, (
             f"logging out {'will' if kills else 'may'} kill the queue's jobs (KillUserProcesses in"
-            " logind.conf); run obit daemon unit --install"
+            " logind.conf); run obit daemon install"
         )
     return True, "the queue's jobs outlive it"
-
-
-def _logind_kills_sessions() -> bool | None:
-    """None if logind cannot be asked. Its default is chosen when it is built, so no file tells."""
-    names = ("KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers")
-    manager = (
-        "org.freedesktop.login1",
-        "/org/freedesktop/login1",
-        "org.freedesktop.login1.Manager",
-    )
-    if (busctl := shutil.which("busctl")) is None:
-        return None
-    try:
-        lines = subprocess.check_output(
-            [busctl, "get-property", *manager, *names],
-            stderr=subprocess.DEVNULL,
-            timeout=3,
-            text=True,
-        )
-        kills, only, excluded = lines.splitlines()
-    except (subprocess.SubprocessError, ValueError):  # there is no bus, or no logind on it
-        return None
-    quoted = f'"{login.user()}"'
-    if quoted in excluded or (excluded == "as 0" and os.geteuid() == 0):
-        return False
-    return kills == "b true" if only == "as 0" else quoted in only

@@ -38,6 +38,8 @@ class Home:
         self.ballast = self.database + "-ballast"
         self.last_commit = self.path + "/last-commit"
         self.damage_log = self.path + "/damage.log"
+        self.unit = self.path + "/unit"  # has the name of the daemon's unit, if it is installed
+        self.linger = self.path + "/linger"  # is there if obit turned linger on
         self.daemon_lock = self.run + "/daemon.lock"
         self.start_lock = self.run + "/start.lock"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,9 +13,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from threading import Timer
 
-from obit.linux import procfs
+from obit.linux import pidfd, procfs
 from obit.model.errors import ObitError
-from obit.queue import locks, unresponsive
+from obit.queue import locks, unit, unresponsive
 from obit.queue.home import PART_MARKER, Home
 from obit.queue.unresponsive import DAEMON, Unresponsive
 from obit.wire.sockets import peer_of
@@ -26,6 +27,12 @@ _PATIENCE = 30.0
 def connect_to_new_daemon(home: Home) -> socket.socket:
     """Return a connection to it. Racing clients take turns, and all but the first find it there."""
     home.prepare()
+    if name := unit.installed(home):
+        try:
+            with _saying(lambda: Unresponsive(f"systemd, to start {name}", 0)):
+                unit.start(home, name)
+        except ObitError as error:
+            unresponsive.tell(f"{error}; starting the daemon without its unit")
     with turn_to_start(home):
         for _ in range(_TRIES):
             if sock := home.connect():
@@ -125,6 +132,21 @@ def _ask_zygote(home: Home) -> bytes | None:
         return None
     finally:
         sock.close()
+
+
+@contextmanager
+def taking_over(home: Home) -> Iterator[None]:
+    """End a daemon that was started on demand, and let no command start another meanwhile."""
+    with turn_to_start(home):
+        if sock := home.connect():
+            with sock:
+                pid = peer_of(sock)[0]
+                daemon = procfs.read(pid)
+            words = procfs.contents(procfs.folder(pid) + "/cmdline").split(b"\0")
+            if daemon and b"--foreground" not in words:
+                pidfd.send(*daemon.identity, signal.SIGTERM)
+                await_exit(*daemon.identity)
+        yield
 
 
 def await_exit(pid: int, start: int) -> None:

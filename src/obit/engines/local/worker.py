@@ -17,6 +17,7 @@ from typing import Any
 from obit.engines.local.messages import Difference, Progress, Work
 from obit.keeper.main import Keeper
 from obit.keeper.process import KeeperProcess
+from obit.linux.systemd import scope
 from obit.model.assignment import Assignment
 from obit.model.events import Event
 from obit.model.spec import JobSpec
@@ -34,7 +35,7 @@ _ACCEPTED = Accepted()
 class Worker:
     def __init__(self, home: Home, work: int, control: int, journal: int) -> None:
         self._home = home
-        self._keeper = Keeper(KeeperProcess())
+        self._keeper = Keeper(KeeperProcess(scoped=True))
         self._keeper.serve(socket.socket(fileno=control))
         self._daemon = socket.socket(fileno=work)
         self._daemon.setblocking(True)
@@ -46,25 +47,30 @@ class Worker:
 
     def serve(self) -> None:
         job: Assignment | None = None
+        # systemd refuses a scope during a shutdown, and a job that began then could not be saved.
+        too_late = not self._keeper.process.scope and scope.time_to_shut_down() is not None
         for work in self._messages():
+            if too_late:
+                self._tell(Progress(idle=True, leaving=True, error="the machine is shutting down"))
+                return
             job = _changed(job, work.fields) if job else Assignment.from_data(work.fields)
             self._batch = list(reversed(work.offer))
             timer = self._batch and self._keeper.loop.call_later(PREFETCH_SECONDS, self._tell)
             try:
-                unwritten = self._keep(job)
+                unwritten = self._keep(job.replace(brief=True) if work.offer else job)
                 while not unwritten and (following := self._next_of_batch(job, work.trace)):
-                    unwritten = self._keep(following)
+                    unwritten = self._keep(following.replace(brief=True))
             except _Unable as error:
                 self._tell(Progress(idle=True, leaving=True, error=str(error)))
                 return
             if timer:
                 timer.cancel()
             # A torn line would spoil the first of the next attempt.
-            idle = Progress(idle=True, leaving=bool(unwritten), unwritten=unwritten.decode())
-            heard = self._tell(idle)
-            if unwritten:
-                if not heard:
-                    self._save(unwritten)
+            leaving = bool(unwritten) or self._keeper.process.dismissed
+            heard = self._tell(Progress(idle=True, leaving=leaving, unwritten=unwritten.decode()))
+            if unwritten and not heard:
+                self._save(unwritten)
+            if leaving:
                 return
 
     def _keep(self, job: Assignment) -> bytes:
@@ -117,7 +123,7 @@ class Worker:
                 return
 
     def _next_of_batch(self, first: Assignment, assigned: Assigned) -> Assignment | None:
-        if not self._batch:
+        if not self._batch or self._keeper.process.dismissed:
             return None
         job = _changed(first, self._batch.pop())
         self._write(assigned.replace(id=job.id, attempt=job.attempt, time=time.time()))

@@ -24,7 +24,7 @@ class Limits:
         self.clocks = Clocks(process.loop, log, emit, context.spec, output.ask_idle)
         self._oom = OomEvidence(log, emit, process.outer_memory, process.reaper)
         self._meter: Meter | None = None
-        if needs_meter(context.spec):
+        if needs_meter(process, context.assignment):
             self._meter = Meter(process, log, emit, context, self._oom)
 
     @property

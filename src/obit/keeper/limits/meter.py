@@ -25,19 +25,19 @@ from obit.linux import cgroup as cgroups
 from obit.linux import procfs
 from obit.linux.cgroup.base import Cgroup
 from obit.linux.disk import folder_size
+from obit.model.assignment import Assignment
 from obit.model.events import Sampled
 from obit.model.process import Process
 from obit.model.reasons import Kind
-from obit.model.spec import JobSpec
 from obit.model.stop import StopRequest
 from obit.model.units import LARGEST, format_size
 
 _DISK_SHARE_OF_A_CORE = 0.05
 
 
-def needs_meter(spec: JobSpec) -> bool:
-    measured = _gains_by_cgroup(spec) or spec.disk or spec.processes or spec.sample
-    return bool(measured) or spec.enforcement == "cgroup"
+def needs_meter(process: KeeperProcess, assignment: Assignment) -> bool:
+    spec = assignment.spec
+    return _wants_cgroup(process, assignment) or bool(spec.disk or spec.processes or spec.sample)
 
 
 class Meter:
@@ -66,15 +66,18 @@ class Meter:
     def prepare(self) -> None:
         """Emits Prepared once all is in place for the start, or StopAsked if it cannot be."""
         spec = self._spec
-        if spec.enforcement == "cgroup" or (spec.enforcement == "auto" and _gains_by_cgroup(spec)):
+        if _wants_cgroup(self._process, self._context.assignment):
             self.cgroup = cgroups.create(
                 self._context.assignment.id,
                 memory=spec.memory,
                 needs_memory=bool(spec.memory or spec.soft_memory),
                 own_pids=self._process.own_pids,
+                scope=self._process.scope,
             )
+            if self.cgroup and self.cgroup.alarm and self._memory_limit is None:
+                self._memory_limit = LARGEST  # it counts memory, so the peak is cheap to learn
             if self.cgroup is None and spec.enforcement == "cgroup":
-                self._refuse(f"no cgroup is delegated: {cgroups.describe()[1]}")
+                self._refuse(f"no cgroup is delegated: {cgroups.describe(self._process.scope)[1]}")
                 return
         if spec.disk is None:
             self._emit(Prepared())
@@ -238,6 +241,13 @@ class Meter:
         self._loop.in_thread(self._disk_measurer(), measured)
 
 
-def _gains_by_cgroup(spec: JobSpec) -> bool:
-    """Joining a cgroup can take the kernel tens of milliseconds, so it is done only for a limit."""
-    return bool(spec.memory or spec.soft_memory or spec.cpu_time)
+def _wants_cgroup(process: KeeperProcess, assignment: Assignment) -> bool:
+    """True for a job with a limit, and in a keeper's own scope for any job but a very short one.
+
+    Joining a cgroup can take the kernel tens of milliseconds.
+    """
+    spec = assignment.spec
+    if spec.enforcement != "auto":
+        return spec.enforcement == "cgroup"
+    limited = spec.memory or spec.soft_memory or spec.cpu_time
+    return bool(limited or (process.scope and not assignment.brief))

@@ -11,7 +11,7 @@ from obit.linux.oom import OomWatch
 from obit.model import events
 from obit.model.reasons import Kind
 from obit.model.status import Exit
-from obit.model.stop import OUTER_LIMIT, StopRequest
+from obit.model.stop import MACHINE_LIMIT, OUTER_LIMIT, StopRequest
 from obit.model.units import format_size
 
 
@@ -48,7 +48,11 @@ class OomEvidence:
             limit = self._outer.limit()
             where = f"at an outer limit of {format_size(limit)}" if limit else "on a full machine"
             message = f"the kernel's OOM killer killed one of its processes, {where}"
-            request = StopRequest(reason=Kind.MEMORY_LIMIT, message=message, limit=OUTER_LIMIT)
+            request = StopRequest(
+                reason=Kind.MEMORY_LIMIT,
+                message=message,
+                limit=OUTER_LIMIT if limit else MACHINE_LIMIT,
+            )
             self._emit(LimitReached(request=request, has_killed=True))
 
     def close(self) -> None:

@@ -4,6 +4,8 @@ A signal can come to the front process, which passes it on, or to the keeper, or
 to both when it was sent to many processes at once: by the terminal or by `kill %1`, to a process
 group that the job shares on a terminal, or by Slurm or systemd, to everything. The job then has
 it already, and must not get it again.
+
+A keeper that has a scope of its own hears of the scope's stop as a SIGCONT from systemd.
 """
 
 from __future__ import annotations
@@ -13,12 +15,14 @@ import signal
 from time import monotonic
 
 from obit.decide.triggers import Emit, SignalAsked, StopAsked, StopSignalSeen
+from obit.keeper.process import KeeperProcess
 from obit.linux import procfs
 from obit.linux.signalfd import KERNEL
+from obit.linux.systemd import scope
 from obit.model.process import Process
+from obit.model.reasons import Kind
 from obit.model.signals import signal_name
 from obit.model.stop import StopRequest
-from obit.wire.loop import Loop
 
 STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -26,6 +30,7 @@ _MANAGERS = ("slurmstepd", "systemd")  # these signal every process of a job, on
 _MANAGER_WAIT = 0.25
 _GROUP_WAIT = 0.05
 _TWIN_WINDOW = 1.0
+_TIME_TO_RECORD = 2.0  # of what systemd allows, kept for the kill and the journal
 
 
 class _Copy:
@@ -40,19 +45,25 @@ class _Copy:
 class OutsideSignals:
     """Turns each signal, or each pair of copies of one, into triggers."""
 
-    def __init__(self, loop: Loop, on_terminal: bool) -> None:
-        self._loop, self._on_terminal = loop, on_terminal
+    def __init__(self, keeper: KeeperProcess) -> None:
+        self._keeper, self._loop, self._on_terminal = keeper, keeper.loop, keeper.on_terminal
         self._single: dict[tuple[int, int], _Copy] = {}
 
-    def heard(self, number: int, sender: int, direct: bool, emit: Emit) -> None:
-        """`direct` is for a signal to the keeper itself, rather than to its front."""
+    def heard(self, number: int, sender: int, direct: bool, emit: Emit, grace: float) -> None:
+        """`direct` is for a signal to the keeper itself, not its front. `grace` is the job's."""
+        process = procfs.read(sender) if sender > 0 else None
+        by_systemd = process is not None and process.command == "systemd"
+        if number == signal.SIGCONT:
+            if by_systemd and self._keeper.scope:
+                request = StopRequest(message="systemd is stopping its scope")
+                emit(StopAsked(request=self._dismissal(request, grace)))
+            return
         first = self._single.pop((number, sender), None)
         if first and first.direct != direct and monotonic() < first.at + _TWIN_WINDOW:
             first.twinned = True
             if first.wait and number in STOPPING:
                 emit(StopSignalSeen(signal=number, group=first.group))
             return
-        process = procfs.read(sender) if sender > 0 else None
         copy = self._single[number, sender] = self._classify(number, sender, process, direct)
         if number in STOPPING:
             request = StopRequest(
@@ -61,11 +72,26 @@ class OutsideSignals:
                 sender=process.command if process else None,
                 from_terminal=sender == KERNEL,
             )
+            if by_systemd:
+                request = self._dismissal(request, grace)
             emit(StopAsked(request=request, wait=copy.wait))
-            if direct and sender == KERNEL and self._on_terminal:
+            # Without a front, no second copy can come to show that the job had it too.
+            to_all = (by_systemd and not self._keeper.front) or (
+                sender == KERNEL and self._on_terminal
+            )
+            if direct and to_all:
                 emit(StopSignalSeen(signal=number, group=copy.group))
         elif sender != KERNEL:
             self._loop.call_later(copy.wait, lambda: _pass_on(number, copy, emit))
+
+    def _dismissal(self, request: StopRequest, grace: float) -> StopRequest:
+        """systemd's request to stop: `request` itself, unless the machine is going down."""
+        self._keeper.dismissed = True
+        if (allowed := scope.time_to_shut_down()) is None:
+            return request
+        shutdown = StopRequest(reason=Kind.NODE_SHUTDOWN, message="the machine was shut down")
+        allowed = max(allowed - _TIME_TO_RECORD, allowed / 2)
+        return shutdown.replace(grace=allowed) if allowed < grace else shutdown
 
     def _classify(self, number: int, sender: int, process: Process | None, direct: bool) -> _Copy:
         if process and process.command in _MANAGERS:

@@ -14,15 +14,21 @@ _NO_LIMIT = 1 << 62  # the kernel's parser wraps round at 2**64
 
 
 def create(
-    name: str, *, memory: int | None, needs_memory: bool, own_pids: list[int]
+    name: str,
+    *,
+    memory: int | None,
+    needs_memory: bool,
+    own_pids: list[int],
+    scope: str | None = None,
 ) -> Cgroup | None:
     """A new cgroup, or None where none is delegated.
 
     `memory` is a hard limit on RAM and swap together. `needs_memory` refuses a cgroup that does
     not account for memory. `own_pids` are obit's processes, which may be moved aside for that.
+    It is made in the folder of `scope`, if this process has one, and else beneath its own cgroup.
     """
     try:
-        return _create(name, memory, needs_memory or memory is not None, own_pids)
+        return _create(name, memory, needs_memory or memory is not None, own_pids, scope)
     except Unavailable:
         return None
 
@@ -40,24 +46,26 @@ def reopen(path: str) -> Cgroup | None:
     return None
 
 
-def describe() -> tuple[bool, str]:
+def describe(scope: str | None = None) -> tuple[bool, str]:
     """Whether the kernel would enforce a job's memory limit here, and how or why not."""
     try:
-        cgroup = _create("doctor", _NO_LIMIT, True, [os.getpid()])
+        cgroup = _create("doctor", _NO_LIMIT, True, [os.getpid()], scope)
     except Unavailable as error:
         return False, str(error)
     cgroup.remove()
     return True, f"cgroup v{cgroup.version}, beneath {os.path.dirname(cgroup.path)}"
 
 
-def _create(name: str, memory: int | None, needs_memory: bool, own_pids: list[int]) -> Cgroup:
+def _create(
+    name: str, memory: int | None, needs_memory: bool, own_pids: list[int], scope: str | None
+) -> Cgroup:
     label = "".join(c if c.isascii() and c.isalnum() else "_" for c in name[:64])
     child = f"{_PREFIX}{label}-{os.urandom(4).hex()}"
     if memory is not None:
         memory = min(memory, _NO_LIMIT)
     cgroup: Cgroup | None = None
     try:
-        unified = own_folder(UNIFIED)
+        unified = scope or own_folder(UNIFIED)
         if unified and (not needs_memory or has_memory(unified)):
             os.mkdir(path := f"{unified}/{child}")
             cgroup = CgroupV2(path)

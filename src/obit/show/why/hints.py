@@ -10,13 +10,14 @@ from obit.model.events import Event, every
 from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.signals import signal_name
-from obit.model.stop import OUTER_LIMIT
+from obit.model.stop import MACHINE_LIMIT, OUTER_LIMIT
 from obit.model.units import format_duration
 from obit.show.names import name_processes
 from obit.show.timeline.grace import graces_at_kills
 
 _BY_LIMIT = {
     OUTER_LIMIT: "raise the container's limit, or set --soft-memory below it to stop with a grace",
+    MACHINE_LIMIT: "the machine ran out of memory; run less at once, or give each job a --memory",
     "soft_memory": "to allow more, raise --soft-memory",
 }
 _AT_THE_KILL = {

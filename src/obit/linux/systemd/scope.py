@@ -1,0 +1,92 @@
+"""A keeper's own scope, in which it can give each job a cgroup.
+
+    user@1000.service/app.slice/obit-4312-9f3a.scope/keeper           the keeper and its helpers
+                                                    /obit-17-c0ffee   the job
+
+Only the keeper moves. Its front, or the queue's zygote, stays in the login session, and logind
+keeps the user's manager while any session has a process. So jobs outlive a logout without linger.
+"""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from obit.linux import systemd
+from obit.linux.cgroup.base import Unavailable, write
+from obit.linux.cgroup.place import MEMORY, UNIFIED, memberships
+from obit.linux.cgroup.v2 import has_memory
+
+if systemd.BOOTED:  # elsewhere, no start pays for importing D-Bus
+    from obit.linux.systemd import manager
+    from obit.linux.systemd.bus import BusError, BusSilent
+
+_ROOT = "/sys/fs/cgroup"
+_LIMITS = ("memory.max", "memory.high", "cpu.max")
+_SILENCE_REMEMBERED = 300.0
+
+
+def enter(ask_anew: bool = False) -> str:
+    """Move this process to a new scope, and return the scope's folder. Raises Unavailable.
+
+    A manager that gave no answer is not asked again for some minutes, unless `ask_anew`.
+    """
+    _check_place()
+    silence = Path(systemd.runtime_folder(), "obit-no-scope")
+    with suppress(OSError):  # there has been no silence
+        if ask_anew:
+            silence.unlink()
+        elif time.time() - silence.stat().st_mtime < _SILENCE_REMEMBERED:
+            raise Unavailable(silence.read_text())
+    try:
+        manager.enter_scope(f"obit-{os.getpid()}-{os.urandom(2).hex()}.scope", "A job of obit's")
+    except BusError as error:
+        why = f"the user's systemd gave no scope: {error}"
+        if isinstance(error, BusSilent):
+            with suppress(OSError):  # the folder is not ours, or is full
+                silence.write_text(why)
+        raise Unavailable(why) from None
+    folder = _ROOT + memberships()[UNIFIED]
+    try:
+        # A cgroup that holds a process can give no controller to its children.
+        os.mkdir(f"{folder}/keeper")
+        write(f"{folder}/keeper/cgroup.procs", 0)
+        if has_memory(folder):
+            write(f"{folder}/cgroup.subtree_control", "+memory")
+    except OSError as error:
+        raise Unavailable(f"cannot write to {folder}: {error.strerror}") from None
+    return folder
+
+
+def time_to_shut_down() -> float | None:
+    """The seconds that systemd allows before SIGKILL, or None if the machine is not going down."""
+    return manager.time_to_shut_down() if systemd.BOOTED else None
+
+
+def logout_kills() -> bool | None:
+    """Whether logind kills a session's processes at logout, or None if that is unknown."""
+    return manager.logout_kills() if systemd.BOOTED else None
+
+
+def _check_place() -> None:
+    """Refuse a move that would take a job out of another job, or out from under a limit."""
+    if not systemd.BOOTED:
+        raise Unavailable("this machine does not run systemd")
+    paths, own_slice = memberships(), f"/user.slice/user-{os.geteuid()}.slice/"
+    if MEMORY in paths:
+        raise Unavailable("this machine has cgroup v1, which systemd does not delegate to users")
+    if not (path := paths.get(UNIFIED, "")).startswith(own_slice):
+        raise Unavailable("obit was not started in a session or a service of this user's")
+    folder = Path(_ROOT + own_slice)
+    for name in path.removeprefix(own_slice).split("/"):
+        folder /= name
+        if name.startswith("obit-") and name.endswith(".scope"):
+            raise Unavailable("obit was started inside another job")
+        # The new scope is beneath these two as well.
+        if name not in (f"user@{os.geteuid()}.service", "app.slice") and _is_limited(folder):
+            raise Unavailable(f"a job must stay under the limits of {name}")
+
+
+def _is_limited(folder: Path) -> bool:
+    files = (folder / name for name in _LIMITS)
+    return any(file.exists() and not file.read_text().startswith("max") for file in files)
