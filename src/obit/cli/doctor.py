@@ -6,9 +6,11 @@ import platform
 
 from obit import __version__
 from obit.cli.parser import Arguments, Command, flag
-from obit.linux import cgroup, pidfd, procfs
+from obit.linux import cgroup, pidfd, procfs, systemd
+from obit.linux.cgroup.base import Unavailable
 from obit.linux.libc import become_subreaper, share_stdin
 from obit.linux.oom import OomWatch
+from obit.linux.systemd import scope
 from obit.model.errors import BadInput
 from obit.model.text import printable
 from obit.model.units import format_size
@@ -35,7 +37,8 @@ def main(arguments: Arguments) -> int:
     if arguments.operands:
         raise BadInput("obit doctor takes no operands")
     done = repair(Client()) if "repair" in arguments.options else []
-    found = [*_kernel(), *(health.findings() if procfs.available() else ())]
+    of_queue = health.findings() if procfs.available() else []  # before a scope moves this process
+    found = [*_kernel(), *of_queue]
     found += [("repair", True, words) for words in done]
     if "json" in arguments.options:
         rows = [{"topic": topic, "ok": ok, "message": words} for topic, ok, words in found]
@@ -54,8 +57,9 @@ def _finding(topic: str, ok: bool, with_it: str, without_it: str) -> health.Find
 
 
 def _kernel() -> list[health.Finding]:
-    delegated, how = cgroup.describe()
     limit = OomWatch().limit()
+    scope_finding, folder = _scope()
+    delegated, how = cgroup.describe(folder)
     return [
         _finding("/proc", procfs.available(), "mounted", "not mounted; no job can be run"),
         _finding(
@@ -83,6 +87,7 @@ def _kernel() -> list[health.Finding]:
             "a shell's background children can be told from the others",
             "refused; a background child may be signalled by both its shell and obit",
         ),
+        *scope_finding,
         _finding(
             "cgroup",
             delegated,
@@ -91,6 +96,17 @@ def _kernel() -> list[health.Finding]:
         ),
         ("outer memory", True, f"limited to {format_size(limit)}" if limit else "no limit"),
     ]
+
+
+def _scope() -> tuple[list[health.Finding], str | None]:
+    """Ask for a scope as a keeper would. Returns what came of it, and the scope's folder."""
+    if not systemd.BOOTED:
+        return [], None
+    try:
+        folder = scope.enter(ask_anew=True)
+    except Unavailable as error:
+        return [("systemd", False, f"jobs get no scope of their own: {error}")], None
+    return [("systemd", True, "each job gets a scope, and an orderly stop at a shutdown")], folder
 
 
 def _can_adopt() -> bool:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from obit import __version__
-from obit.linux import login
+from obit.linux import login, systemd
+from obit.linux.cgroup.base import Unavailable
 from obit.linux.systemd import scope
 from obit.model.errors import ObitError
 from obit.queue import config, repair
@@ -44,7 +45,19 @@ def findings() -> list[Finding]:
         *(("damage", False, words) for words in damage.notes(client.home)),
         ("config.toml", *_config(client.home)),
         ("logout", *logout),
+        *_scopes(pid),
     ]
+
+
+def _scopes(daemon: int) -> list[Finding]:
+    """The daemon may have been started somewhere else than this command was."""
+    try:
+        if systemd.BOOTED and daemon != os.getpid():
+            scope.check_place(daemon)
+    except Unavailable as error:
+        words = f"the daemon's jobs get no scope, since {error}; run obit daemon install"
+        return [("queue cgroups", False, words)]
+    return []
 
 
 def _database(home: Home) -> list[Finding]:

@@ -29,7 +29,7 @@ def connect_to_new_daemon(home: Home) -> socket.socket:
     home.prepare()
     if name := unit.installed(home):
         try:
-            with _saying(lambda: Unresponsive(f"systemd, to start {name}", 0)):
+            with _saying(lambda: Unresponsive(name, locks.holder_of(home.daemon_lock))):
                 unit.start(home, name)
         except ObitError as error:
             unresponsive.tell(f"{error}; starting the daemon without its unit")

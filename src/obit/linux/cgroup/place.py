@@ -31,10 +31,10 @@ def counters(data: bytes) -> dict[str, int]:
     return dict(zip(words[::2], map(int, words[1::2]), strict=True))
 
 
-def memberships() -> dict[str, str]:
-    """Our cgroup in each hierarchy, as a path from the root of our cgroup namespace."""
+def memberships(pid: int | str = "self") -> dict[str, str]:
+    """A process's cgroup in each hierarchy, as a path from the root of our cgroup namespace."""
     found = {}
-    for line in _lines("/proc/self/cgroup"):
+    for line in _lines(f"/proc/{pid}/cgroup"):
         _, controllers, path = line.split(":", 2)
         for controller in controllers.split(","):
             found[controller] = path

@@ -31,7 +31,7 @@ def enter(ask_anew: bool = False) -> str:
 
     A manager that gave no answer is not asked again for some minutes, unless `ask_anew`.
     """
-    _check_place()
+    check_place(os.getpid())
     silence = Path(systemd.runtime_folder(), "obit-no-scope")
     with suppress(OSError):  # there has been no silence
         if ask_anew:
@@ -68,20 +68,23 @@ def logout_kills() -> bool | None:
     return manager.logout_kills() if systemd.BOOTED else None
 
 
-def _check_place() -> None:
-    """Refuse a move that would take a job out of another job, or out from under a limit."""
+def check_place(pid: int) -> None:
+    """Raise Unavailable if a keeper that this process starts may not ask for a scope.
+
+    A move must not take a job out of another job, or out from under a limit.
+    """
     if not systemd.BOOTED:
         raise Unavailable("this machine does not run systemd")
-    paths, own_slice = memberships(), f"/user.slice/user-{os.geteuid()}.slice/"
+    paths, own_slice = memberships(pid), f"/user.slice/user-{os.geteuid()}.slice/"
     if MEMORY in paths:
         raise Unavailable("this machine has cgroup v1, which systemd does not delegate to users")
     if not (path := paths.get(UNIFIED, "")).startswith(own_slice):
-        raise Unavailable("obit was not started in a session or a service of this user's")
+        raise Unavailable("it was not started in a session or a service of this user's")
     folder = Path(_ROOT + own_slice)
     for name in path.removeprefix(own_slice).split("/"):
         folder /= name
         if name.startswith("obit-") and name.endswith(".scope"):
-            raise Unavailable("obit was started inside another job")
+            raise Unavailable("it was started inside another job")
         # The new scope is beneath these two as well.
         if name not in (f"user@{os.geteuid()}.service", "app.slice") and _is_limited(folder):
             raise Unavailable(f"a job must stay under the limits of {name}")
