@@ -35,7 +35,7 @@ def endings(guest, id):
 def test_without_linger_jobs_outlive_a_logout(guest):
     background = "nohup obit run --report r.json python3 train.py b >/dev/null 2>&1 &"
     guest.ssh(f"obit submit {trains('a')}; {background} {started('a', 'b')}")
-    # logind stops a user's manager 10 s after their last session, and no event says that it has not.
+    # logind stops the manager 10 s after the last session, and no event says that it has not.
     state = guest.ssh(f"sleep 15; loginctl show-user {USER} --value -p State", user="root")
     assert (state, notes(guest, "a"), notes(guest, "b")) == ("closing", *[["attempt 1"]] * 2)
     guest.ssh(f"touch finish; obit wait 1; {started('r.json')} grep -q succeeded r.json")

@@ -37,7 +37,8 @@ _DISK_SHARE_OF_A_CORE = 0.05
 
 def needs_meter(process: KeeperProcess, assignment: Assignment) -> bool:
     spec = assignment.spec
-    return _wants_cgroup(process, assignment) or bool(spec.disk or spec.processes or spec.sample)
+    measured = spec.memory or spec.soft_memory or spec.cpu_time or spec.disk or spec.processes
+    return bool(measured or spec.sample) or _wants_cgroup(process, assignment)
 
 
 class Meter:
