@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from obit.cause import HEAD, TAIL, Evidence, Output, find_cause
-from obit.model.cause import LONGEST_MESSAGE, MOST_EVIDENCE, ProcessEnd
+from obit.cause import find_cause
+from obit.model.cause import LONGEST_MESSAGE, MOST_EVIDENCE
+from obit.model.evidence import Evidence, ProcessEnd
+from obit.model.excerpt import BYTES, HEAD, TAIL, Excerpt
 from obit.model.reasons import Kind
 from obit.model.report import Reason
 
@@ -37,8 +39,8 @@ def reason(kind, at=None, message=""):
 
 
 def output_of(path, **owner):
-    data = Path(path).read_bytes()
-    return Output(tail=data[-TAIL:], head=data[:-TAIL][:HEAD], **owner)
+    data = Path(path).read_bytes().decode(BYTES)
+    return Excerpt(tail=data[-TAIL:], head=data[:-TAIL][:HEAD], **owner)
 
 
 def prepare(setup):
@@ -83,7 +85,7 @@ def check(evidence, expected):
     """`expected` is None, or a kind, a space, and a pattern for the message."""
     cause = judged(evidence)
     found = cause and f"{cause.kind} {cause.message}"
-    log = "".join(output.tail[-3000:].decode(errors="replace") for output in evidence.outputs)
+    log = "".join(output.tail[-3000:] for output in evidence.outputs)
     is_right = found is None if expected is None else found and re.match(expected, found)
     assert is_right, f"{found!r} is not {expected!r}, with {len(evidence.ends)} ends\n{log}"
     return cause

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from obit.cause import Evidence, deaths_among
 from obit.linux import pidfd, procfs, waits
-from obit.model.cause import Footprint
+from obit.model.evidence import Evidence, Footprint, deaths_among
 from obit.model.reasons import Kind
 from obit.model.report import Rank
 from obit.model.status import Exit
@@ -206,7 +205,7 @@ def test_a_memory_limit_is_put_down_to_the_process_that_took_the_memory():
 
     def holding(*pairs):
         held = [Footprint(pid=n, command=c, memory=m << 20) for n, (c, m) in enumerate(pairs)]
-        return Evidence(reasons=evidence.reasons, footprints=held)
+        return Evidence(reasons=evidence.reasons, footprints=held, memory_limit=60 << 20)
 
     check(holding(("cat", 1), ("sorter", 59)), "out-of-memory sorter .*59 MiB of the job's 60 MiB")
     check(holding(("java", 30), *[("worker", 10)] * 8), "out-of-memory 8 processes of worker")

@@ -34,6 +34,7 @@ KINDS = on.Trigger.__subclasses__()
 ANSWERS = {
     do.Prepare: on.Prepared,
     do.RunStage: on.StageOver,
+    do.Diagnose: on.Diagnosed,
     do.Sweep: on.NothingLeft,
     do.AwaitCompanion: on.CompanionDone,
     do.DrainOutput: on.OutputWritten,

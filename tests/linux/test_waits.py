@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from obit.linux import pidfd, procfs, waits
-from obit.model.cause import Wait
-from obit.model.cause import WaitKind as W
+from obit.model.waits import Wait
+from obit.model.waits import WaitKind as W
 
 from harness import needs_root, until
 from stage import needs

@@ -26,6 +26,8 @@ class Settings(TypedDict, total=False):
     tty: bool
     nice: int | None
     sample: bool
+    crashes: str
+    trace: bool
     on_end: str
     on_end_timeout: Duration
     grace: Duration

@@ -8,20 +8,10 @@
     hangs.py        the wait at the root of the others
     wording.py      the message, the evidence and the fix
 
-A keeper imports this before every job, so patterns stay text until they are first used.
+A keeper does not load this package: see keeper/cause/examiner.py.
 """
 
-from obit.cause.evidence import HEAD, MOST_ENDS, TAIL, Evidence, Output, deaths_among
 from obit.cause.find import find_cause
 from obit.cause.grouping import group_key
 
-__all__ = [
-    "HEAD",
-    "MOST_ENDS",
-    "TAIL",
-    "Evidence",
-    "Output",
-    "deaths_among",
-    "find_cause",
-    "group_key",
-]
+__all__ = ["find_cause", "group_key"]

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from obit.cause.evidence import Evidence
 from obit.cause.failures import Failure
 from obit.cause.findings import EXHAUSTION, FEW, Finding
 from obit.cause.intent import Intent, Meant
@@ -17,6 +16,7 @@ from obit.cause.kinds import misses_input
 from obit.cause.programs import CHORES
 from obit.cause.recognisers.row import Weight
 from obit.model.cause import CauseKind
+from obit.model.evidence import Evidence
 
 _CANNOT_RUN = (126, 127)  # a shell's statuses for a command that it could not start
 _TIMED_OUT = 124  # timeout(1)'s

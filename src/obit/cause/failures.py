@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from obit.cause.evidence import MOST_ENDS, Evidence
 from obit.cause.findings import Finding
 from obit.cause.programs import CHORES, SHELLS, WRAPPERS, base_name
 from obit.cause.recognisers.row import Weight
 from obit.cause.recognisers.shells import SIGNALS
-from obit.model.cause import ProcessEnd
+from obit.model.evidence import ProcessEnd
 from obit.model.signals import signal_name, signal_number
 from obit.model.status import Exit
 
@@ -64,7 +63,9 @@ class Failure:
         if script and self.argv:
             return script in self.names and self.command not in WRAPPERS
         if runs:
-            return any(name.startswith(runs) for name in (self.command, *map(base_name, self.argv[:1])))
+            return any(
+                name.startswith(runs) for name in (self.command, *map(base_name, self.argv[:1]))
+            )
         return self.command not in CHORES and (self.command not in SHELLS or not self.exit.code)
 
 
@@ -86,14 +87,6 @@ def _argv_in(fields: dict[str, str]) -> tuple[str, ...]:
     while words and ("=" in words[0] or words[0] in ("(", "{", "exec", "nohup")):
         del words[0]
     return tuple(word.strip("\"'") for word in words)
-
-
-def ends_of(evidence: Evidence) -> Sequence[ProcessEnd]:
-    """Those that are looked at: none that a stop had reached, and no more than MOST_ENDS."""
-    ends, half = evidence.ends, MOST_ENDS // 2
-    if len(ends) > MOST_ENDS:
-        ends = ends[:half] + ends[-half:]
-    return [end for end in ends if not end.signalled]
 
 
 def failures_of(ends: Sequence[ProcessEnd], findings: Sequence[Finding]) -> list[Failure]:

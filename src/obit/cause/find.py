@@ -2,15 +2,15 @@
 
 from obit.cause import wording
 from obit.cause.blame import Proof, first_failure, suspects_among
-from obit.cause.evidence import Evidence
-from obit.cause.failures import Failure, ends_of, failures_of
+from obit.cause.failures import Failure, failures_of
 from obit.cause.findings import findings_in
 from obit.cause.hangs import hang_among
 from obit.cause.intent import Intent
 from obit.cause.kinds import MEMORY_FIX, sign_in
 from obit.cause.log import Log
-from obit.cause.programs import title
+from obit.cause.programs import HELPERS, WRAPPERS, title
 from obit.model.cause import Cause, CauseKind
+from obit.model.evidence import Evidence
 from obit.model.reasons import Kind
 from obit.model.report import Reason
 
@@ -21,7 +21,7 @@ def find_cause(evidence: Evidence) -> Cause | None:
     """None if nothing shows what went wrong, or nothing did."""
     if refusal := evidence.reason(Kind.LAUNCH_FAILED):
         return _of_launch(refusal, evidence)
-    ends = ends_of(evidence)
+    ends = evidence.ends
     failures = failures_of(ends, findings_in(Log(evidence)) if evidence.outputs else [])
     if limit := evidence.reason(Kind.MEMORY_LIMIT):
         return _of_memory(limit, failures, evidence)
@@ -35,8 +35,7 @@ def find_cause(evidence: Evidence) -> Cause | None:
     first = None if hang and hang.stands_alone else first_failure(suspects, evidence, intent)
     if first and (first.proof is not Proof.ECHO or not _is_rank_unheard(first.failure, evidence)):
         others = [s.failure for s in reversed(suspects) if s is not first]
-        cause = wording.of_failure(_with_rank(first.failure, evidence), others, evidence, hung)
-        return cause
+        return wording.of_failure(_with_rank(first.failure, evidence), others, evidence, hung)
     if hang:
         return wording.of_hang(hang, evidence, stop.at if stop else None)
     return _of_status(evidence)
@@ -76,16 +75,18 @@ def _of_launch(refusal: Reason, evidence: Evidence) -> Cause:
 
 
 def _of_memory(limit: Reason, failures: list[Failure], evidence: Evidence) -> Cause | None:
-    """The kernel kills the largest process, so its victim took the memory if no sample says who."""
+    """Measurements that miss most of the memory are too old to say who took it.
+
+    The kernel kills the largest process, so its victim is then named, if it had only one.
+    """
+    held = sum(footprint.memory for footprint in evidence.footprints)
     killed = [f for f in failures if f.exit.signal == "SIGKILL" and f.command]
-    measured = {footprint.pid for footprint in evidence.footprints}
-    victim = next((f for f in killed if not (f.end and f.end.leader)), killed[0] if killed else None)
-    if victim is None or victim.pid in measured:
-        footprints = [footprint for footprint in evidence.footprints if footprint.memory]
-        if footprints:
-            return wording.of_memory(footprints, evidence, limit.at)
-    if victim is None:
+    victims = [f for f in killed if f.command not in WRAPPERS | HELPERS] or killed
+    if evidence.memory_limit and 2 * held >= evidence.memory_limit:
+        return wording.of_memory(evidence.footprints, evidence, limit.at)
+    if len({victim.command for victim in victims}) != 1:
         return None
+    victim = victims[0]
     cause = wording.of_failure(victim, [], evidence, hung=False)
     words = f"{title(victim.command, victim.argv)} took the memory, and was killed by SIGKILL"
     return cause.replace(

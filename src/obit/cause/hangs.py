@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from obit.model.cause import Wait
-from obit.model.cause import WaitKind as W
+from obit.model.waits import Wait
+from obit.model.waits import WaitKind as W
 
 # The likeliest to be the trouble comes first.
 _ORDER = (

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cached_property
 
-from obit.cause.evidence import Evidence
 from obit.cause.failures import Failure
 from obit.cause.patterns import compiled
 from obit.cause.programs import HELPERS, SHELLS, base_name
-from obit.model.cause import ProcessEnd
+from obit.model.evidence import Evidence, ProcessEnd
 
 CRASHES = frozenset(("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS"))
 LIMITS = frozenset(("SIGXCPU", "SIGXFSZ"))
@@ -89,7 +88,8 @@ class Intent:
 
     def was_outlasted(self, failure: Failure) -> bool:
         """True if the job went on for long after a process had ended."""
-        at, last = failure.end and failure.end.at, self._ends[-1].at if self._ends else None
+        at = failure.end.at if failure.end else None
+        last = self._ends[-1].at if self._ends else None
         return at is not None and last is not None and last - at > _SOON
 
     @cached_property
@@ -110,7 +110,9 @@ class Intent:
         if end is None or len(successes) != 1:
             return False
         again = successes[0]
-        began = again.born if again.born is not None else again.at if again.ppid == end.ppid else None
+        began = (
+            again.born if again.born is not None else again.at if again.ppid == end.ppid else None
+        )
         # A birth is known only to a tick, and an end when it is noticed.
         is_later = began is not None and began > max((end.at or 0) - 0.05, end.born or 0)
         return is_later and (again.at or 0) > (end.at or 0) and again.rank == end.rank

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from obit.cause.evidence import HEAD, TAIL, Evidence, Output
 from obit.cause.patterns import compiled
+from obit.model.evidence import Evidence
+from obit.model.excerpt import BYTES, HEAD, TAIL, Excerpt
 
 _MOST_OUTPUTS = 64
 _MOST_LINES = 3000  # of all outputs together
@@ -66,7 +67,7 @@ class Log:
         last_rows = accumulate(map(len, self.spoken.values()))
         self.ends = {s: self.starts[row] for s, row in zip(self.spoken, last_rows, strict=True)}
 
-    def _add(self, lines: list[str], index: int, output: Output, steps: frozenset[str]) -> None:
+    def _add(self, lines: list[str], index: int, output: Excerpt, steps: frozenset[str]) -> None:
         unlabelled = Speaker(index, "", output.step, output.rank)
         prefix = compiled(_PREFIX).match
         for line in lines:
@@ -95,11 +96,11 @@ def _labelled(speaker: Speaker, form: str, label: str, steps: frozenset[str]) ->
     return Speaker(output, labels if labels == label else labels + label, step, rank)
 
 
-def _shares(evidence: Evidence) -> list[tuple[Output, float]]:
+def _shares(evidence: Evidence) -> list[tuple[Excerpt, float]]:
     """The outputs that are read, each with its share of the bounds. A suspect's count for more."""
     rank = evidence.failed_rank.rank if evidence.failed_rank else None
 
-    def weight(output: Output) -> int:
+    def weight(output: Excerpt) -> int:
         in_step = evidence.step is None or output.step in (None, evidence.step)
         return 1 + 3 * in_step + 28 * (in_step and output.rank in (None, rank))
 
@@ -109,10 +110,10 @@ def _shares(evidence: Evidence) -> list[tuple[Output, float]]:
     return [(output, weight(output) / total) for output in outputs]
 
 
-def _lines_of(output: Output, share: float) -> list[str]:
+def _lines_of(output: Excerpt, share: float) -> list[str]:
     most = int(_MOST_LINES * share) + 1
-    head = _thinned(output.head[: int(HEAD * share)], most // 10 + 1, share / 10)
-    tail = _thinned(output.tail[-int(TAIL * share) :], most, share)
+    head = _thinned(output.head[-int(HEAD * share) :].encode(BYTES), most // 10 + 1, share / 10)
+    tail = _thinned(output.tail[-int(TAIL * share) :].encode(BYTES), most, share)
     text = b"\n".join([*head, *tail]).replace(b"\0", b"").decode(errors="replace")
     # A script with Windows line ends makes a shell quote a return, which no terminal would show.
     text = compiled(_ESCAPE).sub("", text).replace("\r:", "^M:").replace("\r'", "^M'")

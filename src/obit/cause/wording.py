@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from obit.cause.evidence import Evidence
 from obit.cause.failures import Failure
 from obit.cause.findings import Finding
 from obit.cause.hangs import Hang
@@ -14,12 +13,11 @@ from obit.model.cause import (
     MOST_EVIDENCE,
     Cause,
     CauseKind,
-    Footprint,
-    Wait,
-    WaitKind,
 )
+from obit.model.evidence import Evidence, Footprint
 from obit.model.text import printable
 from obit.model.units import format_size
+from obit.model.waits import Wait, WaitKind
 
 WENT_ON, THEN_HUNG = " went on and exited 0", "; the job then hung"
 
@@ -72,7 +70,9 @@ def _opening(evidence: Evidence, step: str | None, rank: int | None) -> str:
     return words + (f"rank {rank}: " if rank is not None else "")
 
 
-def of_failure(failure: Failure, others: Sequence[Failure], evidence: Evidence, hung: bool) -> Cause:
+def of_failure(
+    failure: Failure, others: Sequence[Failure], evidence: Evidence, hung: bool
+) -> Cause:
     """`others` are the failures that also counted, which the evidence mentions."""
     error, end = failure.error, failure.end
     step = failure.step or evidence.step
@@ -82,7 +82,11 @@ def of_failure(failure: Failure, others: Sequence[Failure], evidence: Evidence, 
         leaders = (e for e in evidence.ends[-8:] if e.leader and e.exit.code == 0)
         leader = next((e.command for e in leaders if len(evidence.steps) < 2), "the job")
         closing += f"; {one_line(leader, 20)}{WENT_ON}"
-        fix = "to fail the job when this happens, add --crashes fail"
+        fix = (
+            fix
+            if evidence.crashes_fail
+            else "to fail the job when this happens, add --crashes fail"
+        )
     words = _opening(evidence, step, failure.rank) + _what_happened(failure)
     also = [line for other in others[:3] for line in _quoted(other, 1)]
     return Cause(

@@ -67,6 +67,10 @@ class RecordVerdict(Action):
     """End its time limits, and write which status stands for the job."""
 
 
+class Diagnose(Action):
+    """Write the cause and the deaths, if there are any. `Diagnosed` follows."""
+
+
 class Sweep(Action):
     """Kill whatever belongs to no step. `NothingLeft` follows."""
 

@@ -6,6 +6,8 @@
        |           |                         |
        |           |               (the stage is over, from any of those four)
        |           |                         v
+       |           |                     DIAGNOSING
+       |           |                         v
        |           |                       FINAL                  if it has final steps
        |           |                         v
        +-----------+---- a stop -------> SWEEPING -> CONSULTING -> DRAINING ---------> ENDED
@@ -42,6 +44,7 @@ class Phase(Enum):
     RUNNING = auto()
     CLEARING_UP = auto()  # the outcome is known, and only leftovers or helper steps remain
     STOPPING = auto()
+    DIAGNOSING = auto()  # the verdict is in, and its cause is being sought
     FINAL = auto()  # its final steps are running
     SWEEPING = auto()
     CONSULTING = auto()  # no process is left, and its companion has the last word
@@ -58,6 +61,7 @@ class Life(NamedTuple):
     has_final: bool = False
     stopped: bool = False  # a stop or a limit cut its steps short
     cancelled: bool = False  # a user has asked for it to end, so no other attempt follows
+    deferred: tuple[on.StopAsked, ...] = ()  # for the final steps, which had yet to start
 
     def then(self, phase: Phase, *actions: Action) -> "Result":
         return self._replace(phase=phase), actions
@@ -160,9 +164,18 @@ def _after_set_up(life: Life, over: on.StageOver) -> Result:
 
 
 def _judge(life: Life, _: on.StageOver) -> Result:
-    if life.has_final:
-        return life.then(Phase.FINAL, do.RecordVerdict(), do.RunStage(stage=Stage.FINAL))
-    return life.then(Phase.SWEEPING, do.RecordVerdict(), do.Sweep())
+    return life.then(Phase.DIAGNOSING, do.RecordVerdict(), do.Diagnose())
+
+
+def _defer(life: Life, asked: on.StopAsked) -> Result:
+    return life._replace(deferred=(*life.deferred, asked)), ()
+
+
+def _after_diagnosis(life: Life, _: on.Diagnosed) -> Result:
+    if not life.has_final:
+        return life.then(Phase.SWEEPING, do.Sweep())
+    stops = [action for asked in life.deferred for action in _stop_final(life, asked)[1]]
+    return life.then(Phase.FINAL, do.RunStage(stage=Stage.FINAL), *stops)
 
 
 def _cut_final_short(life: Life, up: on.FinalTimeUp) -> Result:
@@ -181,60 +194,67 @@ def _record_early(life: Life, _: on.ReaderSlow) -> Result:
 
 WAITING, PREPARING, SETTING_UP = Phase.WAITING, Phase.PREPARING, Phase.SETTING_UP
 RUNNING, CLEARING_UP, STOPPING = Phase.RUNNING, Phase.CLEARING_UP, Phase.STOPPING
-FINAL, SWEEPING, CONSULTING = Phase.FINAL, Phase.SWEEPING, Phase.CONSULTING
+DIAGNOSING, FINAL = Phase.DIAGNOSING, Phase.FINAL
+SWEEPING, CONSULTING = Phase.SWEEPING, Phase.CONSULTING
 DRAINING, RECORDED, ENDED = Phase.DRAINING, Phase.RECORDED, Phase.ENDED
 EARLY = (WAITING, PREPARING)
 STEPS = (SETTING_UP, RUNNING, CLEARING_UP, STOPPING)
 LATE = (SWEEPING, CONSULTING, DRAINING, RECORDED, ENDED)
+IDLE = (*EARLY, DIAGNOSING, *LATE)  # no step is running
+UNSWEPT = (*EARLY, *STEPS, DIAGNOSING, FINAL)
 
 # fmt: off
 ROWS: list[tuple[type[on.Trigger], tuple[Phase, ...], Rule]] = [
     (on.Due,            (WAITING,),                                  _go(PREPARING, do.Prepare())),
-    (on.Due,            (PREPARING, *STEPS, FINAL, *LATE),           _ignore),
+    (on.Due,            (PREPARING, *STEPS, DIAGNOSING, FINAL, *LATE), _ignore),
 
     (on.Prepared,       (PREPARING,),                                _start),
-    (on.Prepared,       (WAITING, *STEPS, FINAL, *LATE),             _ignore),
+    (on.Prepared,       (WAITING, *STEPS, DIAGNOSING, FINAL, *LATE), _ignore),
 
     (on.StopAsked,      EARLY,                                       _give_up),
     (on.StopAsked,      STEPS,                                       _stop),
+    (on.StopAsked,      (DIAGNOSING,),                               _defer),
     (on.StopAsked,      (FINAL,),                                    _stop_final),
     (on.StopAsked,      (DRAINING, RECORDED),                        _drop_output),
     (on.StopAsked,      (SWEEPING, CONSULTING, ENDED),               _ignore),
 
     (on.StopSignalSeen, (*STEPS, FINAL),                             _spare),
-    (on.StopSignalSeen, (*EARLY, *LATE),                             _ignore),
+    (on.StopSignalSeen, IDLE,                                        _ignore),
 
     (on.LimitReached,   (SETTING_UP, RUNNING, STOPPING),             _enforce),
     (on.LimitReached,   (CLEARING_UP,),                              _enforce_if_fatal),
     (on.LimitReached,   (FINAL,),                                    _enforce_on_final),
-    (on.LimitReached,   (*EARLY, *LATE),                             _ignore),
+    (on.LimitReached,   IDLE,                                        _ignore),
 
     (on.SignalAsked,    (*EARLY, *STEPS, FINAL),                     _send),
-    (on.SignalAsked,    LATE,                                        _ignore),
+    (on.SignalAsked,    (DIAGNOSING, *LATE),                         _ignore),
 
     (on.OutcomeKnown,   (*STEPS, FINAL),                             _clear_up),
-    (on.OutcomeKnown,   (*EARLY, *LATE),                             _ignore),
+    (on.OutcomeKnown,   IDLE,                                        _ignore),
 
     (on.StageOver,      (SETTING_UP,),                               _after_set_up),
     (on.StageOver,      (RUNNING, CLEARING_UP, STOPPING),            _judge),
     (on.StageOver,      (FINAL,),                                    _go(SWEEPING, do.Sweep())),
-    (on.StageOver,      (*EARLY, *LATE),                             _ignore),
+    (on.StageOver,      IDLE,                                        _ignore),
+
+    (on.Diagnosed,      (DIAGNOSING,),                               _after_diagnosis),
+    (on.Diagnosed,      (*EARLY, *STEPS, FINAL, *LATE),              _ignore),
 
     (on.FinalTimeUp,    (FINAL,),                                    _cut_final_short),
-    (on.FinalTimeUp,    (*EARLY, *STEPS, *LATE),                     _ignore),
+    (on.FinalTimeUp,    (*IDLE, *STEPS),                             _ignore),
 
     (on.NothingLeft,    (SWEEPING,),                          _go(CONSULTING, do.AwaitCompanion())),
-    (on.NothingLeft,    (*EARLY, *STEPS, FINAL, CONSULTING, DRAINING, RECORDED, ENDED),    _ignore),
+    (on.NothingLeft,    (*UNSWEPT, CONSULTING, DRAINING, RECORDED, ENDED), _ignore),
 
     (on.CompanionDone,  (CONSULTING,),                             _go(DRAINING, do.DrainOutput())),
-    (on.CompanionDone,  (*EARLY, *STEPS, FINAL, SWEEPING, DRAINING, RECORDED, ENDED),      _ignore),
+    (on.CompanionDone,  (*UNSWEPT, SWEEPING, DRAINING, RECORDED, ENDED), _ignore),
 
     (on.OutputWritten,  (DRAINING,),                                 _go(ENDED, do.RecordEnd())),
     (on.OutputWritten,  (RECORDED,),                                 _go(ENDED)),
-    (on.OutputWritten,  (*EARLY, *STEPS, FINAL, SWEEPING, CONSULTING, ENDED),              _ignore),
+    (on.OutputWritten,  (*UNSWEPT, SWEEPING, CONSULTING, ENDED),     _ignore),
 
     (on.ReaderSlow,     (DRAINING,),                                 _record_early),
-    (on.ReaderSlow,     (*EARLY, *STEPS, FINAL, SWEEPING, CONSULTING, RECORDED, ENDED),    _ignore),
+    (on.ReaderSlow,     (*UNSWEPT, SWEEPING, CONSULTING, RECORDED, ENDED), _ignore),
 ]
 # fmt: on
 TABLE = {(phase, trigger): rule for trigger, phases, rule in ROWS for phase in phases}

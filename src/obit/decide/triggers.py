@@ -61,6 +61,10 @@ class StageOver(Trigger):
     succeeded: bool
 
 
+class Diagnosed(Trigger):
+    """The journal has the cause, or there is none."""
+
+
 class FinalTimeUp(Trigger):
     """The final steps have had their `finalization_wait`."""
 

@@ -1,1 +1,1 @@
-"""Names by which running keepers start their helpers."""
+"""The processes that help a keeper, under the names by which running keepers start them."""

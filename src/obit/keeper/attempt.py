@@ -17,6 +17,8 @@ from typing import Any
 from obit.decide import actions as do
 from obit.decide import lifecycle
 from obit.decide import triggers as on
+from obit.keeper.cause.diagnosis import Diagnosis
+from obit.keeper.cause.trace import usual_watching
 from obit.keeper.companion import Companion
 from obit.keeper.context import Context
 from obit.keeper.limits import Limits
@@ -30,6 +32,7 @@ from obit.keeper.tasks.manager import TaskManager
 from obit.linux.spawn import Call, LaunchError, SpawnPlan
 from obit.model import events
 from obit.model.assignment import Assignment
+from obit.model.cause import Watching
 from obit.model.reasons import Kind
 from obit.model.status import Exit, Usage
 from obit.model.stop import StopRequest
@@ -53,6 +56,9 @@ class Attempt:
         self._companion = Companion(loop, log, emit, reaper)
         self.steps = StepRunner(
             process, log, emit, context, self._output, self._trees, self._limits
+        )
+        self.diagnosis = Diagnosis(
+            process, log, emit, context, self._output, self.steps, self._limits.oom_killed
         )
 
     @cached_property
@@ -102,23 +108,28 @@ class Attempt:
 
     def _start(self, _: do.Start) -> None:
         process, spec, cgroup = self.process, self.assignment.spec, self._limits.cgroup
-        now = self.log.start(cgroup.path if cgroup else None, self.context.private_folder)
+        watching: Watching = "trace" if spec.trace else usual_watching()
+        now = self.log.start(cgroup.path if cgroup else None, self.context.private_folder, watching)
+        self.diagnosis.start()
         env = self.context.environment(process.address, spec.time and now + spec.time)
         process.reaper.base_plan = SpawnPlan(
-            env=env | self._output.variables(env) | self._limits.start(),
+            env=env | self._output.variables(env) | self._limits.start(self.diagnosis.take_waits),
             signals=process.job_signals,
             umask=self.assignment.umask,
+            tracer=self.diagnosis.trace.start() if spec.trace else None,
             nice=os.nice(0) + spec.nice if spec.nice else None,
             cgroup=cgroup.procs_file if cgroup else None,
             group=process.group_for(len(spec.own_steps) > 1, spec.tty and not self.context.leader),
         )
 
     def _stop_steps(self, action: do.StopSteps) -> None:
+        self.diagnosis.freeze()
         if action.request:
             self._limits.stop_began()
         self.steps.stop(action.request, action.run_hook, action.wait)
 
     def _kill_steps(self, _: do.KillSteps) -> None:
+        self.diagnosis.freeze()
         self._limits.stop_began()
         self.steps.kill()
 
@@ -155,6 +166,7 @@ _PERFORM: dict[type[do.Action], Callable[[Attempt, Any], object]] = {
     do.KillSteps: Attempt._kill_steps,
     do.SendSignal: lambda self, action: self.steps.send_signal(action.signal),
     do.RecordVerdict: Attempt._record_verdict,
+    do.Diagnose: lambda self, _: self.diagnosis.diagnose(),
     do.Sweep: Attempt._sweep,
     do.AwaitCompanion: lambda self, _: self._companion.finish(),
     do.DrainOutput: lambda self, _: self._output.drain(),

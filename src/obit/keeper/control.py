@@ -11,6 +11,7 @@ from obit.decide.lifecycle import EARLY, STEPS, Phase
 from obit.decide.triggers import StopAsked
 from obit.keeper import protocol
 from obit.keeper.attempt import Attempt
+from obit.keeper.cause.protocol import Answer
 from obit.keeper.peer import Peer
 from obit.keeper.process import KeeperProcess
 from obit.keeper.protocol import VERSION, Reply, Request
@@ -26,7 +27,7 @@ from obit.wire.sockets import peer_of
 _MOST_CLIENTS = 256
 _PHASE_WORDS = {
     **dict.fromkeys(EARLY, "preparing"),
-    **dict.fromkeys(STEPS, "ordinary"),
+    **dict.fromkeys((*STEPS, Phase.DIAGNOSING), "ordinary"),
     Phase.FINAL: "final",
     **dict.fromkeys((Phase.SWEEPING, Phase.CONSULTING), "sweeping"),
     **dict.fromkeys((Phase.DRAINING, Phase.RECORDED), "draining"),
@@ -69,16 +70,19 @@ class ControlSocket:
     def _answer(self, peer: Peer, data: Data) -> None:
         fds = peer.channel.take_fds(data)
         try:
-            reply = self._obey(peer, data, fds).replace(seq=data.get("seq"), ok=True)
+            reply = self._obey(peer, data, fds)
+            reply = reply and reply.replace(seq=data.get("seq"), ok=True)
         except ObitError as error:
             reply = Reply(seq=data.get("seq"), error=str(error))
         for fd in fds:
             os.close(fd)
         # A launcher sends its spawns in bursts, and need not be woken for each reply.
         send = peer.channel.send_soon if data.get("op") == "spawn" else peer.channel.send
-        send(reply)
+        if reply:
+            send(reply)
 
-    def _obey(self, peer: Peer, data: Data, fds: list[int]) -> Reply:
+    def _obey(self, peer: Peer, data: Data, fds: list[int]) -> Reply | None:
+        """None if the reply is to be sent later."""
         if data.get("v") != VERSION:
             raise BadInput(f"this keeper speaks version {VERSION}, not {data.get('v')!r}")
         request: Request[Any] = Request.from_request(data)
@@ -157,6 +161,20 @@ def _scenes(attempt: Attempt, _: Peer, request: protocol.Scenes) -> Reply:
     return protocol.ScenesReply(job=attempt.assignment.id, name=name, rules=rules, scenes=scenes)
 
 
+def _inspect(attempt: Attempt, peer: Peer, request: protocol.Inspect) -> None:
+    def answered(answer: Answer | None) -> None:
+        if answer is None:
+            error = "the job is ending, or its processes could not be looked at"
+            peer.channel.send(Reply(seq=request.seq, error=error))
+        else:
+            found = protocol.Inspection(cause=answer.cause, waits=answer.waits)
+            peer.channel.send(found.replace(seq=request.seq, ok=True))
+
+    if attempt.life.phase not in (Phase.SETTING_UP, Phase.RUNNING):
+        raise ObitError("the job has not started, or is ending")
+    attempt.diagnosis.inspect(answered)
+
+
 def _note(attempt: Attempt, _: Peer, request: protocol.AddNote) -> Reply:
     attempt.log.note(request.message)
     return Reply()
@@ -181,13 +199,14 @@ def _watch(attempt: Attempt, peer: Peer, _: protocol.Watch) -> Reply:
 
 
 # The task manager answers the other requests.
-_ANSWERS: dict[type, Callable[[Attempt, Peer, Any], Reply]] = {
+_ANSWERS: dict[type, Callable[[Attempt, Peer, Any], Reply | None]] = {
     protocol.Status: _status,
     protocol.Stop: _stop,
     protocol.Signal: _signal,
     protocol.Update: _update,
     protocol.Describe: _describe,
     protocol.Scenes: _scenes,
+    protocol.Inspect: _inspect,
     protocol.AddNote: _note,
     protocol.ChooseNext: _choose_next,
     protocol.Watch: _watch,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from obit.keeper.context import Context
 from obit.model import events
+from obit.model.cause import Watching
 from obit.model.events import Event
 from obit.model.reasons import Kind
 from obit.model.report import FORMAT
@@ -61,7 +62,7 @@ class Log:
         )
         self.write(opened)
 
-    def start(self, cgroup: str | None, private_folder: str | None) -> float:
+    def start(self, cgroup: str | None, private_folder: str | None, watching: Watching) -> float:
         """Start the attempt's clock. Returns the Unix time of that moment."""
         now, self.started = time.time(), time.monotonic()
         started = events.Started(
@@ -70,6 +71,7 @@ class Log:
             enforcement="cgroup" if cgroup else "proc",
             cgroup=cgroup,
             private_folder=private_folder,
+            watching=watching,
         )
         self.write(started)
         return now

@@ -7,6 +7,7 @@ import signal
 import socket
 from contextlib import suppress
 
+from obit.keeper.cause.examiner import Examiners
 from obit.keeper.spawn.reaper import OwnReaper
 from obit.linux import procfs
 from obit.linux.cgroup.base import Unavailable
@@ -57,6 +58,7 @@ class KeeperProcess:
                 self.scope = scope.enter()
         self.loop = Loop()
         self.reaper = OwnReaper()
+        self.examiners = Examiners(self.loop, self.reaper)
         self.outer_memory = OomWatch()
         self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         self.listener.setblocking(False)

@@ -8,6 +8,7 @@ import os
 from typing import Annotated, Generic, Literal, TypeVar, get_args
 
 from obit.model.assignment import Assignment
+from obit.model.cause import Cause
 from obit.model.errors import BadInput
 from obit.model.events import KeeperIdentity
 from obit.model.fields import Between, Parsed
@@ -17,6 +18,7 @@ from obit.model.settings import BY_NAME
 from obit.model.signals import parse_signal
 from obit.model.status import Exit, Usage
 from obit.model.stop import Audience, Duration, NextAction, Rules, StopRequest, StopSignal
+from obit.model.waits import Wait
 
 VERSION = 1
 SOCKET_VARIABLE = "OBIT_SOCKET"  # its value is random, so it also marks the job's processes
@@ -134,6 +136,15 @@ class Scenes(Request[ScenesReply], tag="scenes"):
     signal: StopSignal | None = None
 
 
+class Inspection(Reply):
+    cause: Cause | None = None  # a hang that is beyond doubt, or a process that has crashed
+    waits: tuple[Wait, ...] = ()  # of the first thousand processes
+
+
+class Inspect(Request[Inspection], tag="inspect"):
+    """What a running job waits for. The reply takes about 0.4 s, and others may overtake it."""
+
+
 class AddNote(Request[Reply], tag="note"):
     message: str
 
@@ -220,6 +231,7 @@ class FailLaunch(Request[Reply], tag="fail_launch"):
     message: str
     status: Number  # what the launcher will exit with
     reason: Kind = Kind.RANK_FAILED  # or launch-failed
+    rank: Number | None = None  # the one that failed first
 
 
 class Notice(Tagged, key="notice"):

@@ -242,14 +242,17 @@ class _Launcher:
         first = culprit(self._faults.failures.values())
         # A signal to every process of the job can end a rank before it reaches the keeper.
         if self._failure is None and not (self._stopped and first.signal in _REQUESTED):
-            self._fail(Kind.RANK_FAILED, f"rank {first.rank} {first.words}", first.status)
+            words = f"rank {first.rank} {first.words}"
+            self._fail(Kind.RANK_FAILED, words, first.status, first.rank)
         if self._must_stop:
             self._stop()
 
-    def _fail(self, kind: Kind, message: str, status: int) -> None:
+    def _fail(self, kind: Kind, message: str, status: int, rank: int | None = None) -> None:
         self._failure = kind, message, status
         self._request(
-            protocol.FailLaunch(launch=self._number, reason=kind, message=message, status=status)
+            protocol.FailLaunch(
+                launch=self._number, reason=kind, message=message, status=status, rank=rank
+            )
         )
 
     def _stop(self, sender: int | None = None, asked: bool = False) -> None:

@@ -13,6 +13,8 @@ _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGSET_BYTES = 128
 _MFD_CLOEXEC = 1
+_CLONE_VM, _CLONE_VFORK = 0x100, 0x4000
+ANY_CHILD = 0x40000000  # __WALL: wait for threads too, and for children that send no SIGCHLD
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434  # on every architecture but Alpha and MIPS
 _KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272, "ppc64le": 354, "s390x": 343}
 
@@ -51,6 +53,17 @@ def become_subreaper() -> None:
 
 def name_process(name: str) -> None:
     libc.prctl(_PR_SET_NAME, name.encode(), Long(0), Long(0), Long(0))
+
+
+def ended_child() -> int:
+    """The pid of a child that has ended already, or 0 where an emulator refuses to make one.
+
+    It takes a tenth of the time of a fork. The caller reaps it, with ANY_CHILD.
+    """
+    stack = (ctypes.c_char * 1024)()  # enough for a function that only returns
+    top = Long((ctypes.addressof(stack) + len(stack)) & ~15)
+    pid: int = libc.clone(libc.getpid, top, _CLONE_VM | _CLONE_VFORK, None)
+    return max(pid, 0)
 
 
 def memory_file(name: str) -> int:

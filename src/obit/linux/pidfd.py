@@ -6,10 +6,15 @@ it, and the signal is sent through it. One is open at a time, so no descriptor l
 
 from __future__ import annotations
 
+import fcntl
 import os
+from functools import cache
 
 from obit.linux import procfs
-from obit.linux.libc import pidfd_send_signal
+from obit.linux.libc import ANY_CHILD, ended_child, pidfd_open, pidfd_send_signal
+
+# From linux/pidfd.h. The first form of struct pidfd_info begins with a mask and ends in a status.
+_GET_INFO, _INFO_SIZE, _INFO_EXIT = 0xC040FF0B, 64, 8
 
 
 def available() -> bool:
@@ -23,6 +28,36 @@ def available() -> bool:
     except OSError:
         return False
     return True
+
+
+def reaped_status(fd: int) -> int | None:
+    """The wait status of a process that anyone has reaped, from a descriptor of `pidfd_open`.
+
+    None if it has not been reaped, or before Linux 6.15.
+    """
+    info = memoryview(bytearray(_INFO_SIZE))
+    info.cast("Q")[0] = _INFO_EXIT
+    try:
+        fcntl.ioctl(fd, _GET_INFO, info)
+    except OSError:  # the kernel lacks the request, or keeps nothing of a reaped process
+        return None
+    return info.cast("i")[-1] if info.cast("Q")[0] & _INFO_EXIT else None
+
+
+@cache
+def gives_statuses() -> bool:
+    """Whether `reaped_status` works here. It is tried, since kernels have it backported."""
+    if not (pid := ended_child()):
+        return False
+    try:
+        fd = pidfd_open(pid)
+    except OSError:  # a sandbox refuses it
+        return False
+    finally:
+        os.waitpid(pid, ANY_CHILD)
+    status = reaped_status(fd)
+    os.close(fd)
+    return status is not None
 
 
 def send(pid: int, start: int, *signals: int) -> bool:

@@ -15,6 +15,7 @@ from obit.model.process import Process
 
 TICK = 1 / os.sysconf("SC_CLK_TCK")
 _CROWD = 256
+_ARGUMENTS_READ = 1024
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -117,6 +118,18 @@ def read(pid: int) -> Process | None:
     )
 
 
+def arguments(pid: int) -> tuple[str, ...]:
+    """The start of its command line, which a zombie no longer has."""
+    text = contents(folder(pid) + "/cmdline", limit=_ARGUMENTS_READ).rstrip(b"\0")
+    return tuple(os.fsdecode(text).split("\0")) if text else ()
+
+
+def zombie_status(pid: int) -> int | None:
+    """The wait status of a process that has ended and is not yet reaped. 0 if it is hidden."""
+    fields = contents(folder(pid) + "/stat").rpartition(b") ")[2].split()
+    return int(fields[49]) if len(fields) > 49 and fields[0] in b"ZX" else None
+
+
 def start_of(dir_fd: int) -> int | None:
     fields = contents("stat", dir_fd).rpartition(b") ")[2].split(None, 20)
     return int(fields[19]) if len(fields) > 20 else None
@@ -175,9 +188,14 @@ def lists_children() -> bool:
     return os.path.exists("/proc/thread-self/children")
 
 
+def child_lister() -> Callable[[int, int], list[int]]:
+    """For one look at a tree. It takes a pid and its count of threads, or 0 if that is unknown."""
+    return _children_listed if lists_children() else _children_by_scan()
+
+
 def children(pid: int) -> list[int]:
     """Zombies too. Exact for the caller's own children, since only a reaping hides an entry."""
-    return (_children_listed if lists_children() else _children_by_scan())(pid, 0)
+    return child_lister()(pid, 0)
 
 
 def walk(roots: Callable[[], list[int]]) -> Iterator[Process]:
@@ -187,7 +205,7 @@ def walk(roots: Callable[[], list[int]]) -> Iterator[Process]:
     at once cannot fork out of sight; in a crowd, a later walk finds such a child. The roots are
     asked for again, since a process whose parent ends during the walk moves there.
     """
-    list_children = _children_listed if lists_children() else _children_by_scan()
+    list_children = child_lister()
     seen: set[int] = set()
     childless: set[int] = set()
     for _ in range(3):

@@ -15,10 +15,10 @@ from typing import NamedTuple
 from obit.linux import pipes, procfs
 from obit.linux.blocked_call import BlockedCall, Call
 from obit.linux.open_files import LockWait, OpenFile, OpenFiles
-from obit.model.cause import Peer, Wait
-from obit.model.cause import WaitKind as W
 from obit.model.process import Identity, Process, Table
 from obit.model.text import storable
+from obit.model.waits import Peer, Wait
+from obit.model.waits import WaitKind as W
 
 MOST_PROCESSES = 1000
 _MOST_THREADS = 32  # of one process
@@ -125,7 +125,7 @@ class _Reader:
         self._holders: dict[tuple[str, bool], tuple[int, ...]] = {}
 
     def of_process(self, process: Process) -> _Seen:
-        threads = [seen for t in _threads(process) if (seen := self._of_thread(process.pid, t))]
+        threads = [pair for t in _threads(process) if (pair := self._of_thread(process.pid, t))]
         if telling := [seen for seen, _ in threads if seen.on in _TELLING]:
             return min(telling, key=lambda seen: _TELLING.index(seen.on))
         if not threads:

@@ -1,4 +1,4 @@
-"""What went wrong inside a job, how its processes ended, and what they wait for."""
+"""What went wrong inside a job, and which of its processes ended badly."""
 
 from typing import Literal
 
@@ -9,6 +9,10 @@ from obit.model.status import Exit
 LONGEST_MESSAGE = 240  # characters, of a cause's message and of each line of its evidence
 MOST_EVIDENCE = 10  # lines
 MOST_DEATHS = 100  # in a report
+
+# How the ends of processes that are not obit's own children are learnt: from pidfds, by --trace,
+# or only from what the job writes.
+Watching = Literal["pidfd", "trace", "output"]
 
 
 class CauseKind(Word):
@@ -50,113 +54,3 @@ class Death(Record):
     command: str
     at: float | None = None
     exit: Exit = Exit()
-
-
-class ProcessEnd(Death):
-    """The end of any process of a job, good or bad, with all that helps to judge it."""
-
-    argv: tuple[str, ...] = ()
-    born: float | None = None  # on the clock of `at`
-    parent: str = ""  # the parent's command
-    # It ignored SIGINT and SIGQUIT, which is how a script starts a command that ends in `&`.
-    background: bool = False
-    leader: bool = False  # of a step's run
-    signalled: bool = False  # by a stop, whoever sent the signal
-    step: str | None = None
-    rank: int | None = None
-
-
-class Footprint(Record):
-    """The memory of one process."""
-
-    pid: int
-    command: str
-    memory: int
-    argv: tuple[str, ...] = ()
-    step: str | None = None
-    rank: int | None = None
-
-
-class WaitKind(Word):
-    LOCK = "lock"
-    FULL_PIPE = "full-pipe"
-    EMPTY_PIPE = "empty-pipe"
-    FIFO = "fifo"  # to be opened at its other end
-    TERMINAL = "terminal"
-    CHILD = "child"
-    FUTEX = "futex"
-    SLEEP = "sleep"
-    SOCKET = "socket"
-    CONNECTION = "connection"  # a server, for a client
-    EVENT = "event"  # a signal, or any of several descriptors
-    DISK = "disk"
-    SUSPENDED = "suspended"
-    RUNNING = "running"
-    SPINNING = "spinning"  # running, and neither reading nor writing
-    UNKNOWN = "unknown"
-
-
-class Peer(Record):
-    """A process that another waits for. It need not be the job's."""
-
-    pid: int
-    command: str
-
-
-# The words for a wait, and those that follow if its peers are known.
-_WAITING = {
-    WaitKind.LOCK: ("waiting for a lock on {target}", ", held by {peers}"),
-    WaitKind.FULL_PIPE: ("waiting to write to {target}, which is full", " and unread by {peers}"),
-    WaitKind.EMPTY_PIPE: ("waiting to read {target}, which is empty", " and held open by {peers}"),
-    WaitKind.FIFO: ("waiting for the other end of {target} to be opened", ""),
-    WaitKind.TERMINAL: ("waiting on {target}", ""),
-    WaitKind.CHILD: ("waiting for a child to end", ": {peers}"),
-    WaitKind.FUTEX: ("waiting on a thread's lock, queue or condition (a futex)", ""),
-    WaitKind.SLEEP: ("sleeping", ""),
-    WaitKind.SOCKET: ("waiting on {target}", ""),
-    WaitKind.CONNECTION: ("waiting for a connection to {target}", ""),
-    WaitKind.EVENT: ("waiting for an event or a signal", ""),
-    WaitKind.DISK: ("waiting uninterruptibly for {target}", ""),
-    WaitKind.SUSPENDED: ("suspended (stopped by a signal or a debugger)", ""),
-    WaitKind.RUNNING: ("busy on the CPU", ""),
-    WaitKind.SPINNING: ("spinning: busy on the CPU, and neither reading nor writing", ""),
-}
-# The words for a target that is known, and for one that is not.
-_TARGETS = {
-    WaitKind.LOCK: ("{}", "a file"),
-    WaitKind.FULL_PIPE: ("the named pipe {}", "a pipe"),
-    WaitKind.EMPTY_PIPE: ("the named pipe {}", "a pipe"),
-    WaitKind.FIFO: ("the FIFO {}", "a FIFO"),
-    WaitKind.TERMINAL: ("the terminal {}", "a terminal"),
-    WaitKind.SOCKET: ("a network socket to {}", "a socket"),
-    WaitKind.CONNECTION: ("its socket {}", "its socket"),
-    WaitKind.DISK: ("the disk, on {}", "the disk or a device"),
-}
-_LONGEST_TARGET = 90
-
-
-class Wait(Record):
-    """What one process waits for, or that it runs."""
-
-    pid: int
-    ppid: int
-    command: str
-    on: WaitKind
-    target: str | None = None  # the file, terminal or address
-    peers: tuple[Peer, ...] = ()  # some of a lock's holders, a pipe's other end, or its children
-    still: bool | None = None  # it had not run since an earlier look; None if there was none
-    step: str | None = None
-    rank: int | None = None
-
-    def describe(self) -> str:
-        """Words to follow "NAME is" or "NAME was". They hold the job's text as it stands."""
-        words, more = _WAITING.get(self.on, ("waiting for something that obit cannot see", ""))
-        known, unknown = _TARGETS.get(self.on, ("", ""))
-        target = self.target or ""
-        if len(target) > _LONGEST_TARGET:
-            target = "…" + target[-_LONGEST_TARGET:]
-        peers = ", ".join(f"{peer.command} (pid {peer.pid})" for peer in self.peers[:2])
-        return (words + more * bool(peers)).format(
-            target=known.format(target) if target else unknown,
-            peers=peers + " and others" * (len(self.peers) > 2),
-        )

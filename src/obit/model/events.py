@@ -7,6 +7,7 @@ running keepers of earlier releases use them.
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeVar
 
+from obit.model.cause import Cause, Death, Watching
 from obit.model.errors import BadField
 from obit.model.reasons import Kind
 from obit.model.record import Data, Record, Tagged
@@ -77,6 +78,7 @@ class Started(Event, tag="start"):
     enforcement: str = "proc"
     cgroup: str | None = None
     private_folder: str | None = None
+    watching: Watching | None = None
 
 
 class ReasonGiven(Event, tag="reason"):
@@ -96,6 +98,19 @@ class Verdict(Event, tag="verdict"):
 
     exit: Exit = Exit()
     step: str | None = None
+
+
+class Diagnosed(Event, tag="cause"):
+    """Follows the verdict, unless there is neither a cause nor a death."""
+
+    cause: Cause | None = None
+    deaths: tuple[Death, ...] = ()
+
+
+class TraceFailed(Event, tag="trace-failed"):
+    """--trace could not follow all of the job, which is watched as it would be without."""
+
+    watching: Watching
 
 
 class Over(Event, tag="over"):
@@ -171,6 +186,7 @@ class LaunchFailed(Event, tag="launch-failed"):
     launch: int
     step: str
     message: str
+    rank: int | None = None
 
 
 # Output

@@ -14,11 +14,16 @@ from obit.model.report import Leftover, LogFile, Rank, Reason, Report, Run, Step
 from obit.model.status import Exit
 from obit.model.text import storable
 
-_NOT_IN_TIMELINE = (ev.Opened, ev.HelperStarted, ev.Over, ev.Verdict, ev.LogOpened, ev.LogClosed)
-_PRIVATE_KEYS = frozenset(("start", "clock", "rules", "cgroup", "private_folder", "sender"))
+_NOT_IN_TIMELINE = (
+    *(ev.Opened, ev.HelperStarted, ev.Over, ev.Verdict, ev.Diagnosed),
+    *(ev.LogOpened, ev.LogClosed),
+)
+_PRIVATE_KEYS = frozenset(
+    ("start", "clock", "rules", "cgroup", "private_folder", "sender", "watching")
+)
 _NUMBERS = {int, float, bool, type(None)}
 _SOURCES = list(Source)
-_NO_VERDICT, _NO_END = ev.Verdict(), ev.Ended()
+_NO_VERDICT, _NO_DIAGNOSIS, _NO_END = ev.Verdict(), ev.Diagnosed(), ev.Ended()
 
 
 def timestamp(unix: float | None) -> str | None:
@@ -69,6 +74,8 @@ def _report(events: list[Event]) -> Report:
     assert isinstance(job, ev.Opened)
     start, end = last(ev.Started, events), last(ev.Ended, events)
     verdict, update = last(ev.Verdict, events) or _NO_VERDICT, last(ev.LimitsChanged, events)
+    diagnosis = last(ev.Diagnosed, events) or _NO_DIAGNOSIS
+    watch = last(ev.TraceFailed, events) or start
     reasons = reasons_of(events)
     if end:
         state = final_state(reasons, verdict.exit)
@@ -88,6 +95,9 @@ def _report(events: list[Event]) -> Report:
         started_at=timestamp(start.time if start else None),
         ended_at=timestamp(end.time if end else None),
         reasons=reasons,
+        cause=diagnosis.cause,
+        deaths=diagnosis.deaths,
+        watching=watch.watching if watch else None,
         exit=verdict.exit,
         escalated=any(kill.escalated for kill in every(ev.Killed, events)),
         usage=(end or _NO_END).usage,

@@ -89,6 +89,7 @@ class Kind(Word):
     TOO_MANY_FAILURES = _kind("too-many-failures", Meaning())
     DEPENDENCY_FAILED = _kind("dependency-failed", Meaning())
     RANK_FAILED = _kind("rank-failed", Meaning(client_may_give=True))
+    PROCESS_CRASHED = _kind("process-crashed", Meaning())
     LEFTOVERS = _kind("leftovers", Meaning(
         advice="end the script with `wait`, or use --leftovers wait"))
     SUPERVISOR_LOST = _kind("supervisor-lost", Meaning(_LOST))

@@ -4,6 +4,7 @@ import json
 import signal
 from typing import Any, Self
 
+from obit.model.cause import Cause, Death, Watching
 from obit.model.errors import OWN_ERROR
 from obit.model.events import Event, decode_event
 from obit.model.reasons import Kind, Source, State
@@ -82,6 +83,9 @@ class Report(Record):
     started_at: str | None = None
     ended_at: str | None = None
     reasons: tuple[Reason, ...] = ()
+    cause: Cause | None = None
+    deaths: tuple[Death, ...] = ()
+    watching: Watching | None = None  # None if it never started
     exit: Exit = Exit()
     escalated: bool = False
     usage: Usage = Usage()

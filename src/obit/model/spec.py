@@ -95,6 +95,11 @@ class JobSpec(Record):
         None, GENERAL, o.whole_number(-20, 19), "add N to the job's niceness, as nice(1) does")
     sample: bool = option(
         False, GENERAL, o.FLAG, "record memory, CPU and processes for the timeline")
+    crashes: Literal["report", "fail"] = option(
+        "report", GENERAL, o.choice("report", "fail"),
+        "what to do if it exits 0 after a process crashed (default report)")
+    trace: bool = option(
+        False, GENERAL, o.FLAG, "see the end of every process, however brief, by ptrace")
     on_end: str | None = option(
         None, GENERAL, o.text("CMD"), "run this shell command last, with the report as input")
     on_end_timeout: Seconds = option(

@@ -22,6 +22,13 @@ class Exit(Record):
             return cls(code=status)
         return cls(signal=signal_name(status), core=how == os.CLD_DUMPED)
 
+    @classmethod
+    def of_status(cls, status: int) -> Self:
+        """From the status that wait(2) gives."""
+        if os.WIFEXITED(status):
+            return cls(code=os.WEXITSTATUS(status))
+        return cls(signal=signal_name(os.WTERMSIG(status)), core=os.WCOREDUMP(status))
+
     @property
     def status(self) -> int | None:
         """What a shell would put in `$?`."""

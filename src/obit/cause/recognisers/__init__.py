@@ -6,6 +6,7 @@ A line belongs to the first row that matches it, so the particular come before t
 from obit.cause.recognisers import builds, general, languages, native, parallel, python, shells
 
 RECOGNISERS = (
+    general.OBITS_OWN,
     *shells.NOTICES,
     *parallel.NOTICES,
     *python.ROWS,

@@ -22,6 +22,9 @@ _NO_WARNING = r"(?![^:\n]{0,60}?(?i:warn|\binfo\b|\bdebug\b|\bnote\b)|[^:\n]*+: 
 _PROGRAM = r"(?:(?P<program>[^\s:\[]++)(?: [a-z]++)?: )"
 _LEVEL = r"(?:ERROR|FATAL|CRITICAL|Error|Fatal(?: [Ee]rror)?|error|fatal(?: error)?)"
 
+# obit's notes may share a file with the job's output, and quote it.
+OBITS_OWN = Recogniser(("obit: ",), r"obit: .*+", Weight.NOISE)
+
 ROWS = (
     Recogniser(
         ("Error", "Exception"),

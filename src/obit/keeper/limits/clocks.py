@@ -15,6 +15,13 @@ from obit.model.stop import StopRequest
 from obit.model.units import format_duration
 from obit.wire.loop import Loop, Timer
 
+# Notes what the job's processes wait for, over so many seconds, and then calls its last argument.
+# The second says whether the job is known to have stalled.
+TakeWaits = Callable[[float, bool, Callable[[], object]], object]
+
+_STALL_WATCHED = 0.1  # seconds
+_LONGEST_LEAD = 2.0  # by which waits are taken before a deadline, so that they do not delay it
+
 
 class Clocks:
     """`ask_idle` finds out for how long the job has written nothing, and tells its argument."""
@@ -36,9 +43,9 @@ class Clocks:
         self._status = ""
         self._warned = False
 
-    def start(self) -> dict[str, str]:
+    def start(self, take_waits: TakeWaits) -> dict[str, str]:
         """Returns what the job needs in its environment."""
-        self._running = True
+        self._running, self._take_waits = True, take_waits
         if self._time_limit is not None:
             self.set_time_limit(self._time_limit)
         if self._spec.idle_timeout is not None:
@@ -46,7 +53,8 @@ class Clocks:
         if self._spec.start_timeout is None:
             return {}
         self._notify = NotifySocket(self._loop, self._notified)
-        self._set("start", monotonic() + self._spec.start_timeout, self._never_ready)
+        self._set("start", end := monotonic() + self._spec.start_timeout, self._never_ready)
+        self._take_waits_before("start-waits", end)
         return {"NOTIFY_SOCKET": self._notify.address}
 
     def set_time_limit(self, limit: float) -> None:
@@ -55,6 +63,7 @@ class Clocks:
             return
         end = (self._log.started or 0) + limit
         self._set("time", end, lambda: self._out_of_time(limit))
+        self._take_waits_before("time-waits", end)
         if self._spec.warn is not None:
             number, ahead = self._spec.warn
             if not self._warned or end - ahead > monotonic():
@@ -62,7 +71,7 @@ class Clocks:
 
     def stop_began(self) -> None:
         """A job that is saving need not write, or be ready, or be warned."""
-        for name in ("idle", "start", "warn"):
+        for name in ("idle", "start", "warn", "start-waits", "time-waits"):
             self._cancel(name)
 
     def close(self) -> None:
@@ -81,19 +90,28 @@ class Clocks:
         if timer := self._timers.pop(name, None):
             timer.cancel()
 
+    def _take_waits_before(self, name: str, deadline: float) -> None:
+        lead = min((deadline - monotonic()) / 2, _LONGEST_LEAD)
+        if lead > 0:
+            self._set(
+                name, deadline - lead, lambda: self._take_waits(lead / 4, False, lambda: None)
+            )
+
     def _warn(self, number: int) -> None:
         self._warned = True
         self._emit(SignalAsked(signal=number))
 
-    def _ask_idle(self) -> None:
-        self._ask_output(self._was_idle)
+    def _ask_idle(self, has_waits: bool = False) -> None:
+        self._ask_output(lambda seconds: self._was_idle(seconds, has_waits))
 
-    def _was_idle(self, seconds: float) -> None:
+    def _was_idle(self, seconds: float, has_waits: bool) -> None:
         limit = self._spec.idle_timeout or 0
         if "idle" not in self._timers:
             return
         if seconds < limit:
             self._set("idle", monotonic() + limit - seconds, self._ask_idle)
+        elif not has_waits:
+            self._take_waits(_STALL_WATCHED, True, lambda: self._ask_idle(has_waits=True))
         else:
             message = f"wrote no output for {format_duration(limit)}"
             self._reached(Kind.STALLED, "idle_timeout", message)
@@ -103,6 +121,7 @@ class Clocks:
             return
         if (name, value) == ("READY", "1"):
             self._cancel("start")
+            self._cancel("start-waits")
             self._log.write(Ready())
         elif name == "STATUS":
             self._status = f"; its last status was {value[:200]!r}"

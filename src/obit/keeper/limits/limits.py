@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from obit.decide.triggers import Emit, Prepared
 from obit.keeper.context import Context
-from obit.keeper.limits.clocks import Clocks
+from obit.keeper.limits.clocks import Clocks, TakeWaits
 from obit.keeper.limits.meter import Meter, needs_meter
 from obit.keeper.limits.oom import OomEvidence
 from obit.keeper.log import Log
@@ -38,11 +38,11 @@ class Limits:
         else:
             self._emit(Prepared())
 
-    def start(self) -> dict[str, str]:
+    def start(self, take_waits: TakeWaits) -> dict[str, str]:
         """Returns the variables that the job needs in its environment."""
         if self._meter:
             self._meter.start()
-        return self.clocks.start()
+        return self.clocks.start(take_waits)
 
     def stop_began(self) -> None:
         self.clocks.stop_began()
@@ -54,6 +54,10 @@ class Limits:
         if self._meter:
             self._meter.check_kernel_kills()
         return self._oom.look(exit)
+
+    def oom_killed(self) -> bool:
+        """Whether the kernel has killed any process for memory, which may be a neighbour's."""
+        return bool(self._meter and self._meter.oom_kills) or self._oom.counted
 
     def steps_over(self) -> None:
         """From here on, only the hard limit on memory holds, for the final steps."""

@@ -29,11 +29,15 @@ class OomEvidence:
         self._closed = False
         self.found = False  # the kernel or obit has killed for memory
 
+    @property
+    def counted(self) -> bool:
+        return self._outer.kills() > self._kills_before
+
     def look(self, exit: Exit | None) -> bool:
         """Returns `found`. `exit` is that of a process which is about to be reaped."""
         if self._closed:
             return False
-        if not self.found and self._outer.kills() > self._kills_before:
+        if not self.found and self.counted:
             limit = self._outer.limit()
             killed = self._reaper.kills or (exit and exit.status == 128 + signal.SIGKILL)
             by_obit = events.last(events.Killed, self._log.events)
@@ -57,7 +61,7 @@ class OomEvidence:
 
     def close(self) -> None:
         self._closed = True
-        if not self.found and self._outer.kills() > self._kills_before:
+        if not self.found and self.counted:
             message = (
                 "the kernel killed a process of obit's cgroup for memory while the job ran, and"
                 " nothing shows that it was one of the job's"

@@ -19,6 +19,7 @@ from contextlib import suppress
 
 from obit.keeper.log import Log
 from obit.keeper.output.captured_log import CapturedLog
+from obit.keeper.output.tails import Tail
 from obit.linux import pipes
 from obit.model.events import LogOpened
 from obit.wire.loop import Loop, Timer
@@ -43,7 +44,7 @@ class Capture:
         self._thread: threading.Thread | None = None
         self._news = self._finished = -1  # eventfds: from the thread, and to it
 
-    def open(self, file: int, opened: LogOpened) -> int:
+    def open(self, file: int, opened: LogOpened, tail: Tail) -> int:
         """Take over a descriptor of a file, and return the end of a pipe for the job.
 
         Raises OSError, and the file is then still the caller's.
@@ -57,14 +58,14 @@ class Capture:
         finally:
             os.close(sink)
         self._log.write(opened.replace(pipe=f"pipe:[{os.fstat(source).st_ino}]"))
-        self.adopt(source, file, opened)
+        self.adopt(source, file, opened, tail)
         return theirs
 
-    def adopt(self, source: int, file: int, opened: LogOpened) -> None:
+    def adopt(self, source: int, file: int, opened: LogOpened, tail: Tail | None = None) -> None:
         """Take over the read end of a pipe, and a descriptor of its file."""
         os.set_blocking(source, False)
         with self._lock:
-            self._pipes[source] = CapturedLog(file, opened, self._max_size)
+            self._pipes[source] = CapturedLog(file, opened, self._max_size, tail)
         if self._epoll:
             self._epoll.register(source, select.EPOLLIN)
         elif self._timer is None:

@@ -5,13 +5,15 @@ import time
 
 from obit.keeper.output.log_index import RESOLUTION, LogIndex, Mark
 from obit.keeper.output.size_limit import SizeLimit
+from obit.keeper.output.tails import Tail
 from obit.model.events import LogClosed, LogOpened
 
 
 class CapturedLog:
     """Takes over `fd`, which appends to the file. What the file will not take is counted."""
 
-    def __init__(self, fd: int, opened: LogOpened, max_size: int | None) -> None:
+    def __init__(self, fd: int, opened: LogOpened, max_size: int | None, tail: Tail | None) -> None:
+        self._tail = tail
         self.path, self._fd, self._timed = opened.path, fd, opened.timed
         self._size = os.fstat(fd).st_size
         self._limit = SizeLimit(fd, opened.offset, max_size) if max_size else None
@@ -21,6 +23,8 @@ class CapturedLog:
         self.error: str | None = None  # why the first write that failed did
 
     def write(self, data: memoryview) -> None:
+        if self._tail:
+            self._tail.add(data)
         now = time.monotonic()
         if self._timed and now - self._marked_at >= RESOLUTION:
             self._marked_at = now

@@ -14,7 +14,15 @@ import select
 import signal
 import socket
 
-from obit.keeper.output.protocol import AskIdle, Idle, Message, Route, Trouble
+from obit.keeper.output.protocol import (
+    AskExcerpts,
+    AskIdle,
+    Excerpts,
+    Idle,
+    Message,
+    Route,
+    Trouble,
+)
 from obit.keeper.output.relay import Relay
 from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model.record import Data
@@ -49,6 +57,9 @@ class _Helper:
         message = Message.from_data(data)
         if isinstance(message, AskIdle):
             self._channel.send(Idle(seq=message.seq, idle=self._relay.idle()))
+        elif isinstance(message, AskExcerpts):
+            self._relay.pump()
+            self._channel.send(Excerpts(excerpts=tuple(self._relay.tails.excerpts(message.steps))))
         elif isinstance(message, Route):
             for fd in self._channel.take_fds(data):
                 self._relay.add(fd, message)

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from obit.keeper.log import Log
-from obit.keeper.output.protocol import AskIdle, Idle, Message, Route, Shortened, Trouble
+from obit.keeper.output.protocol import (
+    AskExcerpts,
+    AskIdle,
+    Excerpts,
+    Idle,
+    Message,
+    Route,
+    Shortened,
+    Trouble,
+)
 from obit.keeper.output.terminal import open_terminal
 from obit.keeper.spawn.helper import Helper
 from obit.keeper.spawn.reaper import OwnReaper
 from obit.model.events import LogClosed
+from obit.model.excerpt import Excerpt
 from obit.model.record import Data
 from obit.model.status import Exit
 from obit.wire.channel import Channel
@@ -26,6 +36,7 @@ class HelperLink:
         """Start the helper. Raises LaunchError."""
         self._log, self._consoles = log, consoles
         self._answer: Callable[[float], object] | None = None
+        self._readers: list[Callable[[Sequence[Excerpt]], object]] = []
         self._on_exit: Callable[[], object] | None = None
         plan = reaper.base_plan.only("env", "umask")
         fds = {number: fd for number, fd in consoles.items() if fd != number}
@@ -48,6 +59,15 @@ class HelperLink:
         self._answer = answer
         self._channel.send(AskIdle(seq=0))
 
+    def ask_excerpts(
+        self, steps: Collection[str], answer: Callable[[Sequence[Excerpt]], object]
+    ) -> None:
+        if self.helper.running:
+            self._readers.append(answer)
+            self._channel.send(AskExcerpts(steps=tuple(steps)))
+        else:
+            answer(())
+
     def finish(self, on_exit: Callable[[], object]) -> None:
         """Let the helper exit once it has written all."""
         self._on_exit = on_exit
@@ -60,6 +80,8 @@ class HelperLink:
                 self._record(LogClosed(path=message.path, error=message.error))
         elif isinstance(message, Shortened):
             self._record(LogClosed(path=message.path, dropped=message.dropped))
+        elif isinstance(message, Excerpts):
+            self._readers.pop(0)(message.excerpts)
         elif self._answer and "idle" in data:
             self._answer(Idle.from_data(data).idle)
 
@@ -71,6 +93,8 @@ class HelperLink:
         while self._channel.receive():
             pass
         self._channel.close()
+        while self._readers:
+            self._readers.pop(0)(())
         if self._on_exit:
             self._on_exit()
         else:

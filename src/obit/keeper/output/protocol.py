@@ -3,6 +3,7 @@
 A keeper of an earlier release may start this release's helper, so no field may be renamed.
 """
 
+from obit.model.excerpt import Excerpt
 from obit.model.record import Record, Tagged
 
 
@@ -20,6 +21,7 @@ class Route(Message, tag="relay"):
     rotate_size: int | None = None
     rotate_backups: int = 0
     max_size: int | None = None  # --max-log, for a file that is not rotated
+    tail: tuple[str, str, int] | None = None  # keep its end: its step, its name, and how many bytes
 
 
 class AskIdle(Message, tag="idle"):
@@ -31,6 +33,16 @@ class AskIdle(Message, tag="idle"):
 class Idle(Record):
     seq: int
     idle: float  # for how many seconds no stream has given a byte
+
+
+class AskExcerpts(Message, tag="ask-excerpts"):
+    """To the helper, which answers with Excerpts: see `Tails.excerpts`."""
+
+    steps: tuple[str, ...]
+
+
+class Excerpts(Message, tag="excerpts"):
+    excerpts: tuple[Excerpt, ...]
 
 
 class Trouble(Message, tag="note"):

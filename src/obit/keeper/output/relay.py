@@ -20,6 +20,7 @@ from obit.keeper.output.console import Console, open_consoles
 from obit.keeper.output.logfile import LogFile
 from obit.keeper.output.outlet import Outlet
 from obit.keeper.output.protocol import Message, Route, Shortened, Trouble
+from obit.keeper.output.tails import Tail, Tails
 from obit.model.text import printable
 
 _READ = 65536  # all that a pipe holds, unless its writer has enlarged it
@@ -43,6 +44,7 @@ class _Stream:
         self.labeller = console.labeller(prefix) if console and prefix is not None else None
         self.file = file
         self.outlets = [place.outlet for place in (console, file) if place and place.outlet]
+        self.tail: Tail | None = None
         self.ended = False
         self.waiting = False
 
@@ -88,6 +90,7 @@ class Relay:
         self._writers: dict[str, int] = {}  # the open streams of each file that was ever opened
         self._complaints: set[str] = set()
         self._count = 0
+        self.tails = Tails()
         self._last_byte = time.monotonic()
 
     def add(self, fd: int, route: Route) -> None:
@@ -96,6 +99,10 @@ class Relay:
         log = None if route.file is None else self._open(route.file, route)
         console = self._consoles[route.console] if route.console else None
         stream = _Stream(fd, self._count, console, route.prefix, log)
+        if route.tail:
+            step, name, size = route.tail
+            stream.tail = Tail(size)
+            self.tails.put(step, name, stream.tail)
         self._streams[fd] = stream
         os.set_blocking(fd, False)
         self._epoll.register(fd, select.EPOLLIN)
@@ -189,6 +196,8 @@ class Relay:
                 return
             copied += len(data)
             self._last_byte = time.monotonic()
+            if stream.tail is not None:
+                stream.tail.add(data)
             if stream.file is not None:
                 try:
                     stream.file.write(data)

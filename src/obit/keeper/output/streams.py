@@ -9,19 +9,22 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from obit.decide.triggers import Emit, OutputWritten, ReaderSlow
 from obit.keeper.context import Context
 from obit.keeper.log import Log
 from obit.keeper.output.capture import Capture
+from obit.keeper.output.excerpts import ExcerptReader
 from obit.keeper.output.link import HelperLink
 from obit.keeper.output.protocol import Route
+from obit.keeper.output.tails import Tail
 from obit.keeper.output.terminal import TERM
 from obit.keeper.spawn.reaper import OwnReaper
 from obit.linux.spawn import LaunchError
 from obit.linux.survey import stdin_of
 from obit.model.events import LogOpened
+from obit.model.excerpt import Excerpt
 from obit.model.spec import Step
 from obit.wire.loop import Loop
 
@@ -64,6 +67,7 @@ class Output:
         self._link: HelperLink | None = None
         self._capture = Capture(loop, log, spec.max_log)
         self._captured = False
+        self._excerpts = ExcerptReader(loop, len(spec.steps))
         self.inputs = _Inputs()
 
     def open(self) -> None:
@@ -110,6 +114,11 @@ class Output:
     def flush(self) -> None:
         """Bring the captured files up to date with all that has been written so far."""
         self._capture.flush()
+
+    def excerpts(self, steps: Collection[str], then: Callable[[list[Excerpt]], object]) -> None:
+        """`then` is given the last that these steps wrote, as far as obit can read it."""
+        self.flush()
+        self._excerpts.read(steps, self._link, then)
 
     def drop(self, after_grace: bool) -> None:
         """Give up on output that is still unread after a moment, or after the job's grace."""
@@ -194,11 +203,17 @@ class Output:
                 rotate_size=step.rotate_size,
                 rotate_backups=step.rotate_backups,
                 max_size=self._spec.max_log,
+                tail=(step.name, _NAMES[number], self._excerpts.size),
             )
             return self._link.open_stream(route, tty)
         if console:
+            self._excerpts.follow(step.name, _NAMES[number], self.console(number))
             return os.dup(self._files[number]) if number in self._files else None
-        return self._open_log(path, step.name) if path else os.open(os.devnull, os.O_WRONLY)
+        if not path:
+            return os.open(os.devnull, os.O_WRONLY)
+        fd = self._open_log(path, step.name)
+        self._excerpts.follow(step.name, _NAMES[number], fd, path)
+        return fd
 
     def _open_log(
         self, path: str, step: str | None, is_queues: bool = False, capture: bool = True
@@ -216,11 +231,12 @@ class Output:
             self._log.write(opened)
             return fd
         try:
-            sink = self._capture.open(fd, opened)
+            sink = self._capture.open(fd, opened, tail := Tail(self._excerpts.size))
         except OSError as error:  # descriptors have run out
             os.close(fd)
             raise LaunchError(f"cannot open {path}: {error.strerror}") from None
         self._captured = True
+        self._excerpts.captured(sink, tail)
         return sink
 
     def _log_folder(self, step: Step) -> str | None:

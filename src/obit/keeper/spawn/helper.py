@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import socket
 from collections.abc import Callable, Mapping
@@ -26,6 +27,7 @@ class Helper:
         plan: SpawnPlan,
         fds: Mapping[int, int],
         on_exit: Callable[[Exit], object],
+        outlasts_job: bool = True,
     ) -> None:
         """`plan` has its environment and umask. Raises LaunchError."""
         self._on_exit = on_exit
@@ -34,9 +36,19 @@ class Helper:
         with theirs:
             plan = plan.replace(argv=python_command(module), signals=signals, group="ours")
             pid = spawn(plan, {**fds, 3: theirs.fileno()})
-        self._process = procfs.read(pid)
-        reaper.adopt_helper(pid, self._ended, outlasts_job=True)
+        self.pid, self._process = pid, procfs.read(pid)
+        reaper.adopt_helper(pid, self._ended, outlasts_job=outlasts_job)
         log.write(HelperStarted(pid=pid))
+
+    @classmethod
+    def quiet(
+        cls, reaper: OwnReaper, log: Log, module: str, fds: Mapping[int, int], outlasts_job: bool
+    ) -> Helper:
+        """One that has none of the job's surroundings. Raises LaunchError or OSError."""
+        with open(os.devnull, "r+b", buffering=0) as null:
+            streams = dict.fromkeys((0, 1, 2), null.fileno())
+            plan = SpawnPlan(env=dict(os.environ))
+            return cls(reaper, log, module, plan, {**streams, **fds}, lambda _: None, outlasts_job)
 
     @property
     def running(self) -> bool:

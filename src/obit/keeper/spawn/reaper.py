@@ -12,10 +12,23 @@ from typing import NamedTuple, Protocol
 
 from obit.linux import pidfd, procfs
 from obit.linux.spawn import Call, LaunchError, SpawnPlan, spawn
+from obit.model.record import Record
 from obit.model.status import Exit
 
 # A job can make zombies as fast as they are reaped, and the loop has a deadline to keep.
 _REAPS_PER_TURN = 512
+_MOST_BAD_ENDS = 256  # of one attempt that are told of, since each costs a read of /proc
+
+
+class BadEnd(Record):
+    """A child that a subreaper has reaped, and that did not exit 0."""
+
+    reaper: int
+    pid: int
+    command: str
+    exit: Exit
+    peak: int  # the most memory that it, or any child that it reaped, had resident
+    orphan: bool  # no `Child` has been told of it
 
 
 class Child(Protocol):
@@ -61,12 +74,14 @@ class OwnReaper(Reaper):
         self.helpers: dict[int, HelperRole] = {}  # children that are obit's own, and not the job's
         self.listeners: list[Callable[[bool], object]] = []
         self.on_suspend: Callable[[int, int], object] | None = None  # a pid and its signal
+        self.on_bad_end: Callable[[BadEnd], object] | None = None
         self.reset_usage()
 
     def reset_usage(self) -> None:
         self.cpu = 0.0
         self.largest = 0  # the most memory that one reaped process ever had resident
         self.kills = 0  # how many ended as a process does that was sent SIGKILL
+        self._bad_ends = 0
 
     def spawn(
         self, plan: SpawnPlan, fds: dict[int, int], child: Child, call: Call | None = None
@@ -109,7 +124,7 @@ class OwnReaper(Reaper):
         pauses = os.WSTOPPED | os.WCONTINUED if self.on_suspend or self.helpers else 0
         for _ in range(_REAPS_PER_TURN):
             try:
-                if not self.exits and not pauses:  # only orphans are left, and one call will do
+                if not (self.exits or pauses or self._tells_of_bad_ends):  # one call will do
                     pid, status, usage = os.wait4(-1, os.WNOHANG)
                     if not pid:
                         return False
@@ -126,6 +141,10 @@ class OwnReaper(Reaper):
                 self._paused(info.si_pid, info.si_status, pauses)
         signal.raise_signal(signal.SIGCHLD)  # which brings the loop back here
         return False
+
+    @property
+    def _tells_of_bad_ends(self) -> bool:
+        return self.on_bad_end is not None and self._bad_ends < _MOST_BAD_ENDS
 
     def _paused(self, pid: int, number: int, pauses: int) -> None:
         """A child has been suspended or continued."""
@@ -144,8 +163,21 @@ class OwnReaper(Reaper):
         # The status is passed on before the reaping, so that it outlives our own death.
         if on_exit := self.exits.pop(pid, None):
             on_exit(Exit.of_child(how, status))
+        role = self.helpers.get(pid)
+        zombie = procfs.read(pid) if status and not role and self._tells_of_bad_ends else None
         _, wait_status, usage = os.wait4(pid, 0)
-        role = self.helpers.pop(pid, None)
+        self.helpers.pop(pid, None)
+        if zombie and self.on_bad_end:
+            self._bad_ends += 1
+            end = BadEnd(
+                reaper=self.pid,
+                pid=pid,
+                command=zombie.command,
+                exit=Exit.of_child(how, status),
+                peak=usage.ru_maxrss * 1024,
+                orphan=on_exit is None,
+            )
+            self.on_bad_end(end)
         if role is None or role.reaps_job:
             self._count(wait_status, usage)
 

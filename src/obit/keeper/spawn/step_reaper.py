@@ -13,7 +13,7 @@ import resource
 import signal
 import socket
 
-from obit.keeper.spawn.reaper import Child, OwnReaper, Reaper
+from obit.keeper.spawn.reaper import BadEnd, Child, OwnReaper, Reaper
 from obit.linux import procfs, sessions
 from obit.linux.libc import become_subreaper, name_process
 from obit.linux.signalfd import SignalFd
@@ -48,6 +48,10 @@ class _NotStarted(_News, tag="not-started"):
 class _Ended(_News, tag="ended"):
     pid: int
     exit: Exit
+
+
+class _EndedBadly(_News, tag="ended-badly"):
+    end: BadEnd
 
 
 class _Reaped(_News, tag="reaped"):
@@ -103,6 +107,8 @@ class StepReaper(Reaper):
                 self._asked.pop(0).not_started(LaunchError(error, status))
             case _Ended(pid=pid, exit=exit):
                 self._children.pop(pid).ended(exit)
+            case _EndedBadly(end=end) if self._own.on_bad_end:
+                self._own.on_bad_end(end)
             case _Reaped(empty=empty, largest=largest) if self.on_reaped:
                 self._own.largest = max(self._own.largest, largest)
                 self.on_reaped(empty and not self._asked)
@@ -170,6 +176,7 @@ class _Service:
         self._reaper = OwnReaper()
         self._reaper.base_plan = base_plan
         self._reaper.on_reaped = self._reaped
+        self._reaper.on_bad_end = lambda end: self._channel.send(_EndedBadly(end=end))
         resource.setrlimit(resource.RLIMIT_NOFILE, limit)
 
     def run(self) -> None:

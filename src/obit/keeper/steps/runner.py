@@ -61,6 +61,7 @@ class StepRunner:
         self._step_reapers: StepReapers | None = None
         self._timer: Timer | None = None
         self._final_timer: Timer | None = None
+        self.started: dict[str, Step] = {}  # each that has had a run
         # These are of the current stage.
         self.runs: dict[str, Run] = {}  # by step
         self.last_runs: dict[str, Run] = {}  # in the order in which their leaders ended
@@ -247,5 +248,5 @@ class StepRunner:
 
     def _new_run(self, step: Step, reaper: Reaper) -> Run:
         run = Run(self._loop, self._log, self._spec, step, reaper, self._trees, self)
-        self.runs[step.name] = run
+        self.runs[step.name], self.started[step.name] = run, step
         return run

@@ -75,6 +75,7 @@ class BeforeStop:
             },
             folder=self._context.folder,
             cgroup=None,
+            tracer=None,
             group="ours",
         )
 

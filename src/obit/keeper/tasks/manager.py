@@ -187,7 +187,7 @@ class TaskManager:
             reason = StopRequest(reason=request.reason, message=message)
             launch.failure = Failure(reason, request.status)
             failed = events.LaunchFailed(launch=launch.number, step=step.name, message=message)
-            self._log.write(failed)
+            self._log.write(failed.replace(rank=request.rank))
             alone = len(self._spec.steps) == 1 and step.max_failures == 1 and not step.daemon
             if alone and peer.pid == launch.run.pid:
                 self._log.reason(reason)

@@ -40,6 +40,7 @@ class SpawnPlan(Record):
     limits: tuple[tuple[int, tuple[int, int]], ...] = ()  # for setrlimit(2)
     cpus: tuple[int, ...] = ()
     nice: int | None = None
+    tracer: tuple[int, str] | None = None  # its pid, and the abstract socket at which to ask it
 
     def environment(self) -> dict[str, str]:
         merged = {**self.env, **self.env_changes}

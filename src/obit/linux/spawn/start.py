@@ -10,12 +10,13 @@ import fcntl
 import os
 import resource
 import signal
+import socket
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, NoReturn
 
-from obit.linux.libc import Long, libc, mask_of, sigset, strings
+from obit.linux.libc import ANY_CHILD, Long, ended_child, libc, mask_of, sigset, strings
 from obit.linux.spawn.plan import ALL_SIGNALS, NOT_FOUND, LaunchError, SpawnPlan
 from obit.linux.spawn.programs import explained, find_program, first_line
 from obit.linux.streams import say
@@ -25,13 +26,12 @@ from obit.model.errors import OWN_ERROR
 Call = Callable[[dict[str, str]], int]
 
 _SETPGROUP, _SETSIGDEF, _SETSIGMASK, _SETSID = 0x02, 0x04, 0x08, 0x80
-_CLONE_VM, _CLONE_VFORK = 0x100, 0x4000
-_WALL = 0x40000000
+_PR_SET_PTRACER = 0x59616D61
+_TRACER_PATIENCE = 10.0
 _ENCODING = sys.getfilesystemencoding()
 _CATCHABLE = sorted(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
 _CHANGEABLE = ALL_SIGNALS & ~mask_of([signal.SIGKILL, signal.SIGSTOP])
-# Larger than any C library's posix_spawnattr_t or posix_spawn_file_actions_t, and enough of a
-# stack for a function that only returns.
+# Larger than any C library's posix_spawnattr_t or posix_spawn_file_actions_t.
 _Block = ctypes.c_char * 1024
 
 
@@ -64,7 +64,7 @@ def spawn(plan: SpawnPlan, fds: Mapping[int, int], call: Call | None = None) -> 
         return _start(_Child(plan, path, plan.argv, env, _moves(fds), group, call))
     finally:
         if founder:
-            os.waitpid(founder, _WALL)
+            os.waitpid(founder, ANY_CHILD)
         if umask is not None:
             os.umask(umask)
         if home is not None:
@@ -92,7 +92,7 @@ def _encoded(words: Iterable[str]) -> list[bytes]:
 
 def _start(child: _Child) -> int:
     plan = child.plan
-    settings = plan.cgroup or plan.limits or plan.cpus or plan.nice is not None
+    settings = plan.cgroup or plan.limits or plan.cpus or plan.tracer or plan.nice is not None
     start = (
         _fork if settings or child.call or plan.signals.ignores(signal.SIGCHLD) else _posix_spawn
     )
@@ -128,12 +128,8 @@ def _found_group() -> int:
     A process that leads a group cannot call setsid(2), and setsid(1) then forks and exits, so a
     job that led its group would not behave as it does without obit.
     """
-    stack = _Block()
-    top = Long((ctypes.addressof(stack) + len(stack)) & ~15)
-    pid: int = libc.clone(libc.getpid, top, _CLONE_VM | _CLONE_VFORK, None)
-    if pid <= 0:  # an emulator refuses it; the job will lead its group
-        return 0
-    os.setpgid(pid, pid)
+    if pid := ended_child():  # if not, the job will lead its group
+        os.setpgid(pid, pid)
     return pid
 
 
@@ -198,6 +194,8 @@ def _become(child: _Child, tell: int) -> NoReturn:
             os.sched_setaffinity(0, plan.cpus)
         for which, limit in plan.limits:
             resource.setrlimit(which, limit)
+        if plan.tracer:
+            _await_tracer(*plan.tracer)
         doing = ""
         libc.sigprocmask(signal.SIG_SETMASK, sigset(plan.signals.blocked), None)
         if child.call is None:
@@ -220,6 +218,18 @@ def _arrange(child: _Child) -> None:
     for number in [signal.SIGINT] if child.call else _CATCHABLE:
         ignored = child.plan.signals.ignores(number)
         signal.signal(number, signal.SIG_IGN if ignored else signal.SIG_DFL)
+
+
+def _await_tracer(pid: int, address: str) -> None:
+    """The tracer closes the connection once it has seized this process."""
+    libc.prctl(_PR_SET_PTRACER, Long(pid), Long(0), Long(0), Long(0))  # Yama asks for this
+    try:
+        with socket.socket(socket.AF_UNIX) as tracer:
+            tracer.settimeout(_TRACER_PATIENCE)
+            tracer.connect("\0" + address)
+            tracer.recv(1)
+    except OSError:  # it has ended, which the keeper reports
+        pass
 
 
 def _run_call(call: Call, env: dict[str, str]) -> int:

@@ -2,28 +2,36 @@
 
 from collections.abc import Sequence
 
-from obit.model.cause import MOST_DEATHS, Death, Footprint, ProcessEnd, Wait
+from obit.model.cause import MOST_DEATHS, Death
+from obit.model.excerpt import Excerpt
 from obit.model.reasons import Kind, State
 from obit.model.record import Record
 from obit.model.report import Rank, Reason
 from obit.model.status import Exit
-
-TAIL = 256 << 10  # bytes that are worth reading from the end of a log
-HEAD = 16 << 10  # and from before that
-MOST_ENDS = 2000  # of more, the first and the last are looked at
+from obit.model.waits import Wait
 
 
-class Output(Record):
-    """A part of one log: a single stream, or several that were written to one file.
+class ProcessEnd(Death):
+    """The end of any process of a job, good or bad, with all that helps to judge it."""
 
-    For a job that was stopped, `tail` should end where the log ended when the stop began.
-    """
+    argv: tuple[str, ...] = ()
+    born: float | None = None  # on the clock of `at`
+    parent: str = ""  # the parent's command
+    # It ignored SIGINT and SIGQUIT, which is how a script starts a command that ends in `&`.
+    background: bool = False
+    leader: bool = False  # of a step's run
+    step: str | None = None
+    rank: int | None = None
 
-    tail: bytes
-    # What lies before the tail and not in it: the log's start, or better, what had been written
-    # last when a process first ended badly.
-    head: bytes = b""
-    step: str | None = None  # if all of it is one step's
+
+class Footprint(Record):
+    """The memory of one process."""
+
+    pid: int
+    command: str
+    memory: int
+    argv: tuple[str, ...] = ()
+    step: str | None = None
     rank: int | None = None
 
 
@@ -34,13 +42,15 @@ class Evidence(Record):
     reasons: tuple[Reason, ...] = ()
     step: str | None = None  # the one whose status is `exit`
     steps: tuple[str, ...] = ()  # the names of all, by which labelled lines are known
-    ends: tuple[ProcessEnd, ...] = ()  # the earliest first
-    outputs: tuple[Output, ...] = ()
+    ends: tuple[ProcessEnd, ...] = ()  # the earliest first, and none that a stop had reached
+    outputs: tuple[Excerpt, ...] = ()  # up to the stop, if there was one
     failed_rank: Rank | None = None  # the one that obit's launcher found to have failed first
     script: str = ""  # the text of the job's shell scripts, which shows what it meant to do
     waits: tuple[Wait, ...] = ()  # just before the stop, or now
     footprints: tuple[Footprint, ...] = ()  # the last that were measured
+    memory_limit: int | None = None  # the one that it reached
     oom_kill: bool = False  # the kernel killed some process for memory while the job ran
+    crashes_fail: bool = False  # the job has --crashes fail
 
     @property
     def stop(self) -> Reason | None:
@@ -58,7 +68,7 @@ class Evidence(Record):
 
 def deaths_among(ends: Sequence[ProcessEnd]) -> tuple[Death, ...]:
     """A report's `deaths`. When there are too many, a signal is kept in place of an exit code."""
-    bad = [end for end in ends if (end.exit.code or end.exit.signal) and not end.signalled]
+    bad = [end for end in ends if end.exit.status]
     kept = sorted(bad, key=lambda end: (end.exit.signal in (None, "SIGPIPE"), end.at or 0))
     return tuple(
         Death(pid=end.pid, ppid=end.ppid, command=end.command, at=end.at, exit=end.exit)
