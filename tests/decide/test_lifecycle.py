@@ -71,7 +71,9 @@ class Attempts(RuleBasedStateMachine):
             assert not isinstance(action, ON_STEPS) or self.awaited is on.StageOver
             self.awaited = ANSWERS.get(type(action), self.awaited)
             self.done.append(action)
-        if isinstance(trigger, on.StopAsked) and before.phase.value < Phase.SWEEPING.value:
+        if isinstance(trigger, on.StopAsked) and before.phase is Phase.DIAGNOSING:
+            assert not actions and self.life.deferred[-1] == trigger
+        elif isinstance(trigger, on.StopAsked) and before.phase.value < Phase.SWEEPING.value:
             assert actions[0] == do.RecordReason(request=trigger.request)
 
     @rule(trigger=st.sampled_from(KINDS).flatmap(triggers))
@@ -115,3 +117,10 @@ def test_the_final_steps_of_a_stopped_job_are_stopped_only_by_a_grace():
     for grace, count in ((None, 1), (0, 2)):
         asked = on.StopAsked(request=StopRequest(grace=grace))
         assert len(lifecycle.advance(life, asked)[1]) == count
+
+
+def test_a_stop_that_comes_during_the_diagnosis_reaches_the_final_steps():
+    asked = on.StopAsked(request=StopRequest())
+    life, _ = lifecycle.advance(Life(Phase.DIAGNOSING, has_final=True), asked)
+    _, actions = lifecycle.advance(life, on.Diagnosed())
+    assert [type(action) for action in actions] == [do.RunStage, do.RecordReason, do.StopSteps]
