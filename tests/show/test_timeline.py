@@ -173,6 +173,30 @@ def test_why_says_what_a_job_waits_for_and_how_its_array_fares(queue):
     assert "waiting for job 1" in queue.do("why", queue.shell("true", "--after", array))
 
 
+def test_a_page_has_an_arrays_tally_and_what_a_job_waits_for(queue):
+    array = queue.submit("--hold", "--array", "1-3", "--", "true")
+    assert "Job 1 is an array of 3 tasks: 3 held" in queue.do("why", array, "--html")
+    assert "waiting for job 1" in queue.do("why", queue.shell("true", "--after", array), "--html")
+
+
+def test_a_reports_page_has_its_log_unless_a_later_run_has_replaced_that():
+    obit("run", "--report", "report.json", "--log-dir", "logs", "--", "expr", 6000, "+", 789)
+    assert "\n6789</pre>" in obit("why", "report.json", "--html").stdout
+    os.utime(next(Path("logs").glob("*/*/stdout")), (2**32, 2**32))
+    assert "6789</pre>" not in obit("why", "report.json", "--html").stdout
+
+
+def test_a_grace_that_a_second_stop_cut_short_is_not_said_to_have_run_out(queue):
+    id = queue.gated("job", "--grace", 30, stubborn=True)
+    queue.started("job")
+    queue.do("stop", id)
+    until(Path("job.terms").exists)
+    queue.do("stop", id, "--grace", 0, "--wait")
+    said = queue.do("why", id) + queue.do("stats")
+    assert "the 30 s grace was cut short at" in said
+    assert not re.search("ran out|grace ended|try --grace|end of its grace", said)
+
+
 def test_a_month_of_samples_is_a_few_hundred():
     recorded = [0.0]
     for at in range(1, 31 * 86400, 5):
@@ -285,5 +309,8 @@ def test_a_thousand_processes_of_a_months_job_fit_one_screen_in_light_and_dark(b
         assert page.locator(".tl-grace").first.bounding_box()["width"] > width / 6
         assert page.locator(".tl-limit").count() == 2
         assert page.locator("details tr").count() == 1002
+        page.locator("summary").click()
+        assert page.locator("details tr").last.bounding_box()["height"] < 30  # no word is broken
+        assert page.evaluate("document.documentElement.scrollWidth") == width
         colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(colours) == 2

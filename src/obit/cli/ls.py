@@ -18,6 +18,7 @@ from obit.queue.client import Client
 from obit.queue.protocol import parse_id
 from obit.show.jobs.row import JobRow
 from obit.show.jobs.table import print_jobs
+from obit.show.logs.latest import latest_lines
 from obit.wire import codec
 
 _SCREENFUL = 40
@@ -25,7 +26,8 @@ COMMAND = Command(
     name="ls",
     usage=("[OPTIONS] [ID...]",),
     about=f"The table has the newest {_SCREENFUL} jobs and any older ones that are running, with"
-    " one row for an array. An array's id, or --tasks, shows its tasks. --json lists every task.",
+    " one row for an array. An array's id, or --tasks, shows its tasks. --json lists every task."
+    " A running job's row has the latest line that it wrote, and how long ago.",
     options={
         "Choosing jobs": (*FILTERS, flag("all", "every job, not only the newest")),
         "Output": (
@@ -58,7 +60,8 @@ def main(arguments: Arguments) -> int:
         sys.stdout.writelines(",\n" + line for line in lines)
         sys.stdout.write("\n]\n")
     else:
-        print_jobs(list(map(JobRow.from_data, rows)))
+        shown = list(map(JobRow.from_data, rows))
+        print_jobs(shown, latest_lines(client, shown))
     sys.stdout.flush()
     say(*notes)
     return 0

@@ -5,6 +5,9 @@ import signal
 
 from obit.cli.parser import Arguments, Command, flag
 from obit.model.errors import OWN_ERROR, BadInput
+from obit.queue.client import Client
+from obit.show.live.board import Board
+from obit.show.top.app import Top
 
 COMMAND = Command(
     name="top",
@@ -18,10 +21,6 @@ COMMAND = Command(
 def main(arguments: Arguments) -> int:
     if not (os.isatty(0) and os.isatty(1)):
         raise BadInput("obit top needs a terminal; obit ls prints the jobs once")
-    from obit.queue.client import Client
-    from obit.show.live.board import Board
-    from obit.show.top.app import Top
-
     board = Board(Client(), "obit top")
     board.start_daemon()
     # Some terminals give their colours as "foreground;background", where 7 and 15 are white.

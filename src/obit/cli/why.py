@@ -11,7 +11,10 @@ from obit.model.record import Data
 from obit.model.report import Report
 from obit.queue.client import Client
 from obit.show import screen
-from obit.show.jobs.row import JobRow
+from obit.show.jobs.row import JobDetails, JobRow
+from obit.show.logs.files import JobLogs
+from obit.show.why.log_end import log_end
+from obit.show.why.page import page
 from obit.show.why.report_reader import read_report
 from obit.show.why.story import story
 
@@ -23,7 +26,7 @@ COMMAND = Command(
     options={
         "Options": (
             flag("json", "print the report as JSON"),
-            flag("html", "write one self-contained page to FILE, or print it"),
+            flag("html", "write one page, with the end of the log, to FILE, or print it"),
         )
     },
 )
@@ -43,7 +46,7 @@ def main(arguments: Arguments) -> int:
     if "json" in options:
         print(json.dumps(data, indent=2))
     elif "html" in options:
-        _write_page(report, live, target)
+        _write_page(report, _row_of(subject) if live else None, target)
     else:
         screen.show(story(report, screen.width(), _row_of(subject) if live else None))
     return 0
@@ -66,10 +69,9 @@ def _operands(arguments: Arguments) -> tuple[str, str]:
     return subject, target
 
 
-def _write_page(report: Report, live: bool, target: str) -> None:
-    from obit.show.why.page import page
-
-    text = page(report, live).encode()
+def _write_page(report: Report, row: JobRow | None, target: str) -> None:
+    details = JobDetails.from_data(Client().describe(report.id)) if row else None
+    text = page(report, row, log_end(JobLogs(report, details), in_queue=row is not None)).encode()
     if target == "-":
         sys.stdout.buffer.write(text)
         return

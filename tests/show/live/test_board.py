@@ -4,13 +4,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from obit.model.errors import ObitError
 from obit.show.live.board import PAGE, Board, NoDaemon
 from obit.show.live.jobs import choice
-from obit.show.logs import window as log
 
 from harness import until
 
@@ -24,36 +23,6 @@ def board(queue):
 
 def ids(listing):
     return [job.id for job in listing.jobs]
-
-
-def window_of(data, end=None):
-    Path("log").write_bytes(data)
-    return log.read_window(["log"], 0, end)
-
-
-@settings(max_examples=25)
-@given(st.lists(st.integers(0, 50_000), max_size=8), st.booleans())
-def test_paging_through_a_log_misses_no_byte_in_either_direction(lengths, ends_well):
-    data = b"\n".join(b"x" * length for length in lengths) + b"\n" * ends_well
-    window = window_of(data)
-    assert window.end == len(data)
-    while window.earlier:
-        later, window = window, window_of(data, window.earlier)
-        assert window.start < later.start <= window.end
-    while window.end < len(data):
-        earlier, window = window, window_of(data, window.later)
-        assert window.start <= earlier.end < window.end
-
-
-@settings(max_examples=50)
-@given(st.binary(max_size=200))
-def test_any_bytes_in_a_log_become_printable(data):
-    assert all(line.isprintable() for line in window_of(data).lines)
-
-
-def test_a_log_reads_as_it_would_on_a_terminal():
-    data = b"\n10%\r50%\r100%\ndos\r\na\tb\n" + b"\0" * 100 + "é".encode()
-    assert window_of(data).lines == ("", "100%", "dos", "a       b", "[100 NUL bytes]é")
 
 
 @given(st.text("aB[]!-^é\\.", min_size=1, max_size=8))

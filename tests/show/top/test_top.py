@@ -9,6 +9,7 @@ import select
 import subprocess
 import termios
 import time
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,7 @@ from obit.show.live.board import Board
 from obit.show.top.app import Top
 
 from harness import OBIT, PATIENCE, obit, until
+from stage import needs
 
 
 class User:
@@ -191,3 +193,85 @@ def test_on_a_terminal_it_passes_on_no_escape_and_restores_the_modes(queue, awkw
 def test_without_a_terminal_it_points_to_ls():
     done = obit("top")
     assert (done.returncode, "obit ls" in done.stderr) == (125, True)
+
+
+def append(path, *lines):
+    with open(path, "a") as file:
+        print(*lines, sep="\n", file=file)
+
+
+@needs("tmux")
+def test_on_a_real_terminal_real_bars_are_their_last_state(real_bars, terminal):
+    screen = terminal(f"{OBIT} top")
+    screen.shows("succeeded")
+    screen.tmux("send", "3")
+    screen.shows(real_bars)
+    assert re.search(r"a (\x1b\[[0-9;]+m)+needle", screen.screen("-e"))
+    assert "a title" not in screen.tmux("display", "-p", "#{pane_title}")
+    screen.tmux("send", "q")
+
+
+def test_a_live_log_follows_through_a_resize_and_says_when_it_is_paused(queue):
+    queue.gated("train", before="seq -f 'line %g.' 1200; ")
+    log = queue.home / "logs/1.log"
+
+    @watch(queue, size=(100, 40))
+    async def _(user):
+        await user.sees("s ago] line 1200.")
+        await user.press("3", "enter")
+        await user.sees("line 1199.")
+        await user.pilot.resize_terminal(80, 20)
+        append(log, "smaller")
+        await user.sees("smaller", without="paused")
+        await user.press("pageup")
+        await user.sees("paused", without="smaller")
+        append(log, *range(2000), "the newest")
+        await user.press("[")
+        await user.sees("line 701.", "paused", without="line 702.")
+        await user.press("}")
+        await user.sees("the newest", without="paused")
+
+
+def test_a_log_of_10_gb_can_be_searched(queue, huge_log):
+    @watch(queue)
+    async def _(user):
+        await user.press("3")
+        await user.sees("the last line", "Search")
+        await user.press("ctrl+f", *"E 432", "enter")
+        await user.sees("line 4329", without="the last line")
+        await user.press("enter", "/", *"first", "enter")
+        await user.sees("the first line")
+        await user.press("/", *"[/b]", "enter")
+        await user.sees("“[/b]” is not in this log")
+
+
+def test_a_cleared_filter_keeps_its_job_however_old(queue):
+    queue.client.pause()
+    queue.submit("--name", "oldest", "true")
+    queue.client.submit([queue.spec("true")] * 120)
+
+    @watch(queue)
+    async def _(user):
+        await user.sees("▌121")
+        await user.press("/", *"old", "enter")
+        await user.sees("▌1 ")
+        await user.press("escape")
+        await user.sees("▌1 ", "121")
+        await user.press("h")
+        await user.sees("◇ held")
+
+    assert [row["id"] for row in queue.ls("--state", "held")] == ["1"]
+
+
+def test_one_key_lists_an_arrays_failed_tasks_and_their_errors_come_first(queue):
+    script = 'echo fine; [ $OBIT_JOB_ID != 1.2 ] || { echo "it" "broke" >&2; exit 1; }'
+    queue.client.wait(ids=[queue.shell(script, "--array", "1-3", "--log-dir", "runs")])
+
+    @watch(queue)
+    async def _(user):
+        await user.sees("1 failed", "Failed")
+        await user.press("F", "3")
+        await user.sees("▌1.2", "it broke", without="1.3")
+        for path in Path("runs").glob("*/*/*"):
+            path.unlink()
+        await user.sees("deleted")

@@ -1,8 +1,13 @@
 """What the queue says of a job, as typed data."""
 
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+
 from obit.model.reasons import Kind, State
 from obit.model.record import Record
 from obit.model.status import Exit
+from obit.model.units import format_duration
 
 LIVE = (State.RUNNING, State.STOPPING)
 
@@ -25,9 +30,34 @@ class JobRow(Record):
     tasks: dict[str, int] = {}  # by state, if the row is a whole array
 
 
+class JobDetails(JobRow):
+    """The answer of `Client.describe`, which is always about one task."""
+
+    logs: tuple[str, ...] = ()  # the files for its streams, whether or not they exist
+    log_dir: str | None = None
+
+
 class RowPage(Record):
     """The answer of `Client.page`."""
 
     rows: tuple[JobRow, ...]
     cursor: object = None  # asks for the next page, if there is one
     notes: tuple[str, ...] = ()
+
+
+class LatestLine(NamedTuple):
+    """What a running job wrote last."""
+
+    text: str
+    age: float  # seconds
+
+    @property
+    def ago(self) -> str:
+        return f"{format_duration(int(self.age))} ago"
+
+    def within(self, width: int) -> str:
+        """The text in so many cells. It loses its middle, since a bar has figures at both ends."""
+        if cell_len(self.text) <= width:
+            return self.text
+        end = set_cell_size(self.text[::-1], (width - 3) // 2)[::-1]
+        return set_cell_size(self.text, width - 3 - cell_len(end)) + "..." + end

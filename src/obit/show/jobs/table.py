@@ -3,59 +3,84 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from unicodedata import combining, east_asian_width
+
+from rich.cells import cell_len
 
 from obit.model.reasons import Kind, State
 from obit.model.text import printable
 from obit.model.units import format_duration
-from obit.show.jobs.row import JobRow
+from obit.show.jobs.row import JobRow, LatestLine
 
 _NAME_WIDTH = 40
+_WIDTH_OFF_A_TERMINAL = 160
+_SHORTEST_LATEST = 24
 _COLOURS = {"running": 36, "stopping": 35, "succeeded": 32, "failed": 31, "stopped": 33, "lost": 31}
 
 
-def print_jobs(rows: Sequence[JobRow]) -> None:
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    text = "".join(line + "\n" for line in job_table(rows, coloured))
+def print_jobs(rows: Sequence[JobRow], latest: Mapping[str, LatestLine]) -> None:
+    on_terminal = sys.stdout.isatty()
+    coloured = on_terminal and not os.environ.get("NO_COLOR")
+    width = shutil.get_terminal_size().columns if on_terminal else _WIDTH_OFF_A_TERMINAL
+    text = "".join(line + "\n" for line in _table(rows, latest, coloured, width))
     sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
 
 
-def job_table(rows: Sequence[JobRow], coloured: bool = False) -> list[str]:
+def _table(
+    rows: Sequence[JobRow], latest: Mapping[str, LatestLine], coloured: bool, width: int
+) -> list[str]:
     columns = {
         "ID": [row.id for row in rows],
         "NAME": [_name(row) for row in rows],
         "QUEUE": [printable(row.queue) for row in rows],
         "TIME": [_time(row) for row in rows],
         "STATE": [printable(row.state) for row in rows],
-        "REASON": [printable(explanation(row)) for row in rows],
     }
     if set(columns["QUEUE"]) <= {"default"}:
         del columns["QUEUE"]
     padded = [_padded([heading, *cells]) for heading, cells in columns.items()]
+    room = width - sum(cell_len(cells[0]) + 2 for cells in padded)
     if coloured:
-        padded[-2][1:] = [f"\x1b[{_COLOURS.get(c.rstrip(), 0)}m{c}\x1b[0m" for c in padded[-2][1:]]
+        padded[-1][1:] = [f"\x1b[{_COLOURS.get(c.rstrip(), 0)}m{c}\x1b[0m" for c in padded[-1][1:]]
+    last = [_with_latest(printable(explanation(row)), latest.get(row.id), room) for row in rows]
+    padded.append(["REASON OR LATEST LINE" if latest else "REASON", *last])
     return ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
+
+
+def _with_latest(words: str, latest: LatestLine | None, room: int) -> str:
+    if latest is None:
+        return words
+    words = f"{words}  [{latest.ago}] ".lstrip()
+    return words + latest.within(max(room - cell_len(words), _SHORTEST_LATEST))
 
 
 def explanation(row: JobRow) -> str:
     """Why a job ended or has not started, or how the tasks of an array fare."""
+    return " ".join(filter(None, (tally(row.tasks), aside(row))))
+
+
+def aside(row: JobRow) -> str:
+    """The part of `explanation` that follows an array's tally."""
     words = row.waiting or row.reason or ""
     if words is Kind.EXITED:
         words = f"exited {row.exit.code}"
     elif words is Kind.SIGNALLED:
         words = f"signalled {row.exit.signal}"
     if row.tasks:
-        telling = words and row.state != State.SUCCEEDED
-        return tally(row.tasks) + (f" ({words})" if telling else "")
+        return f"({words})" if words and row.state != State.SUCCEEDED else ""
     return f"{words} (attempt {row.attempt})".lstrip() if row.attempt > 1 else words
 
 
 def tally(counts: Mapping[str, int]) -> str:
-    """Such as "3 running, 7 failed". States that only a later release knows come last."""
-    states = dict.fromkeys((*State, *counts))
-    return ", ".join(f"{counts[state]} {state}" for state in states if counts.get(state))
+    """Such as "3 running, 7 failed"."""
+    return ", ".join(f"{count} {state}" for state, count in in_order(counts))
+
+
+def in_order(counts: Mapping[str, int]) -> list[tuple[str, int]]:
+    """The states that have any tasks. Those that only a later release knows come last."""
+    return [(s, counts[s]) for s in dict.fromkeys((*State, *counts)) if counts.get(s)]
 
 
 def _name(row: JobRow) -> str:
@@ -68,12 +93,6 @@ def _time(row: JobRow) -> str:
 
 
 def _padded(cells: list[str]) -> list[str]:
-    widths = list(map(_width, cells))
+    widths = list(map(cell_len, cells))
     widest = max(widths)
     return [cell + " " * (widest - width) for cell, width in zip(cells, widths, strict=True)]
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(2 if east_asian_width(c) in "WF" else not combining(c) for c in text)

@@ -20,9 +20,12 @@ from obit.queue.unresponsive import NoAnswer, Unresponsive, give_up
 from obit.show.jobs.row import LIVE, JobRow, RowPage
 from obit.show.jobs.status import QueueStatus
 from obit.show.live.jobs import Choice, ListedJob, choice
+from obit.show.live.log import LogView, chosen_file, log_view
 from obit.show.live.tree import Tree, tree_of
-from obit.show.logs.files import log_files
-from obit.show.logs.window import Window, read_window
+from obit.show.logs.files import JobLogs
+from obit.show.logs.latest import latest_lines
+from obit.show.logs.search import Found, search
+from obit.show.logs.window import LAST, Place
 from obit.show.why.obituary import headline
 from obit.show.why.story import sections, standing
 
@@ -116,10 +119,11 @@ class Board:
         live = [str(state) for state in LIVE if state in (chosen.states or LIVE)]
         if page.cursor and live:
             rows += self._page(replace(chosen, states=live), limit, page.cursor).rows
-        jobs = list(map(ListedJob.of, rows))
-        if keep and all(job.id != keep for job in jobs):
+        if keep and all(row.id != keep for row in rows):
             with suppress(BadInput):  # it has been cleaned
-                jobs.insert(0, self.job(keep))
+                rows = (self._row(keep), *rows)
+        latest = latest_lines(self.reading_client, rows)
+        jobs = [ListedJob.of(row, latest.get(row.id)) for row in rows]
         jobs.sort(key=lambda job: job.state not in LIVE)
         more = bool(page.cursor) and limit < MOST_ROWS
         return Listing(tuple(jobs), more, tuple(map(printable, page.notes)))
@@ -159,8 +163,17 @@ class Board:
             return tree_of(keeper)
         return Tree(f"Job {task.id} has no processes on this machine.")
 
-    def log(self, id: str, file: int = 0, end: int | None = None) -> Window:
-        return read_window(log_files(self.reading_client.describe(id)), file, end)
+    def log(self, id: str, file: int | None = None, place: Place = LAST) -> LogView:
+        return log_view(JobLogs.of(self.reading_client, id), file, place)
+
+    def search(
+        self, id: str, file: int | None, text: str, origin: int | None, backward: bool
+    ) -> Found:
+        """One turn of a search through a log. See `obit.show.logs.search`."""
+        logs = JobLogs.of(self.reading_client, id)
+        if not (logs.files and text):
+            return Found()
+        return search(logs.files[chosen_file(logs, file)], text, origin, backward)
 
     def act(self, action: str, id: str) -> None:
         """Raises ObitError if the job is in no state for it."""

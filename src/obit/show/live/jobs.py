@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from obit.model.reasons import State
 from obit.model.text import counted, printable
 from obit.model.units import format_duration
-from obit.show.jobs.row import JobRow
-from obit.show.jobs.table import explanation
+from obit.show.jobs.row import JobRow, LatestLine
+from obit.show.jobs.table import aside, explanation, in_order
 
 MARKS = {
     State.QUEUED: "○",
@@ -66,9 +66,12 @@ class ListedJob:
     tasks: int  # 0 unless it is a whole array
     progress: float | None  # through an array's tasks, or through a running job's time limit
     actions: tuple[Action, ...]
+    counts: tuple[tuple[str, int], ...]  # of an array's tasks, by state
+    aside: str  # what its explanation says besides those counts
+    latest: LatestLine | None
 
     @classmethod
-    def of(cls, row: JobRow) -> ListedJob:
+    def of(cls, row: JobRow, latest: LatestLine | None = None) -> ListedJob:
         state, counts = State.read(printable(row.state)), row.tasks
         tasks, wall, progress = sum(counts.values()), row.wall, None
         name = f"{row.name} {row.item}" if row.item and not tasks else row.name
@@ -90,11 +93,18 @@ class ListedJob:
             tasks=tasks,
             progress=progress,
             actions=_actions(set(counts or [state])),
+            counts=tuple((printable(word), n) for word, n in in_order(counts)),
+            aside=printable(aside(row)),
+            latest=latest,
         )
 
     @property
     def mark(self) -> str:
         return MARKS.get(self.state, "·")
+
+    @property
+    def has_failed_tasks(self) -> bool:
+        return any(state == State.FAILED for state, _ in self.counts)
 
     def question(self, action: Action) -> str:
         whole = f"the {counted(self.tasks, 'task')} of " if self.tasks else ""

@@ -44,6 +44,7 @@ LIGHT = Theme(
     variables={"quiet": "#5c6675", "chosen": "#dcebfc", "rule": "#c5ccd6"},
 )
 _BAR = 8
+_SHORTEST_LATEST = 12
 _LABELS = {"": 9, "Reasons": 12, "Timeline": 12}  # the width of a section's first column
 _STROKES = {
     "[━▁-█]+": "running",
@@ -102,13 +103,18 @@ class Painter:
             11,
             11,
         ]
-        headings = _cells(map(Text, ("ID", "NAME", "STATE", "TIME", "REASON")), widths)
+        reason = "REASON OR LATEST LINE" if any(job.latest for job in jobs) else "REASON"
+        headings = _cells(map(Text, ("ID", "NAME", "STATE", "TIME", reason)), widths)
         lines = []
         for job in jobs:
             last = Text() if job.progress is None else self._bar(job.progress) + " "
             if job.queue != "default":
                 last.append(f"[{job.queue}] ", self.quiet)
             last.append(job.explanation, self.quiet)
+            if job.latest:
+                last.append("  " * bool(job.explanation) + f"[{job.latest.ago}] ", self.quiet)
+                room = width - sum(widths) - 2 * len(widths) - last.cell_len - 2
+                last.append(job.latest.within(max(room, _SHORTEST_LATEST)))
             state = Text(f"{job.mark} {job.state}", self._colour(job.state))
             cells = (Text(job.id, self.quiet), Text(job.name), state, Text(job.time), last)
             lines.append(_cells(cells, widths))

@@ -18,18 +18,27 @@ from obit.show.live.board import (
     pause_after,
     trouble,
 )
+from obit.show.live.log import LogView
 from obit.show.live.tree import Tree
-from obit.show.logs.window import Window
+from obit.show.logs.window import LAST, Place
 
 
 @dataclass(frozen=True)
 class Wanted:
+    """What the screen is to show."""
+
     filter: str = ""
     limit: int = PAGE
     id: str | None = None
     tab: str = "why"
-    file: int = 0
-    end: int | None = None
+    task: str | None = None  # of an array, while the reader is in the middle of its log
+    file: int | None = None
+    place: Place = LAST
+
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """The fields that decide what the job's pane shows."""
+        return self.id, self.tab, self.task, self.file, self.place
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class Listed:
 @dataclass(frozen=True)
 class Detailed:
     wanted: Wanted
-    detail: Story | Tree | Window | str  # words say why there is none
+    detail: Story | Tree | LogView | str  # words say why there is none
 
 
 Reading = Listed | Detailed | Summary | str  # words say why the queue cannot be read
@@ -91,10 +100,10 @@ class Reader(Thread):
         if listing:
             self._post(self._board.summary())
 
-    def _detail(self, id: str, wanted: Wanted) -> Story | Tree | Window | str:
+    def _detail(self, id: str, wanted: Wanted) -> Story | Tree | LogView | str:
         try:
             if wanted.tab == "log":
-                return self._board.log(id, wanted.file, wanted.end)
+                return self._board.log(wanted.task or id, wanted.file, wanted.place)
             return self._board.story(id) if wanted.tab == "why" else self._board.tree(id)
         except NoDaemon:
             raise

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from functools import partial
 from threading import Thread
 from typing import Any
 
-from rich.cells import chop_cells
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container, Vertical, VerticalScroll
 from textual.screen import Screen
-from textual.widgets import Footer, Input, Log, Static, Tab, Tabs
+from textual.widgets import Footer, Input, Static, Tab, Tabs
 
 from obit.model.errors import ObitError
 from obit.show.live.board import PAGE, Board, Listing, Story, Summary, trouble
 from obit.show.live.jobs import FILTER_HELP, Action, ListedJob
+from obit.show.live.log import LogView
 from obit.show.live.tree import Tree
-from obit.show.logs.window import WINDOW, Window
+from obit.show.logs.window import LAST, Place
+from obit.show.top.log_pane import LogLines, LogPane
 from obit.show.top.paint import DARK, LIGHT, Painter
 from obit.show.top.reader import Detailed, Listed, Reader, Reading, Wanted
+from obit.show.top.searcher import Searcher
 from obit.show.top.widgets import Confirm, JobList, Keys
 
 _TABS = {"why": "1 Why", "tree": "2 Processes", "log": "3 Log"}
+_DOUBLE_CLICK = 0.6  # seconds
 
 
 class Main(Screen[None]):
@@ -32,9 +36,11 @@ class Main(Screen[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (160, "-wide")]
     BINDINGS = [
         Binding("slash", "filter", "Filter"),
+        Binding("ctrl+f", "find", "Search"),
         Binding("enter", "zoom", "Open"),
         Binding("escape", "back", "Back"),
         Binding("t", "tasks", "Tasks"),
+        Binding("F", "tasks('failed')", "Failed"),
         Binding("s", "act('s')", "Stop"),
         Binding("h", "act('h')", "Hold"),
         Binding("r", "act('r')", "Release"),
@@ -50,6 +56,8 @@ class Main(Screen[None]):
         Binding("left_curly_bracket", "log('start')", show=False),
         Binding("right_curly_bracket", "log('end')", show=False),
         Binding("f", "log('file')", show=False),
+        Binding("n", "search(True)", show=False),
+        Binding("N", "search(False)", show=False),
         Binding("d", "theme", show=False),
     ]
 
@@ -60,11 +68,9 @@ class Main(Screen[None]):
         self._listed = Listed(Wanted(filter), Listing())
         self._shown: Detailed | None = None
         self._offered: object = None
-        self._jobs, self._log, self._scroller = (
-            JobList(),
-            Log(id="log"),
-            VerticalScroll(id="scroller"),
-        )
+        self._acted_at = 0.0
+        self._searcher: Searcher | None = None
+        self._jobs, self._log, self._scroller = JobList(), LogPane(), VerticalScroll(id="scroller")
         self._filter = Input(placeholder=FILTER_HELP, id="filter", compact=True)
 
     def compose(self) -> ComposeResult:
@@ -81,7 +87,6 @@ class Main(Screen[None]):
                 with self._scroller:
                     yield Static(id="text")
                 yield self._log
-                yield Static(id="place")
         yield Footer()
 
     def on_mount(self) -> None:
@@ -95,7 +100,8 @@ class Main(Screen[None]):
         self._reader.close()
 
     def on_resize(self) -> None:
-        self._shown = None
+        if not self._log.display:  # which lays itself out, and keeps its place
+            self._shown = None
         self.call_after_refresh(self._reader.again)
 
     @property
@@ -150,25 +156,27 @@ class Main(Screen[None]):
     def on_job_list_moved(self) -> None:
         jobs, job = self._jobs, self._jobs.job
         if (id := job.id if job else None) != self._reader.wanted.id:
-            self._want(id=id, file=0, end=None)
+            self._want(id=id, task=None, file=None, place=LAST)
         if self._listed.listing.more and jobs.cursor == len(jobs.jobs) - 1:
             self._want(limit=self._listed.wanted.limit + PAGE)
         self.query_one("#detail").border_title = Text(f"{job.id}  {job.name}" if job else "")
-        if (offered := job and (job.actions, bool(job.tasks))) != self._offered:
+        if (offered := job and (job.actions, job.counts)) != self._offered:
             self._offered = offered
-            self.refresh_bindings()
+            # Otherwise the second half of a double click on Hold would land on Release.
+            delay = self._acted_at + _DOUBLE_CLICK - time.monotonic()
+            self.set_timer(max(delay, 0.001), self.refresh_bindings)
 
     def _show_detail(self, message: Detailed) -> None:
         shown, detail = self._shown, message.detail
-        same_view = shown is not None and shown.wanted == message.wanted
+        same_view = shown is not None and shown.wanted.subject == message.wanted.subject
         ticking = isinstance(detail, Story) and not detail.report.state.ended
         if message.wanted != self._reader.wanted or (message == shown and not ticking):
             return
-        if isinstance(detail, Window) and detail.lines:
-            # A reader who has scrolled up keeps their place.
-            if same_view and self._log.display and not self._log.is_vertical_scroll_end:
-                return
-            self._show_log(detail, message.wanted, shown)
+        if isinstance(detail, LogView) and detail.window.lines:
+            job, afresh = self._jobs.job, not (same_view and self._log.display)
+            live = job is not None and not job.state.ended
+            self._show_pane(log=True)
+            self._log.show(detail, message.wanted.place, job.id if job else "", afresh, live)
         else:
             self._show_pane(log=False)
             self._put("text", self._text(detail)).set_class(isinstance(detail, Tree), "unwrapped")
@@ -176,60 +184,70 @@ class Main(Screen[None]):
                 self._scroller.scroll_home(animate=False)
         self._shown = message
 
-    def _text(self, detail: Story | Tree | Window | str) -> Text:
+    def _text(self, detail: Story | Tree | LogView | str) -> Text:
         if isinstance(detail, Story):
             return self._painter.story(detail, self._room)
         if isinstance(detail, Tree):
             return self._painter.tree(detail)
-        if isinstance(detail, Window):
-            others = " to this file; f shows the next" if len(detail.files) > 1 else ""
-            detail = f"Nothing has been written{others}."
+        if isinstance(detail, LogView):
+            others = ["f shows the next file."] * (len(detail.files) > 1)
+            detail = "\n".join(filter(None, [*detail.faults, detail.instead, *others]))
         return Text(detail, self._painter.quiet)
 
-    def _show_log(self, window: Window, wanted: Wanted, shown: Detailed | None) -> None:
-        self._show_pane(log=True)
-        before = shown.detail if shown and shown.wanted.id == wanted.id else None
-        onwards = isinstance(before, Window) and before.start < window.start
-        from_top = wanted.end is not None and (onwards or wanted.end == WINDOW)
-        rows = [row for line in window.lines for row in chop_cells(line, self._room) or [""]]
-        self._log.clear().write_lines(rows, scroll_end=not from_top)
-        if not from_top:  # a pane that was hidden has no height until it is laid out
-            self.call_after_refresh(self._log.scroll_end, animate=False, x_axis=False)
-        keys = ["[ ] earlier, later"] * (window.size > WINDOW)
-        keys += [f"f next of {len(window.files)} files"] * (len(window.files) > 1)
-        self._put("place", Text(" · ".join([window.place, *keys, window.files[window.file]])))
-
     def _show_pane(self, log: bool) -> None:
-        focused = self.focused in (self._log, self._scroller)
-        self._log.display = self.query_one("#place").display = log
-        self._scroller.display = not log
+        if log == self._log.display != self._scroller.display:
+            return
+        focused = self.focused in (self._log.lines, self._log.query_box, self._scroller)
+        self._log.display, self._scroller.display = log, not log
         if focused:
             self._pane.focus()
+        self.refresh_bindings()
 
     @property
-    def _pane(self) -> Log | VerticalScroll:
-        return self._log if self._log.display else self._scroller
+    def _pane(self) -> LogLines | VerticalScroll:
+        return self._log.lines if self._log.display else self._scroller
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         job = self._jobs.job
         if action == "act":
-            return job is not None and any(a.key == parameters[0] for a in job.actions)
+            # Until a new filter's list has come, the cursor is on a job that may not be meant.
+            settled = self._reader.wanted.filter in ("", self._listed.wanted.filter)
+            return settled and job is not None and any(a.key == parameters[0] for a in job.actions)
         if action == "tasks":
-            return job is not None and job.tasks > 0
+            return job is not None and (job.has_failed_tasks if parameters else job.tasks > 0)
+        if action in ("find", "search"):
+            return self._log.display
         if action == "zoom":
             return job is not None and not self.has_class("zoomed")
-        return action != "back" or self.has_class("zoomed") or self._filter.display
+        can_go_back = (
+            self.has_class("zoomed") or self._filter.display or self._log.query_box.display
+        )
+        return action != "back" or can_go_back
 
     def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
         self._want(tab=(event.tab.id or "").removeprefix("tab-"))
 
     def on_input_changed(self) -> None:
         if (filter := self._filter.value.strip()) != self._reader.wanted.filter:
-            self._want(filter=filter, limit=PAGE, id=None)
+            # When the filter is cleared the chosen job stays chosen, and a task becomes its array.
+            job = None if filter else self._jobs.job
+            self._want(filter=filter, limit=PAGE, id=job and job.id.partition(".")[0])
 
-    def on_input_submitted(self) -> None:
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if event.input is self._filter:
+            self._leave_filter()
+        else:
+            self._log.sought = event.value
+            self._leave_search()
+            self.action_search(backward=True, afresh=True)
+
+    def _leave_filter(self) -> None:
         self._filter.display = bool(self._filter.value)
         self.set_focus(self._jobs)
+
+    def _leave_search(self) -> None:
+        self._log.query_box.display = False
+        self.set_focus(self._pane if self.has_class("zoomed") else self._jobs)
 
     def action_tab(self, tab: str) -> None:
         self.query_one(Tabs).active = f"tab-{tab}"
@@ -242,26 +260,61 @@ class Main(Screen[None]):
         self._pane.scroll_relative(y=rows, animate=False)
 
     def action_log(self, where: str) -> None:
-        if self._shown is None or not isinstance(window := self._shown.detail, Window):
+        if self._shown is None or not isinstance(view := self._shown.detail, LogView):
             return
+        if self._log.display and self._log.view:
+            view = self._log.view
+        places = {"earlier": view.window.earlier, "later": view.window.later, "start": Place(0)}
         if where == "file":
-            self._want(file=window.file + 1, end=None)
-        elif where != "earlier" or window.earlier:
-            ends = {"earlier": window.earlier, "later": window.later, "start": WINDOW, "end": None}
-            self._want(end=ends[where])
-        if where == "end":
-            self._log.scroll_end(animate=False, x_axis=False)
+            self._want(task=view.task, file=view.file + 1, place=LAST)
+        elif where == "end":
+            self._shown = None
+            self._want(task=None, place=LAST)
+        elif place := places[where]:
+            self._want(task=view.task, file=view.file, place=place)
+
+    def action_find(self) -> None:
+        self._log.query_box.display = True
+        self.set_focus(self._log.query_box)
+
+    def action_search(self, backward: bool, afresh: bool = False) -> None:
+        """From the match that is shown, or else from the far side of the page."""
+        if self._searcher:
+            self._searcher.cancelled = True
+        view, text, origin = self._log.view, self._log.sought, self._reader.wanted.place.around
+        if not (view and text):
+            return
+        if origin is None or afresh:
+            origin = view.window.end if backward else view.window.start - 1
+        post = partial(self.call_later, self._take_match)
+        self._searcher = Searcher(
+            self._board, view, text, origin if origin >= 0 else None, backward, post
+        )
+        self._searcher.start()
+
+    def _take_match(self, searcher: Searcher, found: int | str) -> None:
+        view, shown = searcher.view, self._log.view
+        if searcher.cancelled or not shown or (shown.task, shown.file) != (view.task, view.file):
+            return
+        if isinstance(found, str):
+            self.notify(found, markup=False)
+        else:
+            self._shown = None
+            self._want(task=view.task, file=view.file, place=Place(around=found))
 
     def action_filter(self) -> None:
+        if self.focused is self._log.lines:
+            self.action_find()
+            return
         self.remove_class("zoomed")
         self._filter.display = True
         self.set_focus(self._filter)  # at once, or the next letter would act on a job
 
-    def action_tasks(self) -> None:
+    def action_tasks(self, state: str = "") -> None:
         if job := self._jobs.job:
             self.remove_class("zoomed")
-            self._filter.value = job.id
-            self.on_input_submitted()
+            self._filter.value = f"{job.id} {state}".strip()
+            self._leave_filter()
 
     def action_zoom(self) -> None:
         self.add_class("zoomed")
@@ -269,10 +322,13 @@ class Main(Screen[None]):
         self.on_resize()
 
     def action_back(self) -> None:
+        if self._log.query_box.display:
+            self._leave_search()
+            return
         if not self.has_class("zoomed"):
             self._filter.value = ""
         self.remove_class("zoomed")
-        self.on_input_submitted()
+        self._leave_filter()
         self.on_resize()
         self.refresh_bindings()
 
@@ -287,6 +343,7 @@ class Main(Screen[None]):
         if (job := self._jobs.job) is None:
             return
         action = next(action for action in job.actions if action.key == key)
+        self._acted_at = time.monotonic()
         doing = Thread(target=self._act, args=(job, action), daemon=True)
         if action.warning:
             self.app.push_screen(Confirm(job, action), lambda yes: doing.start() if yes else None)

@@ -20,12 +20,13 @@ _KEYS = {
     "↑ ↓  j k": "choose a job, or scroll",
     "Enter": "give the job the whole screen",
     "1 2 3  ← →": "why it ended, its processes, its log",
-    "t": "list an array's tasks",
+    "t  F": "list an array's tasks, or its failed ones",
     "/": "filter by name, state, id or queue:NAME",
     "Esc": "go back, or clear the filter",
     "s": "stop; a second stop kills",
     "h  r": "hold, release",
     "[ ]  { }": "earlier and later in the log; its start and its end",
+    "^F  n N": "search the log (/ inside it); earlier, later match",
     "f": "the job's next log file",
     "d": "dark or light",
     "q": "quit; the jobs carry on",
@@ -62,10 +63,12 @@ class JobList(ScrollView, can_focus=True):
         chosen, before = self.job, self.cursor
         places = {job.id: place for place, job in enumerate(jobs)}
         otherwise = 0 if afresh else max(min(before, len(jobs) - 1), 0)
-        self.cursor = places.get(chosen.id, otherwise) if chosen else 0
+        self.cursor = 0
+        if chosen:  # the whole list has an array in place of its tasks
+            self.cursor = places.get(chosen.id, places.get(chosen.id.partition(".")[0], otherwise))
         self.jobs, self._lines = jobs, lines
         self.virtual_size = Size(0, len(jobs))
-        if self.cursor != before:
+        if self.cursor != before or afresh:
             self.call_after_refresh(self._reveal)
         self.refresh()
 

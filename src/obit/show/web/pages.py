@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+from dataclasses import asdict
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.applications import Starlette
+from starlette.datastructures import QueryParams
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
@@ -18,12 +19,19 @@ from obit.model.errors import BadInput, ObitError
 from obit.model.units import parse_count
 from obit.show.jobs.metrics import CONTENT_TYPE, prometheus_text
 from obit.show.live.board import PAGE, Board, trouble
-from obit.show.live.jobs import FILTER_HELP, MARKS
-from obit.show.logs.window import WINDOW
+from obit.show.live.jobs import FILTER_HELP, MARKS, ListedJob
+from obit.show.logs.colours import as_html, style_sheet
+from obit.show.logs.search import LONGEST_QUERY
+from obit.show.logs.window import Place
 from obit.show.timeline.as_html import TIMELINE_CSS, timeline_fragment
 from obit.show.web.guard import Guard
 
-_STATIC = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_SCRIPTS = ("page.js", "server.js", "morph.js", "log.js")
+_STATIC = {
+    "page.css": "text/css",
+    "icon.svg": "image/svg+xml",
+    **dict.fromkeys(_SCRIPTS, "text/javascript"),
+}
 _TABS = {"why": "Why", "tree": "Processes", "log": "Log"}
 
 
@@ -34,6 +42,7 @@ def application(board: Board, token: str) -> ASGIApp:
         f"/{name}": ((folder / name).read_text("utf-8"), kind) for name, kind in _STATIC.items()
     }
     public["/timeline.css"] = TIMELINE_CSS, "text/css"
+    public["/log.css"] = style_sheet(), "text/css"
     public["/"] = pages.render("page", filter_help=FILTER_HELP), "text/html"
 
     async def static(request: Request) -> Response:
@@ -45,6 +54,7 @@ def application(board: Board, token: str) -> ASGIApp:
         Route("/parts/summary", pages.summary),
         Route("/parts/jobs", pages.jobs),
         Route("/parts/job", pages.job),
+        Route("/search", pages.search),
         Route("/jobs/{id}/{action}", pages.act, methods=["POST"]),
         Route("/daemon", pages.start_daemon, methods=["POST"]),
         Route("/metrics", pages.metrics),
@@ -53,8 +63,17 @@ def application(board: Board, token: str) -> ASGIApp:
     return Guard(app, token, frozenset(public))
 
 
-def _failed(_: Request, error: Any) -> Response:
+def _failed(_: Request, error: Exception) -> Response:
+    assert isinstance(error, ObitError | OSError)
     return PlainTextResponse(trouble(error), 400 if isinstance(error, BadInput) else 503)
+
+
+def _count(query: QueryParams, name: str) -> int | None:
+    return parse_count(query[name]) if name in query else None
+
+
+def _find(query: QueryParams) -> str:
+    return query.get("find", "")[:LONGEST_QUERY]
 
 
 class _Pages:
@@ -69,11 +88,11 @@ class _Pages:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        templates.globals.update(marks=MARKS, tabs=_TABS, page=PAGE, window_size=WINDOW)
+        templates.globals.update(marks=MARKS, tabs=_TABS, page=PAGE, longest_query=LONGEST_QUERY)
         # All are read now, so that an upgrade cannot mix new templates with this code.
         self._templates = {n: templates.get_template(n) for n in templates.list_templates()}
 
-    def render(self, template: str, **values: Any) -> str:
+    def render(self, template: str, **values: object) -> str:
         return self._templates[f"{template}.html"].render(values)
 
     def summary(self, _: Request) -> Response:
@@ -93,17 +112,29 @@ class _Pages:
         if tab == "tree":
             body = self.render("tree", tree=self._board.tree(id))
         elif tab == "log":
-            end = parse_count(query["end"]) if "end" in query else None
             try:
-                window = self._board.log(id, parse_count(query.get("file", 0)), end)
-                body = self.render("log", log=window, following=end is None)
+                body = self._log(query, job)
             except OSError as error:  # the job can still be stopped, though its log is unreadable
                 body = Markup('<p class="nothing">{}</p>').format(trouble(error))
         else:
             tab, story = "why", self._board.story(id)
             timeline = Markup(timeline_fragment(story.report) if story.report.started_at else "")
-            body = self.render("why", story=story, timeline=timeline)
-        return HTMLResponse(self.render("job", job=job, tab=tab, body=Markup(body)))
+            body = self.render("why", story=story, timeline=timeline, job=job)
+        return HTMLResponse(
+            self.render("job", job=job, tab=tab, body=Markup(body), find=_find(query))
+        )
+
+    def _log(self, query: QueryParams, job: ListedJob) -> str:
+        place = Place(*(_count(query, name) for name in ("start", "end", "at")))
+        view = self._board.log(query.get("task") or job.id, _count(query, "file"), place)
+        lines = [Markup(as_html(line, _find(query))) for line in view.window.lines]
+        return self.render("log", log=view, window=view.window, lines=lines, job=job)
+
+    def search(self, request: Request) -> Response:
+        query = request.query_params
+        file, origin, backward = _count(query, "file"), _count(query, "from"), "back" in query
+        found = self._board.search(query.get("job", ""), file, _find(query), origin, backward)
+        return JSONResponse(asdict(found))
 
     def act(self, request: Request) -> Response:
         self._board.act(request.path_params["action"], request.path_params["id"])

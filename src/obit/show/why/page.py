@@ -5,23 +5,30 @@ from __future__ import annotations
 from importlib.resources import files
 
 from obit.model.report import Report
+from obit.model.text import counted
 from obit.model.units import format_duration
+from obit.show.jobs.row import JobRow
+from obit.show.jobs.table import explanation
+from obit.show.logs.colours import as_html, style_sheet
 from obit.show.timeline.as_html import TIMELINE_CSS, text, timeline_fragment
 from obit.show.timeline.bars import Bar
 from obit.show.timeline.chart import Chart
+from obit.show.why.log_end import LogEnd
 from obit.show.why.obituary import headline
-from obit.show.why.story import sections
+from obit.show.why.story import sections, standing
 
 _MOST_LISTED = 5000
 _HEADINGS = {"": "Job", "Timeline": "Events"}
 
 
-def page(report: Report, live: bool = True) -> str:
-    told = sections(report)
+def page(report: Report, row: JobRow | None = None, log: LogEnd | None = None) -> str:
+    """`row` is given for a job of the queue. An array's page is about one of its tasks."""
+    told, live = sections(report), row is not None
     advice = "".join(f"<li>{text(hint)}</li>" for hint in told.pop("What to do"))
     body = [
         f"<section><h2>Timeline</h2>\n{timeline_fragment(report, live)}</section>",
         advice and f"<section><h2>What to do</h2><ul>{advice}</ul></section>",
+        _log_section(log) if log else "",
         *(
             _section(_HEADINGS.get(heading, heading), rows)
             for heading, rows in told.items()
@@ -30,7 +37,9 @@ def page(report: Report, live: bool = True) -> str:
         _every_bar(Chart(report, live).bars),
     ]
     style = files(__package__).joinpath("page.css").read_text() + TIMELINE_CSS
-    name, state, main = text(report.name), text(report.state), "\n".join(body)
+    style += style_sheet(log.window.lines) if log else ""
+    name, state, main = text(report.name), text((row or report).state), "\n".join(body)
+    opening = "".join(f"<p>{text(words)}</p>" for words in _opening(report, row) if words)
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -43,11 +52,28 @@ def page(report: Report, live: bool = True) -> str:
 </head>
 <body><main>
 <header><h1>{name}<span class="state {state}">{state}</span></h1>
-<p>{text(headline(report))}</p></header>
+{opening}</header>
 {main}
 </main></body>
 </html>
 """
+
+
+def _opening(report: Report, row: JobRow | None) -> list[str]:
+    if row and row.tasks:
+        tasks = counted(sum(row.tasks.values()), "task")
+        return [
+            f"Job {row.id} is an array of {tasks}: {explanation(row)}.",
+            f"The rest of this page is about task {report.id}.",
+            headline(report),
+        ]
+    return [headline(report), standing(report, row) if row else ""]
+
+
+def _log_section(log: LogEnd) -> str:
+    lines = "\n".join(map(as_html, log.window.lines))
+    about = f"<small>{text(log.path)}: {log.window.extent}</small>"
+    return f'<section><h2>Output {about}</h2><pre class="obit-log">\n{lines}</pre></section>'
 
 
 def _section(heading: str, rows: list[str]) -> str:
@@ -67,7 +93,7 @@ def _every_bar(bars: list[Bar]) -> str:
     which = "All" if len(bars) <= _MOST_LISTED else f"The last {_MOST_LISTED} of the"
     table = "\n".join(f"<tr>{row}</tr>" for row in rows)
     summary = f"<summary>{which} {len(bars)} processes that obit saw</summary>"
-    return f"<details>{summary}<table>{table}</table></details>"
+    return f"<details>{summary}<div><table>{table}</table></div></details>"
 
 
 def _time(at: float | None) -> str:

@@ -39,7 +39,7 @@ def story(report: Report, width: int, row: JobRow | None = None) -> list[str]:
 
 
 def standing(report: Report, row: JobRow) -> str:
-    """What only the queue knows: what the job waits for, or how the rest of its array fares."""
+    """What a job waits for, or how the tasks of its array fare. Only the queue knows these."""
     if row.tasks:
         return f"This is task {report.id} of an array: {explanation(row)}."
     return row.waiting or ""

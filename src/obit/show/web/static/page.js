@@ -1,74 +1,23 @@
 // Fetches parts that the server has rendered and escaped, and lays them over the page.
 // What is being looked at is kept after the address's "#", so reloading and Back keep their place.
 
+import { LogPane } from "./log.js";
+import { show } from "./morph.js";
+import { Refusal, ask, borrowToken, hasToken, keepToken, onToken } from "./server.js";
+
 const $ = (selector) => document.querySelector(selector);
-const trust = { createHTML: (html) => html };
-const parts = window.trustedTypes?.createPolicy("parts", trust) ?? trust;
 const narrow = matchMedia("(max-width: 860px)");
+const NO_PAGE = { task: null, start: null, end: null, at: null }; // of the log
 
 let view = new URLSearchParams();
 let round = 0; // a reply to an earlier round is dropped
 let timer, toastTimer, typing;
-let logPlace = "bottom"; // where to scroll to when the next log comes
-
-class Refusal extends Error {
-  constructor(status, words) {
-    super(words);
-    this.status = status;
-  }
-}
-
-async function ask(path, method = "GET") {
-  // sessionStorage belongs to one port, where a cookie would be sent to all of them.
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}` };
-  let response, text;
-  try {
-    response = await fetch(path, { method, headers });
-    text = await response.text();
-  } catch {
-    throw new Refusal(0, "obit web is not answering; the jobs are not affected");
-  }
-  if (!response.ok) throw new Refusal(response.status, text);
-  return text;
-}
-
-// Changes only what differs, which keeps the focus, the scrolling and any selected text.
-function morph(old, fresh) {
-  const named = new Map([...old.children].filter((e) => e.id).map((e) => [e.id, e]));
-  const wanted = new Set([...fresh.children].map((e) => e.id));
-  for (const [id, element] of named) if (!wanted.has(id)) element.remove();
-  let place = old.firstChild;
-  for (const node of [...fresh.childNodes]) {
-    const alike = place?.nodeName === node.nodeName && !place.id ? place : null;
-    const kept = node.id ? named.get(node.id) : alike;
-    if (kept && kept === place) place = place.nextSibling;
-    else old.insertBefore(kept ?? node, place);
-    if (!kept || kept.isEqualNode(node)) continue;
-    if (kept.nodeType !== Node.ELEMENT_NODE) {
-      kept.nodeValue = node.nodeValue;
-      continue;
-    }
-    for (const { name } of [...kept.attributes])
-      if (!node.hasAttribute(name) && name !== "open") kept.removeAttribute(name);
-    for (const { name, value } of node.attributes)
-      if (kept.getAttribute(name) !== value) kept.setAttribute(name, value);
-    morph(kept, node);
-  }
-  while (place) {
-    const next = place.nextSibling;
-    place.remove();
-    place = next;
-  }
-}
-
-function show(part, html, frozen) {
-  const template = document.createElement("template");
-  template.innerHTML = parts.createHTML(html);
-  if (frozen) template.content.getElementById(frozen.id)?.replaceWith(frozen.cloneNode(true));
-  const focused = document.activeElement;
-  morph(part, template.content);
-  if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
-}
+let settling = null; // while a filter's list is awaited, so that keys wait for it too
+const log = new LogPane($("#job"), {
+  view: () => view,
+  go: (changes, place) => go({ ...NO_PAGE, ...changes }, true, place),
+  toast,
+});
 
 const rows = () => [...document.querySelectorAll("[data-job]")];
 const chosenRow = () => rows().find((row) => row.dataset.job === view.get("job"));
@@ -78,24 +27,19 @@ function markChosen() {
   for (const row of rows()) {
     row.setAttribute("aria-current", row === chosen);
     row.tabIndex = -1;
+    row.hash = changed({ job: row.dataset.job });
   }
   const entry = chosen ?? rows()[0];
   if (entry) entry.tabIndex = 0;
+  // The keys act on the chosen job, so no other may seem to have them.
+  if (chosen && $("#jobs").contains(document.activeElement) && document.activeElement.dataset.job)
+    chosen.focus({ preventScroll: true });
   document.body.classList.toggle("chosen", view.has("job"));
 }
 
 function showJob(html) {
-  const log = $("#log");
-  if (log && !logPlace) {
-    // A reader who has scrolled up, or is selecting text, keeps their place.
-    const selecting = !getSelection().isCollapsed && log.contains(getSelection().anchorNode);
-    if (selecting || log.scrollHeight - log.scrollTop - log.clientHeight > 8)
-      return show($("#job"), html, log);
-  }
   const inside = $("#job").contains(document.activeElement);
-  show($("#job"), html);
-  $("#log")?.scrollTo(0, logPlace === "top" ? 0 : $("#log").scrollHeight);
-  logPlace = null;
+  log.update((frozen) => show($("#job"), html, frozen));
   const lost = document.activeElement === document.body;
   if (lost && (inside || narrow.matches)) enterJob();
 }
@@ -116,7 +60,7 @@ async function loadJob() {
   }
 }
 
-async function refresh() {
+async function refresh(reveal) {
   const mine = ++round;
   const began = performance.now();
   clearTimeout(timer);
@@ -127,6 +71,7 @@ async function refresh() {
     tell(null);
     if (!view.has("job") && !narrow.matches && rows().length) set({ job: rows()[0].dataset.job }, true);
     markChosen();
+    if (reveal === true) chosenRow()?.scrollIntoView({ block: "nearest" });
     await loadJob();
     show($("#summary"), await ask("/parts/summary"));
   } catch (error) {
@@ -141,6 +86,7 @@ async function refresh() {
 function tell(error) {
   const locked = error?.status === 401;
   $("#locked").hidden = !locked;
+  $("#wrong").hidden = !hasToken();
   $("main").hidden = $("#summary").hidden = locked;
   $("#trouble").hidden = !error || locked;
   $("#start-daemon").hidden = error?.status !== 503;
@@ -154,36 +100,59 @@ function toast(words) {
   toastTimer = setTimeout(() => ($("#toast").textContent = ""), 4000);
 }
 
+// The view as it would be with these changes. A null or an empty value takes a name away.
+function changed(changes) {
+  if ("job" in changes && changes.job !== view.get("job")) changes = { file: null, ...NO_PAGE, ...changes };
+  const next = new URLSearchParams(view);
+  for (const [name, value] of Object.entries(changes))
+    value === null || value === "" ? next.delete(name) : next.set(name, value);
+  return next;
+}
+
 function set(changes, replace) {
-  if ("job" in changes) changes = { file: null, end: null, ...changes };
-  for (const [name, value] of Object.entries(changes)) value ? view.set(name, value) : view.delete(name);
+  view = changed(changes);
   history[replace ? "replaceState" : "pushState"](null, "", `#${view}`);
 }
 
 function go(changes, replace = false, place = "bottom") {
+  const job = view.get("job");
   set(changes, replace);
-  logPlace = place;
-  if ("filter" in changes || "limit" in changes) return refresh();
+  if (!("limit" in changes) || job !== view.get("job")) log.expect(place);
+  if ("filter" in changes || "limit" in changes) return refresh("filter" in changes);
   markChosen();
-  loadJob().catch(tell);
+  return loadJob().catch(tell);
 }
 
-function filter(text, replace) {
+function filter(text, replace, job = null) {
   clearTimeout(typing);
+  typing = null;
   $("#filter").value = text;
-  go({ filter: text.trim(), limit: null, job: null }, replace);
+  return go({ filter: text.trim(), limit: null, job }, replace);
 }
 
-function arrive() {
+// The first letters of a filter make a step in the history, so Back leads to the whole list.
+const applyTyped = () => filter($("#filter").value, view.has("filter"));
+
+// The chosen job stays chosen. A task gives way to its array, which the whole list has instead.
+const clearFilter = () => filter("", false, view.get("job")?.split(".")[0] ?? null);
+
+function leaveFilter(change) {
+  $("#filter").blur();
+  const focusList = () => document.activeElement === document.body && move(0);
+  const mine = (settling = Promise.resolve(change).then(focusList));
+  mine.finally(() => settling === mine && (settling = null));
+}
+
+async function arrive() {
   view = new URLSearchParams(location.hash.slice(1));
-  if (view.has("token")) keepToken(view.get("token"));
+  const given = view.get("token");
   set({ token: null }, true);
+  if (given !== null) keepToken(given);
+  else await borrowToken();
   $("#filter").value = view.get("filter") ?? "";
-  logPlace = "bottom";
-  refresh();
+  log.expect(view.has("at") ? "marked" : view.has("start") ? "top" : "bottom");
+  refresh(true);
 }
-
-const keepToken = (text) => sessionStorage.setItem("token", text.replace(/[^\w-]/g, ""));
 
 async function act({ act: path, question, warning, label, done }) {
   if (warning) {
@@ -204,7 +173,8 @@ function move(step) {
   const focused = all.indexOf(document.activeElement);
   const from = focused < 0 ? all.indexOf(chosenRow()) : focused;
   const row = all[Math.min(Math.max(from + step, 0), all.length - 1)];
-  if (row && (!narrow.matches || view.has("job"))) go({ job: row.dataset.job }, true);
+  const other = row && row.dataset.job !== view.get("job");
+  if (other && (!narrow.matches || view.has("job"))) go({ job: row.dataset.job }, true);
   row?.focus();
 }
 
@@ -212,16 +182,20 @@ function back() {
   const row = chosenRow();
   const inside = $("#job").contains(document.activeElement);
   if (narrow.matches && view.has("job")) go({ job: null });
-  else if (!inside && $("#filter").value) filter("");
+  else if (!inside && $("#filter").value) clearFilter();
   (row ?? rows()[0])?.focus();
 }
 
 document.addEventListener("click", (event) => {
-  const target = event.target.closest("a[data-job], button");
+  const target = event.target.closest("a[data-job], [data-filter], button");
   if (!target || target.ariaDisabled === "true") return;
   const data = target.dataset;
+  const elsewhere = event.ctrlKey || event.metaKey || event.shiftKey; // in a new tab or window
+  if (elsewhere && target.closest("a")) return;
+  // By a double click's second half, another button has taken the place of the one that was meant.
+  if (event.detail > 1 && (data.act || target.closest("#confirm"))) return event.preventDefault();
+  if (target.closest("a")) event.preventDefault();
   if (data.job) {
-    event.preventDefault();
     const again = data.job === view.get("job");
     if (!again) go({ job: data.job });
     else if (!event.detail) enterJob(); // by Enter, not by the mouse
@@ -229,7 +203,8 @@ document.addEventListener("click", (event) => {
   else if (data.tab) go({ tab: data.tab }, true);
   else if (data.limit) go({ limit: data.limit }, true);
   else if ("filter" in data) filter(data.filter);
-  else if ("end" in data) go({ end: data.end }, true, "top" in data ? "top" : "bottom");
+  else if (data.turn) log.turn(data.turn);
+  else if (data.find) log.search(data.find === "back");
   else if (target.id === "back") back();
   else if (target.id === "show-keys") $("#keys").showModal();
   else if (target.id === "start-daemon") ask("/daemon", "POST").then(refresh, tell);
@@ -241,7 +216,11 @@ const KEYS = {
   1: () => go({ tab: "why" }, true),
   2: () => go({ tab: "tree" }, true),
   3: () => go({ tab: "log" }, true),
-  "/": () => (narrow.matches && view.has("job") && back(), $("#filter").select()),
+  "/": () => {
+    if ($("#find") && $("#job").contains(document.activeElement)) return $("#find").select();
+    if (narrow.matches && view.has("job")) back();
+    $("#filter").select();
+  },
   "?": () => $("#keys").showModal(),
   Escape: back,
 };
@@ -251,13 +230,19 @@ const LIST_KEYS = {
   Home: () => move(-Infinity),
   End: () => move(Infinity),
 };
-const FILTER_KEYS = { ArrowDown: () => move(0), Enter: () => move(0), Escape: () => (filter(""), move(0)) };
+const toList = () => leaveFilter(typing && applyTyped());
+const FILTER_KEYS = { ArrowDown: toList, Enter: toList, Escape: () => leaveFilter(clearFilter()) };
+const FIND_KEYS = {
+  Enter: ({ shiftKey }) => log.search(!shiftKey),
+  Escape: () => (log.forgetSearch(), enterJob()),
+};
 const CONFIRM_KEYS = { y: () => $("#confirm").close("yes"), n: () => $("#confirm").close("") };
 
 function meaning({ key, target }) {
   if ($("#confirm").open) return CONFIRM_KEYS[key];
   if ($("#keys").open || $("main").hidden || target.id === "file") return null;
   if (target.id === "filter") return FILTER_KEYS[key];
+  if (target.id === "find") return FIND_KEYS[key];
   if (key in LIST_KEYS) return $("#job").contains(target) ? null : LIST_KEYS[key];
   // Until the chosen job's part has come, the buttons are still another job's.
   const current = document.getElementById(`heading-${view.get("job")}`);
@@ -266,28 +251,34 @@ function meaning({ key, target }) {
 }
 
 document.addEventListener("keydown", (event) => {
-  const action = !(event.ctrlKey || event.metaKey || event.altKey) && meaning(event);
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (settling && event.key !== "/" && event.target.tagName !== "INPUT") {
+    const later = () => meaning({ key: event.key, target: document.activeElement })?.(event);
+    return void settling.then(later);
+  }
+  const action = meaning(event);
   if (!action) return;
   event.preventDefault();
-  action();
+  action(event);
 });
 
 document.addEventListener("change", ({ target }) => {
-  if (target.id === "file") go({ file: target.value, end: null }, true);
+  if (target.id === "file") log.choose(target.value);
 });
 
 $("#filter").addEventListener("input", () => {
   clearTimeout(typing);
-  typing = setTimeout(() => filter($("#filter").value, true), 120);
+  typing = setTimeout(applyTyped, 120);
 });
 
 $("#locked").addEventListener("submit", (event) => {
   event.preventDefault();
   keepToken($("#locked input").value.split("token=").pop());
   event.target.reset();
-  refresh();
+  refresh(true);
 });
 
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
+onToken(() => $("#locked").hidden || refresh(true));
 addEventListener("hashchange", arrive);
 arrive();
