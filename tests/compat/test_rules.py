@@ -8,19 +8,21 @@ from hypothesis import strategies as st
 from obit.compat.condor.policy import release_after
 from obit.compat.condor.proc import HELD, Proc, hold_facts
 from obit.compat.condor.userlog import UserLog
-from obit.decide.next_action import SEQUELS, sequel_of
+from obit.decide.next_action import next_chosen
+from obit.model.events import NextChosen, ReasonGiven
 from obit.model.spec import command_job
+from obit.model.stop import NextAction
 
 
 def proc(folder="/", **foreign):
     return Proc(command_job(["true"]).replace(foreign=foreign), "17.3", str(folder))
 
 
-@given(st.lists(st.sampled_from(SEQUELS), min_size=1))
+@given(st.lists(st.sampled_from(NextAction), min_size=1))
 def test_the_most_final_of_several_stops_stands_in_any_order(asked):
-    reasons = [{"event": "reason", "then": then} for then in asked]
-    assert sequel_of(reasons)["then"] == max(asked, key=SEQUELS.index)
-    assert sequel_of([*reasons, {"event": "sequel", "then": "requeue"}])["then"] == "requeue"
+    reasons = [ReasonGiven(kind="policy", message="", then=then) for then in asked]
+    assert next_chosen(reasons).then == max(asked, key=["retry", "requeue", "hold", "end"].index)
+    assert next_chosen([*reasons, NextChosen(then="requeue")]).then == "requeue"
 
 
 @given(st.integers(0, 100_000))

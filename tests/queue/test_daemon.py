@@ -132,9 +132,10 @@ def test_a_malformed_request_is_refused_and_the_daemon_lives(queue, request_, wo
 def test_a_malformed_spec_stores_nothing(queue):
     good = queue.spec("true")
     changes = [{"cpus": -1.0}, {"grace": "long"}, {"steps": ()}, {"scope": "all"}, {"colour": 1}]
-    for bad in (*(good.replace(**change) for change in changes), queue.spec("a\0b")):
+    context = {"folder": "/", "environ": {}, "umask": 0}
+    for bad in (*(vars(good) | change for change in changes), queue.spec("a\0b")):
         with pytest.raises(BadInput):
-            queue.client.submit([good, bad])
+            queue.client.request("submit", specs=[good, bad], context=context, token="t")
     assert queue.ls() == []
 
 

@@ -16,10 +16,12 @@ from obit.model.settings import spec_from_settings
 from obit.model.signals import parse_signal, parse_stop_signal
 from obit.model.spec import JobSpec
 from obit.model.units import parse_duration
-from obit.queue.client import Client
+from obit.queue import requests
+from obit.queue.client import Client, Json
 from obit.queue.connection import Connection, DaemonGone
 from obit.queue.items import limited, over_items
 from obit.queue.protocol import format_id, parse_id
+from obit.queue.replies import Changed
 
 
 class QueuedJob(Future[Report]):
@@ -71,7 +73,7 @@ class QueuedJob(Future[Report]):
         _insist(self._client.update(spec_from_settings(settings), more_time=more, ids=[self.id]))
 
 
-def _insist(outcome: dict[str, Any]) -> None:
+def _insist(outcome: Json) -> None:
     if outcome["notes"]:
         raise ObitError("; ".join(outcome["notes"]))
 
@@ -190,15 +192,15 @@ class Queue:
             return self._watcher is not None
 
     def _follow(self, connection: Connection) -> None:
-        for notice in connection:
+        for notice in map(Changed.from_data, connection):
             if not self._still_needed(connection):
                 return
-            if not notice["changes"]:
+            if not notice.changes:
                 self._catch_up(list(self._awaited))
-            for change in notice["changes"]:
-                if State.read(change["state"]).ended:
-                    self._settle(change["id"])
-                    self._settle(str(parse_id(change["id"])[0]) if change["job_ended"] else "")
+            for change in notice.changes:
+                if change.state.ended:
+                    self._settle(change.id)
+                    self._settle(str(parse_id(change.id)[0]) if change.job_ended else "")
             if not self._still_needed(connection):
                 return
 
@@ -206,7 +208,8 @@ class Queue:
         if not ids:
             return
         try:
-            ended = [r["id"] for r in self.client.rows(folded=True, ids=ids) if r["ended_at"]]
+            rows = self.client.ask_rows(requests.Chosen(ids=tuple(ids)), folded=True)
+            ended = [row.id for row in rows if row.ended_at]
         except BadInput:  # one has been cleaned away, and each must be asked after
             ended = ids
         for id in ended:
@@ -247,7 +250,7 @@ def _resolve(futures: list[QueuedJob], outcome: Report | BaseException) -> None:
             future.set_exception(outcome)
 
 
-def _spec(command: Command, env: Mapping[str, str] | None, settings: dict[str, Any]) -> JobSpec:
+def _spec(command: Command, env: Mapping[str, str] | None, settings: dict[str, object]) -> JobSpec:
     if isinstance(after := settings.get("after"), QueuedJob | list | tuple):
         jobs = [after] if isinstance(after, QueuedJob) else after
         settings["after"] = [job.id if isinstance(job, QueuedJob) else job for job in jobs]

@@ -10,11 +10,9 @@ from obit.model.errors import OWN_ERROR, BadInput, nearest
 from obit.model.options import Option, Syntax, text
 from obit.model.reasons import State
 from obit.queue.protocol import parse_id
+from obit.queue.replies import Outcome
+from obit.queue.requests import Chosen
 from obit.wire import codec
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def _parse_states(text: str) -> tuple[str, ...]:
@@ -36,7 +34,7 @@ CHOICE = {"Choosing jobs": (*FILTERS, flag("all", "every job that it applies to"
 JSON = flag("json", "print JSON")
 
 
-def chosen(arguments: Arguments, ids: list[str] | None = None) -> dict[str, Any]:
+def chosen(arguments: Arguments, ids: list[str] | None = None) -> Chosen:
     options = arguments.options
     # A quoted "$(obit submit ...)" may hold several lines.
     ids = [
@@ -44,13 +42,13 @@ def chosen(arguments: Arguments, ids: list[str] | None = None) -> dict[str, Any]
     ]
     for id in ids:
         parse_id(id)
-    return {
-        "ids": ids,
-        "name": options.get("name"),
-        "states": options.get("state", ()),
-        "queue": options.get("queue"),
-        "all": options.get("all", False),
-    }
+    return Chosen(
+        ids=tuple(ids),
+        name=options.get("name"),
+        states=options.get("state", ()),
+        queue=options.get("queue"),
+        all=options.get("all", False),
+    )
 
 
 def only_id(arguments: Arguments, command: str) -> str:
@@ -64,9 +62,9 @@ def print_json(data: object) -> None:
     sys.stdout.write(codec.dumps(data) + "\n")
 
 
-def tell(outcome: dict[str, Any], advice: str = "", harmless: bool = False) -> int:
+def tell(outcome: Outcome, advice: str = "", harmless: bool = False) -> int:
     """Say which jobs were passed over. Unless that is `harmless`, it is an error."""
-    say(*(note + advice for note in outcome["notes"]))
-    if not outcome["count"] and not outcome["notes"]:
+    say(*(note + advice for note in outcome.notes))
+    if not outcome.count and not outcome.notes:
         say("no job matches")
-    return OWN_ERROR if outcome["notes"] and not harmless else 0
+    return OWN_ERROR if outcome.notes and not harmless else 0

@@ -20,7 +20,7 @@ COMMAND = Command(
 
 def main(arguments: Arguments) -> int:
     options = arguments.options
-    outcome = Client().clean(older_than=options.get("older_than", 0), **chosen(arguments))
+    outcome = Client().clean(older_than=options.get("older_than", 0), **vars(chosen(arguments)))
     say(*(f"{note}, so it was kept" for note in outcome["notes"]))
     if options.get("json"):
         print_json(outcome["ids"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from obit.cli.choice import JSON, print_json
 from obit.cli.parser import Arguments, Command, flag
@@ -11,8 +10,9 @@ from obit.linux.streams import say
 from obit.model.errors import OWN_ERROR, BadInput, nearest
 from obit.model.text import printable
 from obit.model.units import format_size
-from obit.queue import start_daemon, unit
+from obit.queue import requests, start_daemon, unit
 from obit.queue.client import Client
+from obit.queue.replies import Status
 from obit.show.jobs.table import tally
 
 _NOT_RUNNING = 3  # as an init script's status is
@@ -45,15 +45,15 @@ def main(arguments: Arguments) -> int:
     if action == "stop":
         client.shut_down()
     else:
-        status = client.request("status") if action == "start" else client.status()
+        status = client.ask(requests.Status()) if action == "start" else client.ask_status()
     if as_json:
         absent = {"running": False, "pid": None, "home": client.home.path}
-        print_json({"running": True, **status} if status else absent)
+        print_json({"running": True, **vars(status)} if status else absent)
     elif action == "status":
         print("\n".join(_describe(status)) if status else "no daemon is running")
-    say(*(status or {}).get("damage", ()))
-    if status and status["problems"]:
-        say(*status["problems"])
+    say(*status.damage if status else ())
+    if status and status.problems:
+        say(*status.problems)
         return OWN_ERROR if action == "start" else 0
     return _NOT_RUNNING if action == "status" and not status else 0
 
@@ -66,18 +66,22 @@ def _unit(client: Client, install: bool) -> int:
     return 0
 
 
-def _describe(status: dict[str, Any]) -> list[str]:
-    have, held = status["capacity"], status["reserved"]
-    paused = ["everything"] if status["paused"] else status["paused_queues"]
+def _describe(status: Status) -> list[str]:
+    have, held = status.capacity, status.reserved
+    paused = ["everything"] if status.paused else status.paused_queues
     facts = {
-        "pid": status["pid"],
-        "version": status["version"],
-        "home": status["home"],
-        "jobs": tally(status["tasks"]) or "none unfinished",
-        "CPUs": f"{held['cpus']:g} of {have['cpus']:g} reserved",
-        "memory": f"{format_size(held['memory'])} of {format_size(have['memory'])} reserved",
-        "GPUs": f"{held['gpus']:g} of {have['gpus']:g} reserved" if have["gpus"] else "none",
-        "queues": ", ".join(status["queues"]),
+        "pid": status.pid,
+        "version": status.version,
+        "home": status.home,
+        "jobs": tally(status.tasks) or "none unfinished",
+        "CPUs": f"{held.cpus:g} of {have.cpus:g} reserved",
+        "memory": f"{format_size(held.memory)} of {format_size(have.memory)} reserved",
+        "GPUs": f"{held.gpus:g} of {have.gpus:g} reserved" if have.gpus else "none",
+        **{
+            name: f"{held.resources.get(name, 0)} of {n} reserved"
+            for name, n in have.resources.items()
+        },
+        "queues": ", ".join(status.queues),
         "paused": ", ".join(paused) or "no",
     }
-    return [printable(f"{name:9}{value}") for name, value in facts.items()]
+    return [printable(f"{name:8} {value}") for name, value in facts.items()]

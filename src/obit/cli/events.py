@@ -27,7 +27,7 @@ COMMAND = Command(
 def main(arguments: Arguments) -> int:
     client, options = Client(), arguments.options
     since = time.time() - options["since"] if "since" in options else 0
-    ids = [format_id(*parse_id(id)) for id in chosen(arguments)["ids"]]
+    ids = [format_id(*parse_id(id)) for id in chosen(arguments).ids]
     # The daemon refuses an unknown id, and first records what ended while none was running.
     client.page(limit=1, ids=ids)
     feed, follows = Feed(client, ids, since), "follow" in options

@@ -2,6 +2,7 @@
 
 from obit.cli.choice import CHOICE, chosen, tell
 from obit.cli.parser import Arguments, Command, flag
+from obit.queue import requests
 from obit.queue.client import Client
 
 COMMAND = Command(
@@ -17,7 +18,6 @@ COMMAND = Command(
 
 def main(arguments: Arguments) -> int:
     if arguments.options.get("stop"):
-        return tell(Client().stop(then="hold", **chosen(arguments)))
-    outcome = Client().hold(**chosen(arguments))
-    running = any(note.endswith("running") for note in outcome["notes"])
-    return tell(outcome, "; obit hold --stop stops a running job first" if running else "")
+        return tell(Client().ask(requests.Stop(chosen=chosen(arguments), then="hold")))
+    outcome = Client().ask(requests.Hold(chosen=chosen(arguments)))
+    return tell(outcome, "; obit hold --stop stops a running job first" if outcome.running else "")

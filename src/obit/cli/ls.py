@@ -41,7 +41,7 @@ COMMAND = Command(
 
 
 def main(arguments: Arguments) -> int:
-    client, options, choice = Client(), arguments.options, chosen(arguments)
+    client, options, choice = Client(), arguments.options, vars(chosen(arguments))
     as_json, limit = options.get("json"), options.get("limit")
     by_task = as_json or options.get("tasks") or choice["ids"]
     trimmed = limit is None and not (as_json or choice["all"] or choice["ids"])

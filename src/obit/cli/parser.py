@@ -62,7 +62,9 @@ def parse(command: Command, words: Sequence[str]) -> Arguments:
             value = _value(
                 option, name, text if equals else option.syntax.placeholder and next(rest, None)
             )
-            if option.syntax.placeholder.endswith(",..."):
+            if isinstance(value, dict):
+                value = options.get(option.name, {}) | value
+            elif option.syntax.placeholder.endswith(",..."):
                 value = (*options.get(option.name, ()), *value)
             options[option.name] = value
     return Arguments(options=options, operands=operands)

@@ -4,6 +4,7 @@ from obit.cli.choice import CHOICE, JSON, chosen, print_json, tell
 from obit.cli.parser import Arguments, Command, flag
 from obit.model import settings
 from obit.model.spec import JobSpec
+from obit.queue import requests
 from obit.queue.client import Client
 
 _NEW = [
@@ -29,9 +30,9 @@ def main(arguments: Arguments) -> int:
     options = arguments.options
     changes = JobSpec(**{new.name: options[new.name] for new in _NEW if new.name in options})
     failed = options.get("failed", False)
-    outcome = Client().rerun(changes, failed=failed, **chosen(arguments))
+    outcome = Client().ask(requests.Rerun(chosen=chosen(arguments), changes=changes, failed=failed))
     if options.get("json"):
-        print_json(outcome["ids"])
-    elif outcome["ids"]:
-        print("\n".join(outcome["ids"]))
+        print_json(outcome.ids)
+    elif outcome.ids:
+        print("\n".join(outcome.ids))
     return tell(outcome, "; nothing of it was queued", harmless=failed)

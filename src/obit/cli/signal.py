@@ -5,6 +5,7 @@ from obit.cli.parser import Arguments, Command
 from obit.model.errors import BadInput
 from obit.model.settings import BY_NAME
 from obit.model.signals import parse_signal
+from obit.queue import requests
 from obit.queue.client import Client
 
 COMMAND = Command(
@@ -19,6 +20,7 @@ COMMAND = Command(
 def main(arguments: Arguments) -> int:
     ids, last = arguments.operands[:-1], arguments.operands[-1:]
     choice = chosen(arguments, ids)
-    if not last or not any(choice.values()):
+    if not last or choice == requests.Chosen():
         raise BadInput("obit signal takes a job and then a signal, as in: obit signal 17 USR1")
-    return tell(Client().signal(parse_signal(last[0]), to=arguments.options.get("to"), **choice))
+    number, to = parse_signal(last[0]), arguments.options.get("to")
+    return tell(Client().ask(requests.SendSignal(chosen=choice, signal=number, to=to)))

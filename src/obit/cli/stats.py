@@ -7,7 +7,6 @@ from obit.cli.choice import FILTERS, JSON, chosen
 from obit.cli.parser import Arguments, Command
 from obit.model.fold import timestamp
 from obit.model.options import DURATION, Option
-from obit.model.report import Report
 from obit.queue.client import Client
 from obit.queue.history import History
 from obit.show import screen
@@ -31,18 +30,18 @@ COMMAND = Command(
 def main(arguments: Arguments) -> int:
     client, options, choice = Client(), arguments.options, chosen(arguments)
     # The daemon refuses an unknown id, and first records what ended while none was running.
-    client.page(limit=1, ids=choice["ids"])
+    client.page(limit=1, ids=choice.ids)
     since = max(time.time() - options["since"], 0) if "since" in options else 0
     earliest = timestamp(since) or ""
     attempts = History(client.home).attempts(
-        choice["ids"], since=since, name=choice["name"], queue=choice["queue"]
+        choice.ids, since=since, name=choice.name, queue=choice.queue
     )
-    ended = ((each, Report.from_data(each.report)) for each in attempts if each.report)
+    ended = ((each, each.report) for each in attempts if each.report)
     found = statistics(
         (attempt.name, attempt.spec, report)
         for attempt, report in ended
         if (report.ended_at or earliest) >= earliest
-        and (not choice["states"] or report.state in choice["states"])
+        and (not choice.states or report.state in choice.states)
     )
     if "json" in options:
         print(json.dumps(found.to_data(), indent=2))

@@ -4,6 +4,7 @@ from obit.cli.choice import CHOICE, chosen, tell
 from obit.cli.parser import Arguments, Command, flag
 from obit.cli.wait import wait
 from obit.model.options import DURATION, STOP_SIGNAL, Option, text
+from obit.queue import requests
 from obit.queue.client import Client
 
 COMMAND = Command(
@@ -26,14 +27,15 @@ COMMAND = Command(
 
 def main(arguments: Arguments) -> int:
     client, options = Client(), arguments.options
-    outcome = client.stop(
+    request = requests.Stop(
         grace=options.get("grace"),
         signal=options.get("signal"),
         message=options.get("message"),
         then="requeue" if options.get("requeue") else "end",
-        **chosen(arguments),
+        chosen=chosen(arguments),
     )
+    outcome = client.ask(request)
     status = tell(outcome, harmless=not options.get("requeue"))
-    if options.get("wait") and outcome["ids"]:
-        wait(client, {"ids": outcome["ids"]})
+    if options.get("wait") and outcome.ids:
+        wait(client, requests.Chosen(ids=outcome.ids))
     return status

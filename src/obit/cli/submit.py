@@ -11,6 +11,7 @@ from obit.model import settings
 from obit.model.errors import OWN_ERROR
 from obit.model.options import COUNT, Option, text
 from obit.queue.client import Client
+from obit.queue.items import limited, over_items, read_items
 from obit.wire import codec
 
 _OWN = (
@@ -43,8 +44,6 @@ def main(arguments: Arguments) -> int:
     _warn_of_a_shell_line(arguments.operands)
     items = None
     if lines or at_once is not None:
-        from obit.queue.items import limited, over_items, read_items
-
         if lines:
             items = read_items(lines)
             specs = [over_items(spec, items) for spec in specs]

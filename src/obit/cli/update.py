@@ -6,9 +6,13 @@ from obit.model.errors import BadInput
 from obit.model.options import Option, Syntax
 from obit.model.settings import BY_NAME
 from obit.model.spec import JobSpec
+from obit.queue import requests
 from obit.queue.client import Client
 
-_WAITING = ("cpus", "gpus", "request_memory", "memory", "soft_memory", "cpu_time", "grace")
+_WAITING = (
+    *("cpus", "gpus", "request_memory", "resources"),
+    *("memory", "soft_memory", "cpu_time", "grace"),
+)
 
 
 def _parse_time(text: str) -> tuple[bool, float]:
@@ -40,4 +44,7 @@ def main(arguments: Arguments) -> int:
     if not fields and not time:
         raise BadInput("say what to change, as in --time +1h or --priority 5")
     changes = JobSpec(**fields)
-    return tell(Client().update(changes, more_time=time if more else None, **chosen(arguments)))
+    request = requests.Update(
+        chosen=chosen(arguments), changes=changes, more_time=time if more else None
+    )
+    return tell(Client().ask(request))

@@ -7,11 +7,10 @@ import os
 from obit.cli.choice import CHOICE, JSON, chosen, print_json
 from obit.cli.parser import Arguments, Command
 from obit.linux.streams import say
+from obit.queue import requests
 from obit.queue.client import Client
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from obit.queue.replies import Row, Waited
+from obit.show.jobs.table import tally
 
 COMMAND = Command(
     name="wait",
@@ -26,27 +25,24 @@ def main(arguments: Arguments) -> int:
     client = Client()
     answer = wait(client, chosen(arguments))
     if arguments.options.get("json"):
-        print_json(list(client.rows(ids=answer["ids"])) if answer["ids"] else [])
-    elif answer["failures"]:
-        from obit.show.jobs.table import tally
-
-        say(*map(_ending, answer["failures"]))
-        if sum(answer["counts"].values()) > 1:
-            say(tally(answer["counts"]))
-    elif not answer["ids"] and not arguments.options.get("all"):
+        print_json(list(client.rows(ids=answer.ids)) if answer.ids else [])
+    elif answer.failures:
+        say(*map(_ending, answer.failures))
+        if sum(answer.counts.values()) > 1:
+            say(tally(answer.counts))
+    elif not answer.ids and not arguments.options.get("all"):
         say("no job matches")
-    status: int = answer["status"]
-    return status
+    return answer.status
 
 
-def wait(client: Client, choice: dict[str, Any]) -> dict[str, Any]:
+def wait(client: Client, choice: requests.Chosen) -> Waited:
     if not os.isatty(2):
-        return client.wait(**choice)
-    from obit.show.jobs.progress import progress_bar
+        return client.ask(requests.Wait(chosen=choice))
+    from obit.show.jobs.progress import progress_bar  # only a terminal needs rich
 
     with progress_bar() as show:
-        return client.wait(show, **choice)
+        return client.ask(requests.Wait(chosen=choice, progress=True), show)
 
 
-def _ending(row: dict[str, Any]) -> str:
-    return f"job {row['id']} ({row['name']}) {row['state']}: {row['message']} ({row['reason']})"
+def _ending(row: Row) -> str:
+    return f"job {row.id} ({row.name}) {row.state}: {row.message} ({row.reason})"

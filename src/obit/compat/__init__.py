@@ -41,6 +41,7 @@ def complain(name: str, message: str) -> None:
 
 
 def run(name: str, words: list[str]) -> int:
+    """Run the look-alike of this name, and return its exit status."""
     module = import_module(f"obit.compat.{_PACKAGES[NAMES[name]]}.{_MODULES.get(name, name)}")
     command = getattr(module, name)
     if words[:1] in (["--help"], ["-help"], ["--usage"]):

@@ -9,11 +9,13 @@ import time
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Literal, NamedTuple
 
 from obit.formats import Topic
 from obit.formats.source import JobFile
+from obit.keeper import protocol
 from obit.keeper.client import KeeperClient, KeeperGone
+from obit.keeper.protocol import SOCKET_VARIABLE
 from obit.linux.login import user
 from obit.linux.streams import say
 from obit.model.assignment import Assignment
@@ -23,9 +25,12 @@ from obit.model.placeholders import fill
 from obit.model.reasons import State
 from obit.model.report import Report
 from obit.model.spec import JobSpec
-from obit.model.status import Exit, Usage
+from obit.model.stop import Audience, NextAction
 from obit.model.text import printable
+from obit.queue import requests
 from obit.queue.client import Client
+from obit.queue.replies import Row, Settings
+from obit.queue.requests import Chosen
 
 HOST = os.uname().nodename
 WAITING = (State.QUEUED, State.HELD)
@@ -37,56 +42,53 @@ class EnclosingJob:
     """The job that this process is a part of, as its keeper has it. Raises KeeperGone."""
 
     def __init__(self, keeper: KeeperClient | None = None) -> None:
-        self.keeper = keeper or KeeperClient(os.environ.get("OBIT_SOCKET", "@"))
-        described = self.keeper.request("describe")
-        self.assignment: Assignment = Assignment.from_data(described["assignment"])
-        self.spec = self.assignment.spec
-        self.folder: str = described["folder"]
-        self.private_folder: str | None = described["private_folder"]
-        self.foreground: bool = described["foreground"]
-        self.usage = Usage(**described["usage"])  # of the processes that have ended
+        self.keeper = keeper or KeeperClient(os.environ.get(SOCKET_VARIABLE, "@"))
+        described = self.keeper.request(protocol.Describe())
+        self.assignment, self.spec = described.assignment, described.assignment.spec
+        self.folder, self.private_folder = described.folder, described.private_folder
+        self.foreground = described.foreground
+        self.usage = described.usage  # of the processes that have ended
 
     def report(self) -> Report:
-        with KeeperClient(os.environ["OBIT_SOCKET"]) as keeper:
-            keeper.request("watch")
-            return fold(keeper.pending())
+        with KeeperClient(os.environ[SOCKET_VARIABLE]) as keeper:
+            return fold(keeper.events_so_far())
+
+
+class Details(NamedTuple):
+    spec: JobSpec
+    folder: str  # the submitter's
+    logs: tuple[str, ...] = ()
 
 
 class JobView:
-    """One task. `row` is as `obit ls --json` gives it."""
+    """One task, as the look-alikes show it. What its row leaves out is asked for when needed."""
 
-    def __init__(
-        self, row: dict[str, Any], client: Client, sibling: "JobView | None" = None
-    ) -> None:
+    def __init__(self, row: Row, client: Client, sibling: "JobView | None" = None) -> None:
         self.row, self._client, self._sibling = row, client, sibling
-        self.id: str = row["id"]
-        self.number: int = row["job"]
-        self.index: int | None = row["index"]
-        self.name = printable(row["name"])
-        self.state = State.read(row["state"])
-        self.exit = Exit(**{name: row["exit"][name] for name in ("code", "signal", "core")})
-        self.wall: float = row["wall"] or 0
-        self.submitted = _unix(row["submitted_at"]) or 0
-        self.started, self.ended = _unix(row["started_at"]), _unix(row["ended_at"])
+        self.id, self.number, self.index = row.id, row.job, row.index
+        self.name, self.state, self.exit = printable(row.name), row.state, row.exit
+        self.wall = row.wall or 0
+        self.submitted = _unix(row.submitted_at) or 0
+        self.started, self.ended = _unix(row.started_at), _unix(row.ended_at)
 
     @cached_property
-    def details(self) -> dict[str, Any]:
-        return self._client.describe(self.id)
+    def details(self) -> Details:
+        described = self._client.ask(requests.Describe(id=self.id))
+        return Details(described.spec, described.more.folder, described.more.logs)
 
     @cached_property
     def report(self) -> Report:
-        if self.started is None and self.row["attempt"] == 1:  # its row says all that there is
-            return Report(id=self.id, name=self.name, state=self.state, reason=self.row["reason"])
+        if self.started is None and self.row.attempt == 1:  # its row says all that there is
+            return Report(id=self.id, name=self.name, state=self.state, reason=self.row.reason)
         return self._client.report(self.id)
 
     @property
     def spec(self) -> JobSpec:
-        spec: JobSpec = self.details["spec"]
-        return spec
+        return self.details.spec
 
     @property
     def submission(self) -> JobSpec:
-        """A spec for what an array's tasks have alike, which one request can tell for them all."""
+        """The spec of its array's first task, which saves a request for what all have alike."""
         return (self._sibling or self).spec
 
     @property
@@ -98,19 +100,19 @@ class JobView:
         return self.path(".")
 
     def path(self, text: str) -> str:
-        parts = (self.details["folder"], self.spec.folder or "", text)
+        parts = (self.details.folder, self.spec.folder or "", text)
         return printable(os.path.normpath(os.path.join(*map(self.filled, parts))))
 
     def filled(self, text: str) -> str:
         values = {"id": self.id, "array_id": self.number, "index": self.index or 0, "host": HOST}
-        values |= {"name": self.name, "folder": self.details["folder"]}
+        values |= {"name": self.name, "folder": self.details.folder}
         values |= {"env:HOME": os.path.expanduser("~"), "user": user()}
         return fill(text, lambda name: str(values.get(name, name.partition(":")[2])))
 
     def queue(self, default: str) -> str:
         """The name that its script sees, unless it is in a queue of obit's by another name."""
-        if self.row["queue"] not in (None, "default"):
-            return str(self.row["queue"])
+        if self.row.queue not in (None, "default"):
+            return str(self.row.queue)
         return printable(self.submission.foreign.get("queue", default))
 
 
@@ -118,9 +120,32 @@ def _unix(stamp: str | None) -> int | None:
     return None if stamp is None else int(datetime.fromisoformat(stamp).timestamp())
 
 
+def _row_of(job: Assignment, report: Report) -> Row:
+    """The row that a queue would give for a job that is running in the foreground."""
+    spec, started = job.spec, _unix(report.started_at)
+    return Row.from_data(
+        report.to_data()
+        | {name: getattr(spec, name) for name in ("queue", "priority", "preemptible", "time")}
+        | {
+            "job": int(job.array_id or job.id),
+            "index": job.array_index,
+            "wall": started and time.time() - started,
+            "cpus": spec.cpus,
+            "gpus": spec.gpus,
+            "memory": spec.request_memory or spec.memory or 0,
+        }
+    )
+
+
 class Jobs:
+    """Finds jobs, and acts on them."""
+
     def __init__(self) -> None:
         self.client = Client()
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.client.ask(requests.Settings())
 
     @cached_property
     def _enclosing(self) -> EnclosingJob | None:
@@ -133,33 +158,22 @@ class Jobs:
     def _unqueued(self) -> list[JobView]:
         if not (within := self._enclosing) or not within.foreground:
             return []
-        given, spec, report = within.assignment, within.spec, within.report()
-        started = _unix(report.started_at)
-        row = report.to_data() | {
-            "job": int(given.array_id or given.id),
-            "index": given.array_index,
-            "wall": started and time.time() - started,
-            "memory": spec.request_memory or spec.memory or 0,
-            "message": None,
-            "waiting": None,
-            **{name: getattr(spec, name) for name in ("queue", "priority", "cpus", "gpus", "time")},
-        }
-        job = JobView(row, self.client)
-        job.details, job.report = {"spec": spec, "folder": within.folder}, report
+        job = JobView(_row_of(within.assignment, report := within.report()), self.client)
+        job.details, job.report = Details(within.spec, within.folder), report
         return [job]
 
-    def _rows(self, **chosen: Any) -> list[JobView]:
-        """A look is no reason to start a daemon for a queue that has never had a job."""
+    def _rows(self, chosen: Chosen) -> list[JobView]:
+        """No daemon is started for a queue that has never had a job."""
         if not os.path.exists(self.client.home.database):
             return []
         jobs, firsts = [], dict[int, JobView]()
-        for row in self.client.rows(**chosen):
-            jobs.append(job := JobView(row, self.client, firsts.get(row["job"])))
+        for row in self.client.ask_rows(chosen):
+            jobs.append(job := JobView(row, self.client, firsts.get(row.job)))
             firsts.setdefault(job.number, job)
         return jobs
 
     def queued(self, states: Sequence[State] = ()) -> list[JobView]:
-        return self._rows(states=list(states))
+        return self._rows(Chosen(states=tuple(states)))
 
     def all(self, states: Sequence[State] = ()) -> list[JobView]:
         own = [job for job in self._unqueued if not states or job.state in states]
@@ -170,16 +184,20 @@ class Jobs:
         if own := [job for job in self._unqueued if id in (job.id, str(job.number))]:
             return own
         try:
-            return self._rows(ids=[id])
+            return self._rows(Chosen(ids=(id,)))
         except BadInput:  # there is no such job
             return []
 
     def stop(
-        self, jobs: Iterable[JobView], then: str, message: str, grace: float | None = None
+        self,
+        jobs: Iterable[JobView],
+        then: Literal["end", "hold", "requeue"],
+        message: str,
+        grace: float | None = None,
     ) -> None:
-        """A job that stops itself tells its keeper last, since the stop reaches this process.
+        """Stop the jobs. If one is the enclosing job, it goes last, since that stops this process.
 
-        Its keeper has then heard before the script goes on to exit, with or without a daemon.
+        Its keeper is asked directly, so it has heard before the script exits, even with no daemon.
         """
         ids, within = [job.id for job in jobs], self._enclosing
         own = within.assignment.id if within else None
@@ -187,20 +205,22 @@ class Jobs:
         if others := [id for id in ids if not (itself and id == own)]:
             self.client.stop(ids=others, then=then, message=message, grace=grace)
         if within and itself:
-            within.keeper.request("stop", then=then, message=message, grace=grace)
+            within.keeper.request(
+                protocol.Stop(then=NextAction(then), message=message, grace=grace)
+            )
 
     def _is_ours(self, within: EnclosingJob) -> bool:
-        """A job can use another queue than its own, where its id is another job's."""
+        """False if the enclosing job is of another queue, in which its id is another job's."""
         return within.foreground or within.spec.env.get("OBIT_HOME") == self.client.home.path
 
-    def signal(self, jobs: Sequence[JobView], number: int, to: str | None) -> None:
+    def signal(self, jobs: Sequence[JobView], number: int, to: Audience | None) -> None:
         if queued := [job.id for job in jobs if job not in self._unqueued]:
             self.client.signal(number, to=to, ids=queued)
         if self._enclosing and len(queued) < len(jobs):
-            self._enclosing.keeper.request("signal", signal=number, to=to)
+            self._enclosing.keeper.request(protocol.Signal(signal=number, to=to))
 
     def submit(self, job_file: JobFile, together: bool = False, quiet: bool = False) -> str:
-        queues = self.client.settings()["queues"] if job_file.warnings else ()
+        queues = self.settings.queues if job_file.warnings else ()
         if job_file.jobs[0].preferred_queue in queues:
             job_file = job_file.without(Topic.SITE_QUEUE)
         for warning in () if quiet else job_file.with_few_warnings().warnings:

@@ -11,20 +11,30 @@ from obit.model.spec import JobSpec
 from obit.model.stop import NextAction, StopRequest
 
 
-def next_chosen(events: Iterable[Event]) -> NextChosen | None:
-    """What one attempt's events ask for, if any asks.
+def deciding_event(events: Iterable[Event]) -> NextChosen | ReasonGiven | None:
+    """The event that says what is to follow one attempt, if any does.
 
     Of several stops, the most final counts. A `NextChosen` event is written in the knowledge of
     those before it, so it takes their place.
     """
-    standing: NextChosen | None = None
+    standing: NextChosen | ReasonGiven | None = None
+    finality = -1
     for event in events:
-        if isinstance(event, NextChosen):
-            standing = event
-        elif isinstance(event, ReasonGiven) and event.then:
-            asked = NextChosen(at=event.at, then=event.then)
-            standing = max(standing or asked, asked, key=lambda chosen: chosen.then.finality)
+        if (
+            isinstance(event, NextChosen | ReasonGiven)
+            and event.then
+            and (isinstance(event, NextChosen) or event.then.finality > finality)
+        ):
+            standing, finality = event, event.then.finality
     return standing
+
+
+def next_chosen(events: Iterable[Event]) -> NextChosen | None:
+    """What one attempt's events ask for, if any asks."""
+    event = deciding_event(events)
+    if isinstance(event, ReasonGiven):
+        return NextChosen(at=event.at, then=event.then) if event.then else None
+    return event
 
 
 def next_in_queue(

@@ -35,12 +35,14 @@ class Need(NamedTuple):
     cpus: int
     memory: int = 0
     gpus: int = 0  # a share of one device, or a number of whole ones
+    counted: tuple[tuple[str, int], ...] = ()  # the user's own resources, by name
 
 
 class Room(NamedTuple):
     cpus: int
     memory: int
     gpus: tuple[int, ...] = ()  # the free share of each device
+    counted: Mapping[str, int] = {}
 
     def place(self, need: Need, avoid: Collection[int] = ()) -> Devices | None:
         """The devices that `need` would get here, or None if it does not fit."""
@@ -48,12 +50,15 @@ class Room(NamedTuple):
             return None
         return self._devices(need, avoid) if need.gpus else ()
 
-    def lacks(self, need: Need, avoid: Collection[int] = ()) -> str | None:
+    def lacks(self, need: Need, avoid: Collection[int] = ()) -> Obstacle | None:
+        for name, count in need.counted:
+            if count > self.counted.get(name, 0):
+                return Obstacle("counted", name)
         if need.gpus and len(self._devices(need, avoid)) * WHOLE < need.gpus:
-            return "gpus"
+            return Obstacle("gpus")
         if need.memory > max(self.memory, 0):
-            return "memory"
-        return "cpus" if need.cpus > max(self.cpus, 0) else None
+            return Obstacle("memory")
+        return Obstacle("cpus") if need.cpus > max(self.cpus, 0) else None
 
     def _devices(self, need: Need, avoid: Collection[int]) -> Devices:
         """The fullest devices that will do, which keeps whole ones free for those who need them."""
@@ -66,14 +71,18 @@ class Room(NamedTuple):
         if devices:
             share = sign * min(need.gpus, WHOLE)
             gpus = tuple(free - share * (at in devices) for at, free in enumerate(gpus))
-        return Room(self.cpus - sign * need.cpus, self.memory - sign * need.memory, gpus)
+        counted = self.counted
+        if need.counted:
+            counted = {**counted, **{k: counted.get(k, 0) - sign * n for k, n in need.counted}}
+        return Room(self.cpus - sign * need.cpus, self.memory - sign * need.memory, gpus, counted)
 
     def plus(self, need: Need, devices: Devices) -> Room:
         return self.less(need, devices, -1)
 
     def within(self, other: Room) -> Room:
         gpus = tuple(map(min, self.gpus, other.gpus))
-        return Room(min(self.cpus, other.cpus), min(self.memory, other.memory), gpus)
+        counted = {name: min(n, other.counted.get(name, 0)) for name, n in self.counted.items()}
+        return Room(min(self.cpus, other.cpus), min(self.memory, other.memory), gpus, counted)
 
 
 class Shape(NamedTuple):
@@ -98,8 +107,8 @@ class Holder(NamedTuple):
 
 
 class Obstacle(NamedTuple):
-    kind: str  # cpus, memory, gpus, gate, reserved, preempting or short-of-memory
-    subject: str | Rank | None = None  # the gate, or the task that has the reservation
+    kind: str  # cpus, memory, gpus, counted, gate, reserved, preempting or short-of-memory
+    subject: str | Rank | None = None  # the resource, the gate, or the task with the reservation
 
 
 class Machine(NamedTuple):
@@ -217,7 +226,7 @@ class _Planner:
             return Obstacle("short-of-memory")
         if lacking := room.lacks(need, avoid):
             self.reservation = self.reservation or self._reserve(rank, need)
-            return Obstacle(lacking)
+            return lacking
         reserved = self.reservation
         if reserved and not self.now + shape.span <= reserved[1] < inf:
             room = room.within(reserved[2])

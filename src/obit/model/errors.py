@@ -17,6 +17,16 @@ class BadInput(ObitError, ValueError):
 class BadField(BadInput, TypeError):
     """A field of a Record that is unknown, missing or of the wrong type."""
 
+    names_its_field = False
+
+    @classmethod
+    def within(cls, name: str, error: BadInput) -> "BadField":
+        """The error, as that of the field `name`. Nested fields are named as in `chosen.ids`."""
+        nested = isinstance(error, BadField) and error.names_its_field
+        outer = cls(f"{name}{'.' if nested else ': '}{error}")
+        outer.names_its_field = True
+        return outer
+
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message about a misspelt word: "; did you mean X?", or nothing."""

@@ -148,6 +148,26 @@ def _parse_endings(value: str | list[str | int]) -> tuple[str, ...]:
     return tuple(conditions)
 
 
+def _parse_resources(value: str | Mapping[str, str | int]) -> dict[str, int]:
+    """Counts by name, from a table or from `licences=1,seats=2`."""
+    if not isinstance(value, str | Mapping):
+        raise TypeError
+    if isinstance(value, str):
+        value = dict(entry.partition("=")[::2] for entry in value.split(","))
+    counts = {}
+    for written, count in value.items():
+        name = str(written).strip()
+        if not (name.isascii() and name.replace("-", "_").isidentifier()) or count == "":
+            raise BadInput(f"{written!r} is not a resource's name with a count; write licences=1")
+        if name in ("cpus", "gpus", "memory"):
+            raise BadInput(f"{name} is not a counted resource, and has a setting of its own")
+        try:
+            counts[name] = parse_count(str(count) if isinstance(count, bool) else count)
+        except BadInput as error:
+            raise BadInput(f"{name}: {error}") from None
+    return counts
+
+
 def _parse_nodes(value: str | int) -> int:
     if not (count := parse_count(value)):
         raise BadInput("a job needs at least one node")
@@ -171,6 +191,7 @@ def _parse_sbatch(value: str) -> str:
 
 _NUMBER = (str, int, float)
 _WORDS = {"items": {"type": ["string", "integer"]}}
+_COUNTS = {"additionalProperties": {"type": "integer", "minimum": 0}}
 _DURATIONS = {"minimum": 0, "examples": [90, "10m", "2h30m", "01:30:00"]}
 _SIZES = {"minimum": 0, "examples": ["512M", "4GiB"]}
 
@@ -187,4 +208,5 @@ WARNING = Syntax("SIG@D", _parse_warning)
 ENDINGS = Syntax("REASON|exit:N,...", _parse_endings, (str, list), _WORDS)
 ARRAY = Syntax("1-500%8", parse_array, (str, int))
 DEPENDENCIES = Syntax("ID[:success|failure|any],...", parse_dependencies, (str, int, list), _WORDS)
+RESOURCES = Syntax("NAME=N,...", _parse_resources, (str, dict), _COUNTS)
 SBATCH = Syntax("OPTIONS", _parse_sbatch)

@@ -41,7 +41,7 @@ class _Layout:
                 try:
                     values[name] = field.convert(value, origin)
                 except BadInput as error:
-                    raise BadField(f"{name}: {error}") from None
+                    raise BadField.within(name, error) from None
 
     def require(self, values: Data) -> None:
         if not values.keys() >= self.required:
@@ -110,6 +110,10 @@ class Record:
     def over(self, defaults: Self) -> Self:
         """This record, with the fields that it was not given taken from `defaults`."""
         return defaults._holding(defaults.__dict__ | self.__dict__)
+
+    def in_full(self) -> Self:
+        """This record with every field given, so that its JSON form has every key."""
+        return self._holding({n: getattr(self, n) for n in self.field_names()} | self.__dict__)
 
     def only(self, *names: str) -> Self:
         """This record, as if it had been given no fields but these."""

@@ -165,6 +165,9 @@ class JobSpec(Record):
         0.0, REQUESTS, o.AMOUNT, "GPUs to reserve, or a fraction of one", has_maximum=True)
     request_memory: Bytes | None = option(
         None, REQUESTS, o.SIZE, "memory to reserve (default --memory)", has_maximum=True)
+    resources: dict[str, Count] = option(
+        {}, REQUESTS, o.RESOURCES, "counted resources to reserve, as named in config.toml",
+        flag="--resource")
     queue: str | None = option(None, REQUESTS, o.text("NAME"), "a queue named in config.toml")
     priority: int = option(
         0, REQUESTS, o.INTEGER, "higher starts first (default 0)", has_maximum=True)

@@ -4,6 +4,9 @@ Each request has a connection of its own, so a Client can be shared between thre
 started when none answers, and a request that is safe to repeat is repeated if the daemon dies.
 What holds up an answer is said on standard error.
 
+`ask` takes a typed request (requests.py) and gives its typed reply (replies.py). The methods that
+are named after commands take keywords, and give JSON data.
+
 An id is `17`, or `17.3` for a task of an array; `17` then stands for all of its tasks. Methods
 that take `**chosen` act on the tasks that match all of `ids`, `name` (a shell pattern), `states`
 and `queue`, or on every task with `all=True`. They return `{"count": tasks changed, "ids": [...],
@@ -20,14 +23,18 @@ from obit.linux.environ import environment
 from obit.model.errors import BadInput
 from obit.model.report import Report
 from obit.model.spec import JobSpec
-from obit.queue import unresponsive
+from obit.queue import replies, requests, unresponsive
 from obit.queue.connection import Connection, DaemonGone
 from obit.queue.home import Home
+from obit.queue.logs import delete_logs
 from obit.queue.protocol import distinct_ids, format_id, with_later_keys
+from obit.queue.requests import Chosen, R, Request
+from obit.queue.start_daemon import await_exit, connect_to_new_daemon
+from obit.queue.unresponsive import Unresponsive
 
 __all__ = ["Client", "Connection", "DaemonGone"]
 
-Data = dict[str, Any]
+Json = dict[str, Any]  # a reply as it came
 
 _TRIES = 20
 _PAGE = 1000
@@ -38,24 +45,22 @@ class Client:
         self.home = Home(home)
 
     def open(self, op: str, **fields: Any) -> Connection:
-        sock = self.home.connect()
-        if sock is None:
-            from obit.queue.start_daemon import connect_to_new_daemon
-
-            sock = connect_to_new_daemon(self.home)
+        sock = self.home.connect() or connect_to_new_daemon(self.home)
         return Connection(sock, op, fields, self.on_silence)
 
-    def on_silence(self, unanswering: unresponsive.Unresponsive) -> None:
-        unresponsive.keep_waiting(unanswering)
+    def on_silence(self, daemon: Unresponsive) -> None:
+        """Called when the daemon has not answered for a while. A subclass may raise."""
+        unresponsive.keep_waiting(daemon)
 
     def request(
         self,
         op: str,
         *,
         repeatable: bool = True,
-        on_notice: Callable[[Data], None] | None = None,
+        on_notice: Callable[[Json], None] | None = None,
         **fields: Any,
-    ) -> Data:
+    ) -> Json:
+        """Send any request, and return its answer. Raises ObitError with a refusal."""
         tries = 0
         while True:
             try:
@@ -63,12 +68,45 @@ class Client:
                     if "notice" not in message:
                         return message
                     tries = 0
+                    if "ids" in message:  # a later daemon must wait for the same jobs
+                        fields["chosen"] = Chosen(ids=message["ids"])
                     if on_notice:
                         on_notice(message)
             except DaemonGone:
                 tries += 1
                 if not repeatable or tries == _TRIES:
                     raise
+
+    # Typed requests
+
+    def ask(
+        self, request: Request[R], on_progress: Callable[[dict[str, int]], None] | None = None
+    ) -> R:
+        """`on_progress` is for a `Wait`, and is given the tasks' counts by state."""
+        return request.reply_type().from_data(self._send(request, on_progress))
+
+    def ask_status(self) -> replies.Status | None:
+        """None if no daemon is running. It starts none, and raises if one is stuck."""
+        return replies.Status.from_data(data) if (data := self.status()) else None
+
+    def ask_changes(self) -> Iterator[replies.Change | None]:
+        """`changes`, typed."""
+        return (replies.Change.from_data(data) if data else None for data in self.changes())
+
+    def ask_rows(self, chosen: Chosen, folded: bool = False) -> Iterator[replies.Row]:
+        """`rows`, typed."""
+        return map(replies.Row.from_data, self.rows(folded=folded, **vars(chosen)))
+
+    def _send(
+        self, request: Request[Any], on_progress: Callable[[dict[str, int]], None] | None = None
+    ) -> Json:
+        def on_notice(notice: Json) -> None:
+            if on_progress:
+                on_progress(replies.Progress.from_data(notice).counts)
+
+        return self.request(**vars(request), repeatable=request.can_repeat(), on_notice=on_notice)
+
+    # Keywords and JSON data
 
     def submit(
         self,
@@ -87,33 +125,38 @@ class Client:
         process was started with. With `on_rejection`, it waits a moment for a cluster to take
         the jobs, and passes on the cluster's words about any that it will not.
         """
-        context = {
-            "folder": _absolute(folder),
-            "environ": environment() if environ is None else dict(environ),
-            "umask": _umask(),
-        }
-        # By the token, the daemon knows a repeated request for one that it has already stored.
-        token = os.urandom(16).hex()
-        jobs: Data = {"specs": specs, "together": together, "items": items, "context": context}
-        answer = self.request("submit", token=token, confirm=bool(on_rejection), **jobs)
+        submitter = requests.Submitter(
+            folder=_absolute(folder),
+            environ=environment() if environ is None else dict(environ),
+            umask=_umask(),
+        )
+        request = requests.Submit(
+            token=os.urandom(16).hex(),
+            specs=tuple(specs),
+            together=together,
+            items=None if items is None else tuple(items),
+            context=submitter,
+            confirm=bool(on_rejection),
+        )
+        reply = self.ask(request)
         if on_rejection:
-            for words in answer.get("rejections", ()):
+            for words in reply.rejections:
                 on_rejection(words)
-        ids: list[str] = answer["ids"]
-        return ids
+        return list(reply.ids)
 
     def page(
         self, *, limit: int = _PAGE, cursor: Any = None, folded: bool = False, **chosen: Any
-    ) -> Data:
+    ) -> Json:
         """`{"rows": [...], "cursor": for the next page or None, "notes": [...]}`.
 
         Tasks come oldest first. `folded` gives a row for each job instead, the newest first.
         """
-        return self.request("list", limit=limit, cursor=cursor, folded=folded, chosen=chosen)
+        request = requests.List(limit=limit, cursor=cursor, folded=folded, chosen=Chosen(**chosen))
+        return self._send(request)
 
     def rows(
         self, *, folded: bool = False, notes: dict[str, None] | None = None, **chosen: Any
-    ) -> Iterator[Data]:
+    ) -> Iterator[Json]:
         """The rows of every page. Their notes are added to the keys of `notes`."""
         for ids in _portions(chosen.pop("ids", ()), newest_first=folded):
             cursor = None
@@ -126,37 +169,30 @@ class Client:
                     break
 
     def report(self, id: str) -> Report:
-        """As it stands, if the job has not ended. An array's is that of its most telling task."""
-        return Report.from_data(self.request("report", id=id)["report"])
+        """The report so far. For an array, that of a task which is in the array's own state."""
+        return Report.from_data(self.ask(requests.ReportOf(id=id)).report)
 
-    def report_data(self, id: str) -> Data:
+    def report_data(self, id: str) -> Json:
         """The report's JSON form, with any keys that a later release has added."""
-        sent = self.request("report", id=id)["report"]
-        data: Data = with_later_keys(Report.from_data(sent).to_data(), sent)
+        sent = self.ask(requests.ReportOf(id=id)).report
+        data: Json = with_later_keys(Report.from_data(sent).to_data(), sent)
         return data
 
-    def describe(self, id: str) -> Data:
+    def describe(self, id: str) -> Json:
         """A task's row, with its `spec`, its submitter's `folder`, and its `logs` and `log_dir`."""
-        details = self.request("describe", id=id)
+        details = self._send(requests.Describe(id=id))
         return {**details["row"], **details["more"], "spec": JobSpec.from_data(details["spec"])}
 
-    def wait(self, on_progress: Callable[[Data], None] | None = None, **chosen: Any) -> Data:
+    def wait(self, on_progress: Callable[[Json], None] | None = None, **chosen: Any) -> Json:
         """Block until they have all ended, across any number of daemons.
 
         Returns `{"counts": by state, "ids": [...], "failures": rows of the first few that did not
         succeed, "status": what obit wait exits with}`. `on_progress` is given the counts.
         """
+        request = requests.Wait(chosen=Chosen(**chosen), progress=bool(on_progress))
+        return self._send(request, on_progress)
 
-        def on_notice(notice: Data) -> None:
-            if "ids" in notice:  # a later daemon must wait for the same jobs, whatever their state
-                chosen.clear()
-                chosen["ids"] = notice["ids"]
-            if on_progress:
-                on_progress(notice["counts"])
-
-        return self.request("wait", on_notice=on_notice, progress=bool(on_progress), chosen=chosen)
-
-    def changes(self) -> Iterator[Data | None]:
+    def changes(self) -> Iterator[Json | None]:
         """Every change of state from now on, once it is on disk: `{"id", "state", "reason",
         "attempt", "time", "job_ended"}`.
 
@@ -164,7 +200,7 @@ class Client:
         """
         while True:
             try:
-                for notice in self.open("changes"):
+                for notice in self.open(requests.Changes().tag):
                     yield from notice["changes"] or [None]
             except DaemonGone:  # the next round starts another
                 pass
@@ -178,81 +214,74 @@ class Client:
         message: str | None = None,
         then: str = "end",
         **chosen: Any,
-    ) -> Data:
+    ) -> Json:
         """Begin their stops. `then` is "end", or "hold" or "requeue" for another attempt."""
-        stop: Data = {"grace": grace, "signal": signal, "reason": reason, "message": message}
-        return self.request("stop", repeatable=then != "requeue", then=then, chosen=chosen, **stop)
+        request = requests.Stop(chosen=Chosen(**chosen), grace=grace, signal=signal)
+        return self._send(request.replace(reason=reason, message=message, then=then))
 
-    def signal(self, signal: int, *, to: str | None = None, **chosen: Any) -> Data:
-        return self.request("signal", repeatable=False, signal=signal, to=to, chosen=chosen)
+    def signal(self, signal: int, *, to: str | None = None, **chosen: Any) -> Json:
+        request = requests.SendSignal(chosen=Chosen(**chosen), signal=signal)
+        return self._send(request.replace(to=to))
 
-    def hold(self, **chosen: Any) -> Data:
+    def hold(self, **chosen: Any) -> Json:
         """Hold those that are queued. `stop(then="hold")` holds running ones too."""
-        return self.request("hold", chosen=chosen)
+        return self._send(requests.Hold(chosen=Chosen(**chosen)))
 
-    def release(self, **chosen: Any) -> Data:
-        return self.request("release", chosen=chosen)
+    def release(self, **chosen: Any) -> Json:
+        return self._send(requests.Release(chosen=Chosen(**chosen)))
 
-    def update(self, changes: JobSpec, *, more_time: float | None = None, **chosen: Any) -> Data:
+    def update(self, changes: JobSpec, *, more_time: float | None = None, **chosen: Any) -> Json:
         """Lay the given fields of `changes` over their specs."""
-        return self.request(
-            "update", repeatable=not more_time, changes=changes, more_time=more_time, chosen=chosen
-        )
+        request = requests.Update(chosen=Chosen(**chosen), changes=changes, more_time=more_time)
+        return self._send(request)
 
-    def rerun(self, changes: JobSpec, *, failed: bool = False, **chosen: Any) -> Data:
+    def rerun(self, changes: JobSpec, *, failed: bool = False, **chosen: Any) -> Json:
         """Queue those that have ended for another attempt, or only those that did not succeed."""
-        return self.request(
-            "rerun", repeatable=False, changes=changes, failed=failed, chosen=chosen
-        )
+        return self._send(requests.Rerun(chosen=Chosen(**chosen), changes=changes, failed=failed))
 
-    def clean(self, *, older_than: float = 0, **chosen: Any) -> Data:
+    def clean(self, *, older_than: float = 0, **chosen: Any) -> Json:
         """Forget whole jobs that have ended, and delete the logs that the queue kept of them."""
-        from obit.queue.logs import delete_logs
-
-        done: Data = {"count": 0, "ids": [], "notes": []}
-        cursor = 0
-        while cursor is not None:
-            answer = self.request(
-                "clean", repeatable=False, older_than=older_than, cursor=cursor, chosen=chosen
-            )
-            delete_logs(self.home, answer["ids"])
-            cursor = answer["cursor"]
-            for key in done:
-                done[key] += answer[key]
-        if done["ids"]:  # on a full disk, the daemon can only now store that they are forgotten
-            self._ask_if_running("settings", unresponsive.keep_waiting)
-        return done | {"ids": sorted(done["ids"], key=int)}
+        request = requests.Clean(chosen=Chosen(**chosen), older_than=older_than)
+        parts = [self.ask(request)]
+        delete_logs(self.home, parts[-1].ids)
+        while parts[-1].cursor is not None:
+            parts.append(self.ask(request.replace(cursor=parts[-1].cursor)))
+            delete_logs(self.home, parts[-1].ids)
+        ids = sorted((id for part in parts for id in part.ids), key=int)
+        if ids:  # on a full disk, the daemon can only now store that they are forgotten
+            self._send_if_running(requests.Settings(), unresponsive.keep_waiting)
+        notes = [note for part in parts for note in part.notes]
+        return {"count": sum(part.count for part in parts), "ids": ids, "notes": notes}
 
     def pause(self, paused: bool = True, *, queue: str | None = None) -> None:
-        self.request("pause", paused=paused, queue=queue)
+        self.ask(requests.Pause(paused=paused, queue=queue))
 
     def set_default(self, name: str, value: object, *, queue: str | None = None) -> None:
         """Set a default of the server or of a queue, over config.toml's. None takes it away."""
-        self.request("set-default", name=name, value=value, queue=queue)
+        self.ask(requests.SetDefault(name=name, value=value, queue=queue))
 
-    def settings(self) -> Data:
+    def settings(self) -> Json:
         """`{"defaults", "max", "queues": {name: {"defaults", "max", "slots"}}}`, as in force."""
-        return self.request("settings")
+        return self._send(requests.Settings())
 
-    def status(self) -> Data | None:
+    def status(self) -> Json | None:
         """None if no daemon is running. It starts none, and raises if one is stuck."""
-        return self._ask_if_running("status", unresponsive.wait_only_if_busy)
+        return self._send_if_running(requests.Status(), unresponsive.wait_only_if_busy)
 
     def shut_down(self) -> bool:
         """End the daemon, and say whether there was one. Running jobs carry on."""
-        from obit.queue.start_daemon import await_exit
-
-        answer = self._ask_if_running("shut-down", unresponsive.keep_waiting)
+        answer = self._send_if_running(requests.ShutDown(), unresponsive.keep_waiting)
         if answer:
             await_exit(answer["pid"], answer["start"])
         return answer is not None
 
-    def _ask_if_running(
-        self, op: str, on_silence: Callable[[unresponsive.Unresponsive], None]
-    ) -> Data | None:
-        sock = self.home.connect()
+    def _send_if_running(
+        self, request: Request[Any], on_silence: Callable[[Unresponsive], None]
+    ) -> Json | None:
+        if (sock := self.home.connect()) is None:
+            return None
         try:
-            return None if sock is None else next(iter(Connection(sock, op, {}, on_silence)))
+            return next(iter(Connection(sock, request.tag, vars(request), on_silence)))
         except DaemonGone:
             return None
 

@@ -9,37 +9,26 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from obit.model.errors import BadInput, nearest
-from obit.model.options import parse_text
-from obit.model.settings import check_together, spec_from_settings
+from obit.model.options import RESOURCES, parse_text
+from obit.model.settings import BY_NAME, check_together, spec_from_settings
 from obit.model.spec import JobSpec
+from obit.model.text import decode_file, storable
 from obit.model.units import (
-    format_duration,
-    format_size,
     parse_amount,
     parse_count,
     parse_duration,
     parse_size,
 )
 from obit.queue.home import Home, base_folder
+from obit.queue.replies import Rules
 
 DEFAULT_QUEUE = "default"
 _MAX_GPUS = 1024
 _PER_JOB = ("array", "after", "name")
-# What can have a maximum, and how its amounts are written.
-_BOUNDED: dict[str, Callable[[Any], str]] = {
-    **dict.fromkeys(("grace", "time", "cpu_time"), format_duration),
-    **dict.fromkeys(("memory", "soft_memory", "request_memory", "disk"), format_size),
-    **dict.fromkeys(("cpus", "gpus", "processes", "priority", "retries"), "{:g}".format),
-}
+_BOUNDED = tuple(name for name, option in BY_NAME.items() if option.has_maximum)
 
+Table = dict[str, object]  # of the TOML file
 Overrides = Mapping[str, Mapping[str, object]]  # defaults by queue; "" is the server
-
-
-@dataclass(frozen=True)
-class Rules:
-    defaults: JobSpec = field(default_factory=JobSpec)
-    max: JobSpec = field(default_factory=JobSpec)
-    slots: int | None = None  # how many tasks may run at once
 
 
 @dataclass(frozen=True)
@@ -55,6 +44,7 @@ class Config:
     memory: int | None = None
     gpus: tuple[int, ...] | None = None  # their numbers
     min_free_memory: int | None = None
+    resources: Mapping[str, int] = field(default_factory=dict)  # the user's own, by name
     slurm: Slurm = Slurm()
     server: Rules = field(default_factory=Rules)
     queues: Mapping[str, Rules] = field(default_factory=lambda: {DEFAULT_QUEUE: Rules()})
@@ -88,9 +78,9 @@ class Config:
             if name == "request_memory" and value is None:
                 value = spec.memory
             if value is not None and value > most:
-                option, show = name.replace("_", "-"), _BOUNDED[name]
+                option, show = BY_NAME[name].spelling, BY_NAME[name].syntax.show
                 raise BadInput(
-                    f"--{option} {show(value)} is above the maximum of {show(most)} in the queue"
+                    f"{option} {show(value)} is above the maximum of {show(most)} in the queue"
                     f" {queue!r}; ask for less, or choose another with --queue"
                 )
 
@@ -110,27 +100,28 @@ def load(path: str | None, overrides: Overrides) -> Config:
     if path is None:
         return _config({}, overrides)
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            return _config(tomllib.loads(file.read()), overrides)
+        with open(path, "rb") as file:
+            text = decode_file(path, file.read())
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path}: it is not UTF-8 text") from None
+    if text != storable(text):
+        raise BadInput(f"{path}: it is not UTF-8 text")
+    try:
+        return _config(tomllib.loads(text), overrides)
     except (tomllib.TOMLDecodeError, BadInput, RecursionError) as error:
         raise BadInput(f"{path}: {error}") from None
 
 
-def _config(data: dict[str, Any], overrides: Overrides) -> Config:
-    parsers = {
+def _config(data: Table, overrides: Overrides) -> Config:
+    parsers: dict[str, Callable[[Any], object]] = {
         "cpus": parse_amount,
         "memory": parse_size,
         "gpus": _parse_gpus,
         "min_free_memory": parse_size,
+        "resources": RESOURCES.parse,
     }
     top = _table(data, "", (*parsers, "defaults", "max", "queues", "slurm"))
-    sizes: dict[str, Any] = {
-        key: _value(key, parse, top[key]) for key, parse in parsers.items() if key in top
-    }
+    sizes = {key: _value(key, parse, top[key]) for key, parse in parsers.items() if key in top}
     sizes["slurm"] = _slurm(top.get("slurm", {}))
     named = top.get("queues", {})
     if not isinstance(named, dict):
@@ -156,20 +147,20 @@ def _parse_folder(value: object) -> str:
     return path
 
 
-def _rules(table: dict[str, Any], where: str, overrides: Mapping[str, object]) -> Rules:
+def _rules(table: Table, where: str, overrides: Mapping[str, object]) -> Rules:
     defaults = _table(table.get("defaults", {}), where + "defaults.") | dict(overrides)
-    maxima = _table(table.get("max", {}), where + "max.", tuple(_BOUNDED))
+    maxima = _table(table.get("max", {}), where + "max.", _BOUNDED)
     for name in (*_PER_JOB, "queue") if where else _PER_JOB:
         if name in defaults:
             raise BadInput(f"{where}defaults: {name} cannot have a default")
     return Rules(
-        _value(where + "defaults", spec_from_settings, defaults),
-        _value(where + "max", spec_from_settings, maxima),
-        _value(where + "slots", parse_count, table["slots"]) if "slots" in table else None,
+        defaults=_value(where + "defaults", spec_from_settings, defaults),
+        max=_value(where + "max", spec_from_settings, maxima),
+        slots=_value(where + "slots", parse_count, table["slots"]) if "slots" in table else None,
     )
 
 
-def _table(data: object, where: str, known: tuple[str, ...] = ()) -> dict[str, Any]:
+def _table(data: object, where: str, known: tuple[str, ...] = ()) -> Table:
     if not isinstance(data, dict):
         raise BadInput(f"{where[:-1]} must be a table: write [{where[:-1]}]")
     table = {key.lower().replace("-", "_"): value for key, value in data.items()}

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import socket
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, TypeVar
 
 from obit.model.errors import BadInput, ObitError
+from obit.model.record import Data
 from obit.model.units import format_size
 from obit.queue.protocol import MAX_REQUEST, VERSION
+from obit.queue.replies import ComeBack, Refusal, Troubles
 from obit.queue.unresponsive import DAEMON, PATIENCE, Unresponsive, keep_waiting, tell
-from obit.wire import codec
+from obit.wire.codec import line
+from obit.wire.lines import LineReader
 from obit.wire.sockets import peer_of
 
-Data = dict[str, Any]
 T = TypeVar("T")
 
 
@@ -27,16 +29,16 @@ class Connection:
         self,
         sock: socket.socket,
         op: str,
-        fields: Data,
+        fields: Mapping[str, object],
         on_silence: Callable[[Unresponsive], None] = keep_waiting,
     ) -> None:
         """`on_silence` is told of a daemon that does not answer, and may raise."""
         self._sock, self._on_silence = sock, on_silence
         request = {"v": VERSION, "op": op, "troubles": True, **fields}
-        self._line = (codec.dumps(request) + "\n").encode()
+        self._line = line(request)
         self._heard = False
 
-    def __iter__(self) -> Generator[Data]:
+    def __iter__(self) -> Generator[dict[str, Any]]:
         try:
             if len(self._line) > MAX_REQUEST:
                 limit = format_size(MAX_REQUEST)
@@ -47,15 +49,16 @@ class Connection:
                 unsent = unsent[self._patiently(self._sock.send, unsent, socket.MSG_NOSIGNAL) :]
             for message in self._messages():
                 if "error" in message:
-                    raise (BadInput if message.get("bad_input") else ObitError)(message["error"])
+                    refusal = Refusal.from_data(message)
+                    raise (BadInput if refusal.bad_input else ObitError)(refusal.error)
                 if "troubles" in message:
-                    tell(*message["troubles"])
+                    tell(*Troubles.from_data(message).troubles)
                 elif "come_back" in message:
                     self._sock.close()
-                    time.sleep(message["come_back"])
+                    time.sleep(ComeBack.from_data(message).come_back)
                     break
                 else:
-                    yield message
+                    yield dict(message)
         except ConnectionError:  # the daemon died with the request unread
             pass
         finally:
@@ -63,25 +66,25 @@ class Connection:
         raise DaemonGone("the queue's daemon ended before it answered; see obit ls, and try again")
 
     def _messages(self) -> Iterator[Data]:
-        pending = bytearray()
+        reader = LineReader()
         while chunk := self._patiently(self._sock.recv, 1 << 16):
             self._heard = True
-            pending += chunk
-            if b"\n" in chunk:
-                *lines, pending = pending.split(b"\n")
-                yield from (codec.loads(bytes(line)) for line in lines)
+            for message in reader.feed(chunk):
+                if message is None:
+                    raise ObitError("the queue's daemon sent a line that is not a JSON object")
+                yield message
 
     def _patiently(self, call: Callable[..., T], *arguments: object) -> T:
-        """A daemon that has begun to answer may have no news for days, unless it is stuck."""
+        """Repeat a call that times out. A long `wait` is no trouble, but a stuck daemon is told."""
         told = ""
         while True:
             try:
                 return call(*arguments)
             except TimeoutError:
-                silence = Unresponsive(DAEMON, peer_of(self._sock)[0])
-                if (silence.suspended or not self._heard) and silence.words != told:
-                    self._on_silence(silence)
-                    told = silence.words
+                daemon = Unresponsive(DAEMON, peer_of(self._sock)[0])
+                if (daemon.suspended or not self._heard) and daemon.words != told:
+                    self._on_silence(daemon)
+                    told = daemon.words
 
     def interrupt(self) -> None:
         """From another thread: make the iteration end with DaemonGone."""

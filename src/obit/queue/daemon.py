@@ -43,6 +43,8 @@ def main(path: str, foreground: bool) -> int:
     """In the background, standard output is a pipe that is closed once the daemon is listening."""
     if not foreground and os.fork():
         os._exit(0)
+    if not foreground:  # or a pipe of the starter's would stay open for as long as the daemon runs
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     reserve_standard_descriptors()
     for fd in (0, 1, 2):
         os.set_inheritable(fd, True)

@@ -4,121 +4,138 @@ The database holds each attempt's submission, start and ending. Holds, releases 
 of stops reach only those who follow.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
-from obit.model.reasons import State
+from obit.model.events import Ended, Started, last
+from obit.model.reasons import Kind, State
+from obit.model.record import Record
+from obit.model.report import Report
+from obit.model.status import Exit, Usage
+from obit.queue import requests
 from obit.queue.client import Client
 from obit.queue.history import Attempt, History
-
-Event = dict[str, Any]
+from obit.queue.replies import Change
 
 _OVERLAP = 5.0  # an ending is told some time after it happened, so a second reading begins earlier
+_UNFINISHED = tuple(state for state in State if not state.ended)
+
+
+class QueueEvent(Record):
+    """A line of `obit events`. Only an ending has the fields from `message` on."""
+
+    format: int
+    time: str
+    event: str
+    id: str
+    name: str | None
+    attempt: int
+    state: State
+    reason: Kind | None
+    unix: float
+    message: str | None = None
+    exit: Exit = Exit()
+    escalated: bool = False
+    usage: Usage = Usage()
 
 
 class Feed:
     """With `ids`, only of those jobs and tasks. `since` is a Unix time."""
 
     def __init__(self, client: Client, ids: Sequence[str], since: float) -> None:
-        self._client, self._ids, self._since = client, ids, since
+        self._client, self._ids, self._since = client, tuple(ids), since
         self._history = History(client.home)
 
-    def past(self, since: float = 0) -> list[Event]:
+    def past(self, since: float = 0) -> list[QueueEvent]:
         since = max(since, self._since)
         attempts = self._history.attempts(self._ids, since=since)
         found = (event for attempt in attempts for event in _recorded(attempt))
-        return sorted((e for e in found if e["unix"] >= since), key=lambda event: event["unix"])
+        return sorted((e for e in found if e.unix >= since), key=lambda event: event.unix)
 
-    def follow(self) -> Iterator[Event]:
-        """Each once, across any number of daemons. With ids, until those have ended."""
-        told: dict[tuple[str, int, str], float] = {}
+    def follow(self) -> Iterator[QueueEvent]:
+        """Each event once, across any number of daemons. With ids, until those have ended."""
+        told: dict[tuple[str, int, State], float] = {}
         caught_up = heard = 0.0
-        for change in self._client.changes():
+        for change in self._client.ask_changes():
             if change is None:
                 news = [event for event in self.past(heard - _OVERLAP) if _key(event) not in told]
                 heard = caught_up = time.time()
-            elif not self._wanted(change["id"]):
+            elif not self._wanted(change.id):
                 continue
             else:
-                heard = change["time"]
+                heard = change.time
                 repeats = heard <= caught_up and _key(change) in told
                 news = [] if repeats else [self._described(change)]
             told.update((_key(event), heard) for event in news)
             yield from news
             while told and told[oldest := next(iter(told))] < heard - 2 * _OVERLAP:
                 del told[oldest]
-            if self._ids and self._over(change):
+            if self._ids and self._all_ended(change):
                 yield from (e for e in self.past(heard - _OVERLAP) if _key(e) not in told)
                 return
 
     def _wanted(self, id: str) -> bool:
         return not self._ids or id in self._ids or id.partition(".")[0] in self._ids
 
-    def _over(self, change: Event | None) -> bool:
-        if change and not State.read(change["state"]).ended:
+    def _all_ended(self, change: Change | None) -> bool:
+        if change and not (change.state.ended and (change.job_ended or change.id in self._ids)):
             return False
-        if change and not (change["job_ended"] or change["id"] in self._ids):
-            return False
-        waiting = [state for state in State if not state.ended]
-        return not self._client.page(limit=1, ids=list(self._ids), states=waiting)["rows"]
+        unfinished = requests.Chosen(ids=self._ids, states=_UNFINISHED)
+        return not self._client.ask(requests.List(chosen=unfinished, limit=1)).rows
 
-    def _described(self, change: Event) -> Event:
-        attempts = self._history.attempts([change["id"]])
-        attempt = next((a for a in attempts if a.number == change["attempt"]), None)
-        event = {"unix": change["time"], "reason": change["reason"]}
-        if attempt is None:  # the job has been cleaned away since
-            return _event(change["id"], None, change["attempt"], change["state"], event)
-        if State.read(change["state"]).ended:
-            event |= _ending(attempt.report)
-        return _event(attempt.id, attempt.name, attempt.number, change["state"], event)
+    def _described(self, change: Change) -> QueueEvent:
+        attempts = self._history.attempts([change.id])
+        # There is none if the job has been cleaned away since.
+        attempt = next((each for each in attempts if each.number == change.attempt), None)
+        name = attempt.name if attempt else None
+        event = _event(change.id, name, change.attempt, change.state, change.time)
+        if attempt and attempt.report and change.state.ended:
+            return _with_ending(event, attempt.report)
+        return event.replace(reason=change.reason)
 
 
-def _key(event: Event) -> tuple[str, int, str]:
-    return event["id"], event["attempt"], event["state"]
+def _key(event: QueueEvent | Change) -> tuple[str, int, State]:
+    return event.id, event.attempt, event.state
 
 
-def _recorded(attempt: Attempt) -> Iterator[Event]:
-    report = attempt.report
-    times = {e["event"]: e["time"] for e in report.get("timeline", ()) if "time" in e}
-    started = times.get("start", attempt.started)
-    changes: list[tuple[str, Event]] = []
+def _recorded(attempt: Attempt) -> Iterator[QueueEvent]:
+    report, whose = attempt.report, (attempt.id, attempt.name, attempt.number)
+    timeline = report.events if report else []
+    start, end = last(Started, timeline), last(Ended, timeline)
+    started = start.time if start else attempt.started
     if attempt.number == 1:
-        changes.append(("held" if attempt.spec.hold else "queued", {"unix": attempt.submitted}))
+        yield _event(*whose, State.HELD if attempt.spec.hold else State.QUEUED, attempt.submitted)
     if started:
-        changes.append(("running", {"unix": started}))
+        yield _event(*whose, State.RUNNING, started)
     if report:
-        ended = times.get("end")
-        if ended is None and report.get("ended_at"):
-            ended = datetime.fromisoformat(report["ended_at"]).timestamp()
+        ended = end.time if end else None
+        if ended is None and report.ended_at:
+            ended = datetime.fromisoformat(report.ended_at).timestamp()
         unix = max(ended or 0, started or 0, attempt.submitted)
-        changes.append((report["state"], {"unix": unix, **_ending(report)}))
-    return (_event(attempt.id, attempt.name, attempt.number, *change) for change in changes)
+        yield _with_ending(_event(*whose, report.state, unix), report)
 
 
-def _ending(report: Event) -> Event:
-    return {
-        "reason": report.get("reason"),
-        "message": next((reason["message"] for reason in report.get("reasons", ())), None),
-        "exit": {"code": None, "signal": None, "core": False, **report.get("exit", {})},
-        "escalated": report.get("escalated", False),
-        "usage": {"wall": None, "cpu": None, "peak_memory": None, **report.get("usage", {})},
-    }
+def _with_ending(event: QueueEvent, report: Report) -> QueueEvent:
+    return event.replace(
+        reason=report.reason,
+        message=next((reason.message for reason in report.reasons), None),
+        exit=report.exit.in_full(),
+        escalated=report.escalated,
+        usage=report.usage.in_full(),
+    )
 
 
-def _event(id: str, name: str | None, attempt: int, state: str, more: Event) -> Event:
-    when = datetime.fromtimestamp(more["unix"], UTC).isoformat(timespec="milliseconds")
-    return {
-        "format": 1,
-        "time": when.replace("+00:00", "Z"),
-        "event": "ended" if State.read(state).ended else state,
-        "id": id,
-        "name": name,
-        "attempt": attempt,
-        "state": state,
-        "reason": None,
-        **more,
-    }
+def _event(id: str, name: str | None, attempt: int, state: State, unix: float) -> QueueEvent:
+    when = datetime.fromtimestamp(unix, UTC).isoformat(timespec="milliseconds")
+    return QueueEvent(
+        format=1,
+        time=when.replace("+00:00", "Z"),
+        event="ended" if state.ended else state,
+        id=id,
+        name=name,
+        attempt=attempt,
+        state=state,
+        reason=None,
+        unix=unix,
+    )

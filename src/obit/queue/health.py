@@ -25,16 +25,16 @@ def findings() -> list[Finding]:
     client = Client()
     pid = os.getpid()
     try:
-        status = client.status()
+        status = client.ask_status()
     except ObitError as error:
         daemon = (False, str(error))
     else:
         daemon = (True, f"not running; the first command starts it, in {client.home.path}")
         if status:
-            pid = status["pid"]
-            problems = list(status["problems"])
-            if status["version"] != __version__:
-                problems.append(f"it is version {status['version']}; run obit daemon stop")
+            pid = status.pid
+            problems = list(status.problems)
+            if status.version != __version__:
+                problems.append(f"it is version {status.version}; run obit daemon stop")
             daemon = (not problems, "; ".join(problems) or f"pid {pid}, in {client.home.path}")
         elif unwritable := client.home.unwritable():
             daemon = (False, unwritable)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from obit.model.errors import ObitError
 from obit.model.placeholders import spelled_out
+from obit.model.report import Report
 from obit.model.spec import JobSpec
 from obit.model.text import storable
 from obit.queue.home import Home
@@ -39,11 +40,11 @@ class Attempt(NamedTuple):
     submitted: float
     started: float | None
     spec: JobSpec
-    report: dict[str, Any]  # empty until it is over
+    report: Report | None  # None until it is over
 
     @property
     def name(self) -> str:
-        return self.report.get("name") or storable(spelled_out(self.spec.title))
+        return (self.report and self.report.name) or storable(spelled_out(self.spec.title))
 
 
 class History:
@@ -72,7 +73,7 @@ class History:
             except GARBLED:
                 raise Damaged(self._path, "a row in it is garbled") from None
             if queue in (None, spec.queue) and fnmatchcase(spelled_out(spec.title), name or "*"):
-                data = stored_report(report, self._path) if report else {}
+                data = stored_report(Report, report, self._path) if report else None
                 yield Attempt(format_id(job, idx), attempt, submitted, started, spec, data)
 
     def counts(self) -> list[tuple[str, str | None, int]]:

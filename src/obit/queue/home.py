@@ -5,14 +5,11 @@ from __future__ import annotations
 import os
 import socket
 import struct
+from collections.abc import Callable
 
 from obit.model.errors import ObitError
 from obit.queue import locks, unresponsive
 from obit.wire.sockets import peer_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 # Each daemon gives its own processes a random value of this, which no job inherits.
 PART_MARKER = "OBIT_QUEUE_PART"

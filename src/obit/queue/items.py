@@ -10,6 +10,7 @@ from obit.model.arrays import MAX_ARRAY, Array
 from obit.model.errors import BadInput
 from obit.model.placeholders import placeholder
 from obit.model.spec import JobSpec
+from obit.model.text import decode_file
 from obit.model.units import format_size
 from obit.queue.protocol import MAX_REQUEST
 
@@ -20,11 +21,10 @@ def read_items(path: str) -> list[str]:
         data = file.read(MAX_REQUEST + 1)
     if len(data) > MAX_REQUEST:
         raise BadInput(f"{path} is larger than the {format_size(MAX_REQUEST)} that a list may be")
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        data = data.decode("utf-16", "replace").encode()
-    if b"\0" in data:
+    if "\0" in (text := decode_file(path, data)):
         raise BadInput(f"{path} holds a NUL, which no argument can; give one item on each line")
-    lines = data.removeprefix(b"\xef\xbb\xbf").splitlines()
+    # As bytes, since str.splitlines would also split at characters that a file's name may hold.
+    lines = text.encode(errors="surrogateescape").splitlines()
     return [os.fsdecode(line) for line in lines if line.strip()]
 
 

@@ -1,25 +1,30 @@
 """Deletes the logs that the queue keeps for jobs that name no file."""
 
-from __future__ import annotations
-
-import shutil
+import os
 from collections.abc import Iterable
-from pathlib import Path
+from contextlib import suppress
 
 from obit.keeper.output import log_index
 from obit.queue.home import Home
 
-SHARED_LOGS = "obit-logs"
+SHARED_LOGS = "obit-logs"  # their folder, within the one that a cluster's nodes share
 
 
 def delete_logs(home: Home, numbers: Iterable[str]) -> None:
     for number in numbers:
-        own = Path(home.log(number, None))
-        # The log of a job on a cluster may be a link to the folder that its nodes share.
-        for link in filter(Path.is_symlink, [own, *Path(home.logs, number).glob("*.log")]):
-            if (target := link.readlink()).parent.name == SHARED_LOGS:
-                target.unlink(missing_ok=True)
-                Path(f"{target}{log_index.SUFFIX}").unlink(missing_ok=True)
-        own.unlink(missing_ok=True)
-        Path(f"{own}{log_index.SUFFIX}").unlink(missing_ok=True)
-        shutil.rmtree(f"{home.logs}/{number}", ignore_errors=True)
+        _delete(home.log(number, None))
+        of_tasks = f"{home.logs}/{number}"
+        with suppress(OSError):  # it is no array, or the folder holds what obit did not put there
+            for name in os.listdir(of_tasks):
+                with suppress(IsADirectoryError):
+                    _delete(f"{of_tasks}/{name}")
+            os.rmdir(of_tasks)
+
+
+def _delete(log: str) -> None:
+    """With its index, and the file in the shared folder that it may be a link to."""
+    if os.path.islink(log) and os.readlink(log).split("/")[-2:-1] == [SHARED_LOGS]:
+        _delete(os.readlink(log))
+    for path in (log + log_index.SUFFIX, log):
+        with suppress(FileNotFoundError):
+            os.unlink(path)

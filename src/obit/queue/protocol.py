@@ -1,11 +1,7 @@
-"""What the daemon and its clients agree on.
+"""What the daemon and its clients agree on: the framing, and the form of ids.
 
 A request is one line of JSON, `{"v": 1, "op": ..., ...}`. Its answer is one line with `"ok": true`
-or with `"error"`, and `"bad_input": true` if the fault is the request's. `wait` and `changes` send
-lines with `"notice"` before it. `requests.py` has each request's fields.
-
-A request with `"troubles": true` may also get `{"troubles": [words]}` about what holds up its
-answer, and `{"come_back": seconds}` before the daemon closes a connection that it cannot afford.
+or with `"error"`, and other lines may come before that. See requests.py and replies.py.
 """
 
 from __future__ import annotations

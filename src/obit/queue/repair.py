@@ -10,7 +10,7 @@ from pathlib import Path
 
 from obit.model.errors import ObitError
 from obit.model.text import counted
-from obit.queue import locks, start_daemon
+from obit.queue import locks, requests, start_daemon
 from obit.queue.client import Client
 from obit.queue.home import Home
 from obit.queue.state import damage, salvage, schema
@@ -63,9 +63,9 @@ def repair(client: Client) -> list[str]:
     if not os.path.isdir(home.path):
         return ["there is no queue to repair"]
     home.prepare()
-    status = client.status()  # a daemon first restores the files that it still has open
+    status = client.ask_status()  # a daemon first restores the files that it still has open
     with start_daemon.turn_to_start(home):
-        if stopped := bool((status and status["problems"]) or _is_damaged(home)):
+        if stopped := bool((status and status.problems) or _is_damaged(home)):
             client.shut_down()
         if stopped and _is_damaged(home):
             with open(home.daemon_lock, "ab") as lock:
@@ -75,7 +75,7 @@ def repair(client: Client) -> list[str]:
                     holder = Unresponsive("a daemon", locks.holder_of(home.daemon_lock))
                     raise ObitError(f"the queue is locked by {holder.words}") from None
                 done = _account(home, _rebuilt(home))
-    client.request("status")  # the daemon adopts the running jobs, and reads every journal
+    client.ask(requests.Status())  # the daemon adopts the running jobs, and reads every journal
     with suppress(FileNotFoundError):  # nothing was noted
         os.unlink(home.damage_log)
     if journals := sorted(Path(home.path).glob("journal.damaged-*")):

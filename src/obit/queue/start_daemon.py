@@ -1,38 +1,38 @@
-"""Starting the daemon on demand."""
+"""Starts the daemon on demand, and waits for it to end."""
 
 from __future__ import annotations
 
 import fcntl
 import os
+import select
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from threading import Timer
+from math import inf
 
 from obit.linux import pidfd, procfs
+from obit.linux.spawn import SpawnPlan, spawn
 from obit.model.errors import ObitError
-from obit.queue import locks, unit, unresponsive
+from obit.queue import locks
 from obit.queue.home import PART_MARKER, Home
-from obit.queue.unresponsive import DAEMON, Unresponsive
+from obit.queue.unresponsive import DAEMON, PATIENCE, Unresponsive, keep_waiting, tell
 from obit.wire.sockets import peer_of
 
 _TRIES = 20
-_PATIENCE = 30.0
+_EXIT_PATIENCE = 30.0
+_POLL = 0.005
+
+Whom = Callable[[], Unresponsive]  # the process to name to the user, if a wait is long
 
 
 def connect_to_new_daemon(home: Home) -> socket.socket:
-    """Return a connection to it. Racing clients take turns, and all but the first find it there."""
+    """Racing clients take turns, and all but the first find the daemon there."""
     home.prepare()
-    if name := unit.installed(home):
-        try:
-            with _saying(lambda: Unresponsive(name, locks.holder_of(home.daemon_lock))):
-                unit.start(home, name)
-        except ObitError as error:
-            unresponsive.tell(f"{error}; starting the daemon without its unit")
+    if os.path.exists(home.unit):
+        _start_by_unit(home)
     with turn_to_start(home):
         for _ in range(_TRIES):
             if sock := home.connect():
@@ -40,13 +40,12 @@ def connect_to_new_daemon(home: Home) -> socket.socket:
             inside = "OBIT_SOCKET" in os.environ
             complaint = _ask_zygote(home) if inside else None
             if complaint is None and inside:
-                unresponsive.tell(
+                tell(
                     "the queue's daemon is being started inside a job, and will be stopped with it,"
                     " as will its own jobs; run obit daemon start outside the job first"
                 )
             if complaint is None:
-                with _saying(lambda: Unresponsive(DAEMON, locks.holder_of(home.daemon_lock))):
-                    complaint = _spawn(home)
+                complaint = _spawn(home)
             if sock := home.connect():
                 return sock
             if lines := complaint.decode(errors="replace").strip().splitlines():
@@ -56,38 +55,38 @@ def connect_to_new_daemon(home: Home) -> socket.socket:
 
 @contextmanager
 def turn_to_start(home: Home) -> Iterator[None]:
-    """No other command starts a daemon meanwhile."""
+    """Holds the lock that keeps any other command from starting a daemon."""
 
     def holder() -> Unresponsive:
-        first = Unresponsive(
-            "a command that is starting the daemon", locks.holder_of(home.start_lock)
-        )
+        pid = locks.holder_of(home.start_lock)
+        first = Unresponsive("a command that is starting the daemon", pid)
         daemon = 0 if first.suspended else locks.holder_of(home.daemon_lock)
         return Unresponsive(DAEMON, daemon) if daemon else first
+
+    def take() -> bool:
+        try:
+            fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
     try:
         turn = os.open(home.start_lock, os.O_WRONLY | os.O_CREAT, 0o600)
     except OSError as error:
         raise ObitError(home.unwritable() or f"{error.filename}: {error.strerror}") from None
     try:
-        with _saying(holder):
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        _wait_until(take, holder)
         yield
     finally:
         os.close(turn)
 
 
-@contextmanager
-def _saying(whom: Callable[[], Unresponsive]) -> Iterator[None]:
-    """If the block lasts, say whom it waits for."""
-    timer = Timer(unresponsive.PATIENCE, lambda: unresponsive.keep_waiting(whom()))
-    timer.daemon = True
-    with suppress(RuntimeError):  # the user's limit on tasks has been reached
-        timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
+def await_exit(pid: int, start: int) -> None:
+    def has_ended() -> bool:
+        return not procfs.is_running(pid, start)
+
+    if not _wait_until(has_ended, lambda: Unresponsive(DAEMON, pid), _EXIT_PATIENCE):
+        raise ObitError(f"the queue's daemon (pid {pid}) was asked to end, but has not")
 
 
 def command(home: Home) -> list[str]:
@@ -106,32 +105,39 @@ def environment() -> dict[str, str]:
     return kept | {PART_MARKER: os.urandom(8).hex()}
 
 
+def _start_by_unit(home: Home) -> None:
+    from obit.queue import unit  # it is optional, and its imports would slow every `obit submit`
+
+    try:
+        if name := unit.installed(home):
+            unit.start(home, name)
+    except ObitError as error:
+        tell(f"{error}; starting the daemon without its unit")
+
+
 def _spawn(home: Home) -> bytes:
     """The daemon closes its standard output once it is listening, or says there why it is not."""
-    return subprocess.run(
-        command(home),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        cwd="/",
-        env=environment(),
-        start_new_session=True,
-        check=False,
-    ).stdout
+    plan = SpawnPlan(argv=tuple(command(home)), env=environment(), group="session")
+    ours, theirs = os.pipe()
+    try:
+        with open(theirs, "wb") as output, open(os.devnull, "rb") as null:
+            pid = spawn(plan, {0: null.fileno(), 1: output.fileno(), 2: output.fileno()})
+        said = _read_to_end(ours, lambda: Unresponsive(DAEMON, locks.holder_of(home.daemon_lock)))
+    finally:
+        os.close(ours)
+    with suppress(ChildProcessError):  # the caller ignores SIGCHLD
+        os.waitpid(pid, 0)  # it has forked the daemon itself, and exited
+    return said
 
 
 def _ask_zygote(home: Home) -> bytes | None:
-    """Nothing that a job starts can leave it, but the last daemon's zygote is outside every job."""
-    sock = home.connect("starter")
-    if sock is None:
+    """Has the last daemon's zygote, which is outside every job, start one. None if it has gone."""
+    if (sock := home.connect("starter")) is None:
         return None
-    try:
-        with _saying(lambda: Unresponsive("the queue's zygote", peer_of(sock)[0])):
-            return b"".join(iter(lambda: sock.recv(4096), b""))
-    except ConnectionError:  # it was just leaving
-        return None
-    finally:
-        sock.close()
+    with sock, suppress(ConnectionError):  # it was just leaving
+        pid = peer_of(sock)[0]
+        return _read_to_end(sock.fileno(), lambda: Unresponsive("the queue's zygote", pid))
+    return None
 
 
 @contextmanager
@@ -149,10 +155,23 @@ def taking_over(home: Home) -> Iterator[None]:
         yield
 
 
-def await_exit(pid: int, start: int) -> None:
-    deadline = time.monotonic() + _PATIENCE
-    with _saying(lambda: Unresponsive(DAEMON, pid)):
-        while procfs.is_running(pid, start):
-            if time.monotonic() > deadline:
-                raise ObitError(f"the queue's daemon (pid {pid}) was asked to end, but has not")
-            time.sleep(0.005)
+def _read_to_end(fd: int, whom: Whom) -> bytes:
+    ready = select.poll()
+    ready.register(fd, select.POLLIN)
+    if not ready.poll(PATIENCE * 1000):
+        keep_waiting(whom())
+    return b"".join(iter(lambda: os.read(fd, 4096), b""))
+
+
+def _wait_until(done: Callable[[], bool], whom: Whom, longest: float = inf) -> bool:
+    """False if it was not done within `longest` seconds."""
+    began, told = time.monotonic(), False
+    while not done():
+        waited = time.monotonic() - began
+        if waited > longest:
+            return False
+        if waited > PATIENCE and not told:
+            keep_waiting(whom())
+            told = True
+        time.sleep(_POLL)
+    return True

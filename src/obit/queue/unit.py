@@ -11,7 +11,9 @@ from pathlib import Path
 
 from obit.linux import login, procfs, systemd
 from obit.model.errors import ObitError
+from obit.queue import locks
 from obit.queue.home import Home, base_folder
+from obit.queue.unresponsive import Unresponsive, keep_waiting
 from obit.wire.sockets import peer_of
 
 # What the daemon needs of its user's shell: for its settings, and to find Slurm and nvidia-smi.
@@ -107,6 +109,8 @@ def _await_daemon(home: Home, name: str) -> None:
         if now > asked + _ASK_AGAIN:
             if _systemctl("show", "--value", "-p", "SubState", name) in ("failed", "auto-restart"):
                 raise ObitError(f"{name} fails; see journalctl --user -u {name}")
+            if asked == began:
+                keep_waiting(Unresponsive(name, locks.holder_of(home.daemon_lock)))
             _systemctl("start", name)
             asked = now
         time.sleep(0.02)

@@ -56,13 +56,13 @@ def tell(*lines: str) -> None:
         say(*lines)
 
 
-def keep_waiting(silence: Unresponsive) -> None:
-    tell(f"waiting for {silence.words}")
+def keep_waiting(process: Unresponsive) -> None:
+    tell(f"waiting for {process.words}")
 
 
-def give_up(silence: Unresponsive) -> None:
-    raise NoAnswer(f"no answer from {silence.words}")
+def give_up(process: Unresponsive) -> None:
+    raise NoAnswer(f"no answer from {process.words}")
 
 
-def wait_only_if_busy(silence: Unresponsive) -> None:
-    (keep_waiting if silence.busy else give_up)(silence)
+def wait_only_if_busy(process: Unresponsive) -> None:
+    (keep_waiting if process.busy else give_up)(process)

@@ -4,7 +4,6 @@ import os
 import re
 import socket
 import time
-from typing import Any
 
 from obit.compat.condor import policy
 from obit.compat.condor.notices import Notices
@@ -16,21 +15,26 @@ from obit.compat.condor.proc import (
     Facts,
     Proc,
     exit_facts,
+    facts_of,
     hold_facts,
+    number_in,
     starts,
 )
 from obit.compat.condor.userlog import UserLog
 from obit.compat.jobs import EnclosingJob
-from obit.decide.next_action import sequel_of
+from obit.decide.next_action import deciding_event
 from obit.decide.retry import next_attempt
+from obit.keeper import protocol
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.linux import procfs
+from obit.linux.disk import folder_size
+from obit.model import events as ev
+from obit.model.events import Event, every
 from obit.model.fold import fold
-from obit.model.reasons import Source
+from obit.model.reasons import Kind, Source
 from obit.model.report import Report
 from obit.model.signals import signal_number
-
-Event = dict[str, Any]
+from obit.model.stop import NextAction
 
 _MEASURED = r"(?i)MemoryUsage|ResidentSetSize|ImageSize|Remote(User|Sys)Cpu"
 
@@ -64,10 +68,10 @@ class Attempt:
         if not self._job.foreground:
             Notices().process_all()
         elif self._job.assignment.attempt == 1:
-            self._log.submitted(self._facts["QDate"])
-        self._keeper.request("watch")
+            self._log.submitted(number_in(self._facts, "QDate"))
+        self._keeper.request(protocol.Watch())
         try:
-            while (event := self._next())["event"] != "over":
+            while not isinstance(event := self._next(), ev.Over):
                 self._hear(event)
         except KeeperGone:
             if self._job.foreground:  # the queue would tell of this itself
@@ -89,95 +93,109 @@ class Attempt:
                 self._check()
                 continue
             self._keeper.socket.settimeout(None)
-            if self._events or event.get("attempt") == self._job.assignment.attempt:
+            begins = isinstance(event, ev.Opened) and event.attempt == self._job.assignment.attempt
+            if isinstance(event, Event) and (self._events or begins):
                 return event
-            if event["event"] == "sequel":
-                self._release = (event["details"] or {}).get("ReleaseReason")
+            if isinstance(event, ev.NextChosen):  # of the attempt before
+                release = facts_of(event).get("ReleaseReason")
+                self._release = str(release) if release else None
 
     def _hear(self, event: Event) -> None:
         self._events.append(event)
-        if event["event"] == "start":
+        if isinstance(event, ev.Started):
             if self._release:
-                self._log.released(event["time"], self._release)
-            self._log.executing(event["time"])
+                self._log.released(event.time, self._release)
+            self._log.executing(event.time)
             self._write()
-            started = int(event["time"])
+            started = int(event.time)
             self._facts |= dict.fromkeys(("EnteredCurrentStatus", "JobCurrentStartDate"), started)
             self._facts["JobCurrentStartExecutingDate"] = started
-            self._scratch = f"{event['private_folder']}/scratch"
+            self._scratch = f"{event.private_folder}/scratch"
             self._watching = bool(policy.rules_in(self._proc, RUNNING))
-        elif event["event"] in ("reason", "verdict"):
+        elif isinstance(event, ev.ReasonGiven | ev.Verdict):
             self._watching = False
 
     def _write(self) -> None:
         if trouble := self._log.write():
-            self._keeper.request("note", message=trouble)
+            self._keeper.request(protocol.AddNote(message=trouble))
 
     def _check(self) -> None:
-        self._facts["RemoteWallClockTime"] = time.time() // 1 - self._facts["JobCurrentStartDate"]
+        started = number_in(self._facts, "JobCurrentStartDate")
+        self._facts["RemoteWallClockTime"] = time.time() // 1 - started
         if re.search(_MEASURED, self._expressions):
-            helpers = {event["pid"] for event in self._events if event["event"] == "helper"}
+            helpers = {event.pid for event in every(ev.HelperStarted, self._events)}
             roots = [pid for pid in procfs.children(os.getppid()) if pid not in helpers]
             tree = list(procfs.walk(lambda: roots))
             self._used(sum(p.cpu for p in tree), sum(p.rss for p in tree))
         if self._scratch and "diskusage" in self._expressions.lower():
-            from obit.linux.disk import folder_size
-
             self._facts["DiskUsage"] = folder_size(self._scratch) >> 10
         if action := policy.periodic(self._proc, self._facts):
             self._action, self._watching = action, False
-            self._keeper.request("stop", reason="policy", message=action.message, then=action.then)
+            self._keeper.request(
+                protocol.Stop(reason=Kind.POLICY, message=action.message, then=action.then)
+            )
 
     def _used(self, cpu: float, memory: int) -> None:
         """Each is the most so far. Sizes are KiB, but MemoryUsage is MiB."""
         facts = self._facts
-        peak = max(facts.get("ResidentSetSize", 0), memory >> 10)
+        peak = max(int(number_in(facts, "ResidentSetSize")), memory >> 10)
         facts |= {"ResidentSetSize": peak, "ImageSize": peak, "MemoryUsage": -(-peak >> 10)}
-        facts |= {"RemoteUserCpu": max(facts.get("RemoteUserCpu", 0), cpu), "RemoteSysCpu": 0.0}
+        facts |= {"RemoteUserCpu": max(number_in(facts, "RemoteUserCpu"), cpu), "RemoteSysCpu": 0.0}
 
-    def _conclude(self, over: Event) -> None:
-        report = fold([*self._events, {"event": "end", "at": over["at"], "time": time.time()}])
-        facts, asked = self._facts, sequel_of(self._events)
+    def _conclude(self, over: ev.Over) -> None:
+        """Apply the policies for the exit, log the ending, and tell the keeper what follows."""
+        report = fold([*self._events, ev.Ended(at=over.at, time=time.time())])
+        facts, asked = self._facts, deciding_event(self._events)
         by_itself = not asked and report.reasons[0].source is Source.JOB
-        self._used(over["cpu"], over["memory"])
-        facts |= exit_facts(report.exit) | {"RemoteWallClockTime": (over["at"] or 0) // 1}
-        facts["NumJobCompletions"] += by_itself
+        self._used(over.cpu, over.memory)
+        facts |= exit_facts(report.exit) | {"RemoteWallClockTime": (over.at or 0) // 1}
+        facts["NumJobCompletions"] = number_in(facts, "NumJobCompletions") + by_itself
         verdict = policy.at_exit(self._proc, facts) if by_itself and self._is_ruled() else None
-        then = verdict.then if verdict else asked.get("then", "end")
-        if not verdict and not asked and self._will_retry(report):
-            then = "retry"
-        action = verdict or self._action
-        reason = verdict.message if verdict else asked.get("message") or report.reasons[0].message
-        if then == "hold":
-            code = BY_USER if asked.get("kind") == "stop-requested" else BY_POLICY
-            own = action.facts if action and action.message == reason else asked.get("details")
-            facts |= own or hold_facts(reason, code)
+        decided = verdict or asked
+        unasked = NextAction.RETRY if self._will_retry(report) else NextAction.END
+        then = (decided.then if decided else None) or unasked
+        given = verdict or (asked if isinstance(asked, ev.ReasonGiven) else None)
+        reason = (given.message if given else None) or report.reasons[0].message
+        if then is NextAction.HOLD:
+            facts |= _hold_facts(verdict or self._action, asked, reason)
         self._record(report, then, reason, completed=by_itself and not verdict)
         delay = 0
-        if then == "hold" and self._job.foreground and self._is_ruled():
+        if then is NextAction.HOLD and self._job.foreground and self._is_ruled():
             held = facts | {"JobStatus": HELD, "EnteredCurrentStatus": int(time.time())}
             if release := policy.release_after(self._proc, held):
-                then, delay, facts["ReleaseReason"] = "requeue", release[0], release[1].message
-        message = verdict and verdict.message
-        self._keeper.request("sequel", then=then, delay=delay, message=message, details=facts)
+                then, delay = NextAction.REQUEUE, release[0]
+                facts["ReleaseReason"] = release[1].message
+        message = verdict.message if verdict else None
+        choice = protocol.ChooseNext(then=then, delay=delay, message=message, details=facts)
+        self._keeper.request(choice)
 
     def _is_ruled(self) -> bool:
-        """Without a rule, the package that evaluates them is not even imported."""
+        """True if the job has a policy. Without one, HTCondor's package is never imported."""
         return bool(self._proc.policies or self._job.spec.foreign.get("success_exit_code"))
 
     def _will_retry(self, report: Report) -> bool:
         return bool(next_attempt(self._job.spec, report, self._job.assignment.retries_used))
 
-    def _record(self, report: Report, then: str, reason: str, completed: bool) -> None:
-        log, now, exit, cpu = self._log, time.time(), report.exit, self._facts["RemoteUserCpu"]
+    def _record(self, report: Report, then: NextAction, reason: str, completed: bool) -> None:
+        log, now, exit = self._log, time.time(), report.exit
+        cpu = number_in(self._facts, "RemoteUserCpu")
         ran = any(run.pid for run in report.steps[0].runs)
-        if completed and then == "end":
+        if completed and then is NextAction.END:
             log.terminated(now, exit, cpu)
         elif ran:
             log.evicted(now, exit, cpu, reason)
-        if then == "hold":
+        if then is NextAction.HOLD:
             log.held(now, self._facts)
-        elif then == "end" and not completed:
+        elif then is NextAction.END and not completed:
             number = f" (signal {signal_number(exit.signal)})" if exit.signal else ""
             log.aborted(now, f"{reason}; {exit.describe()}{number}" if ran else reason)
         self._write()
+
+
+def _hold_facts(action: policy.Action | None, asked: Event | None, reason: str) -> Facts:
+    """Those of the policy or the transfer step that asked for the hold, or else general ones."""
+    own: Facts = facts_of(asked) if isinstance(asked, ev.NextChosen) else {}
+    if action and action.message == reason:
+        own = action.facts
+    by_user = isinstance(asked, ev.ReasonGiven) and asked.kind is Kind.STOP_REQUESTED
+    return own or hold_facts(reason, BY_USER if by_user else BY_POLICY)

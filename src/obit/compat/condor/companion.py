@@ -7,15 +7,14 @@ job waits.
 import os
 import sys
 
+from obit.compat.condor.attempt import follow
+from obit.compat.condor.waiting import apply_policies
+
 
 def main() -> None:
     if len(sys.argv) > 1:
-        from obit.compat.condor.waiting import attend
-
-        attend(sys.argv[1])
+        apply_policies(sys.argv[1])
     else:
-        from obit.compat.condor.attempt import follow
-
         follow()
     sys.stderr.flush()
     os._exit(0)

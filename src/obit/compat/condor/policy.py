@@ -18,33 +18,41 @@ from obit.compat.condor.proc import (
     Facts,
     Proc,
     hold_facts,
+    number_in,
 )
 from obit.formats.htcondor.commands import attribute_name
 from obit.formats.htcondor.library import evaluate
 from obit.model.errors import BadInput
+from obit.model.stop import NextAction
 
 _DEFAULT_RETRIES = 2  # with retry_until or success_exit_code, and no max_retries
 _LONGEST_HOLD = 7 * 86400
+_END, _HOLD, _REQUEUE = NextAction.END, NextAction.HOLD, NextAction.REQUEUE
 _PERIODIC = {
-    IDLE: {"periodic_hold": "hold", "periodic_remove": "end"},
-    RUNNING: {"periodic_hold": "hold", "periodic_remove": "end", "periodic_vacate": "requeue"},
-    HELD: {"periodic_remove": "end", "periodic_release": "requeue"},
+    IDLE: {"periodic_hold": _HOLD, "periodic_remove": _END},
+    RUNNING: {"periodic_hold": _HOLD, "periodic_remove": _END, "periodic_vacate": _REQUEUE},
+    HELD: {"periodic_remove": _END, "periodic_release": _REQUEUE},
 }
 
 
 class Action(NamedTuple):
-    then: str  # "end", "hold" or "requeue"
+    then: NextAction
     message: str
     facts: Facts
 
 
 def until_the_next_check() -> float:
-    """An expression's clock counts whole seconds, and is time(2), which lags by a kernel tick."""
+    """Seconds until just after the next whole second, which is what expressions can tell apart.
+
+    Their clock is time(2), which lags by a kernel tick.
+    """
     return 1.02 - time.time() % 1
 
 
-def rules_in(proc: Proc, status: int) -> dict[str, str]:
-    """A rule about the time in a status was written for a running job, and spares an idle one."""
+def rules_in(proc: Proc, status: int) -> dict[str, NextAction]:
+    """The periodic rules that apply in a status. For an idle job, only those that name its status
+    or its age: a rule about the time in a status was written for a running job.
+    """
     return {
         name: then
         for name, then in _PERIODIC[status].items()
@@ -54,7 +62,7 @@ def rules_in(proc: Proc, status: int) -> dict[str, str]:
 
 
 def periodic(proc: Proc, facts: Facts) -> Action | None:
-    rules = rules_in(proc, facts["JobStatus"])
+    rules = rules_in(proc, int(number_in(facts, "JobStatus")))
     if facts.get("HoldReasonCode") == BY_USER:
         rules.pop("periodic_release", None)
     ad = proc.ad(facts) if rules else {}
@@ -65,10 +73,10 @@ def periodic(proc: Proc, facts: Facts) -> Action | None:
 def at_exit(proc: Proc, facts: Facts) -> Action | None:
     """For a job that has ended by itself. None lets it leave the queue."""
     ad = proc.ad(facts)
-    action = periodic(proc, facts) or _fired(proc, "on_exit_hold", "hold", ad)
+    action = periodic(proc, facts) or _fired(proc, "on_exit_hold", _HOLD, ad)
     leaves = _exit_rule(proc)
     if action is None and leaves and _truth(leaves, ad) is False:
-        return Action("requeue", _words("on_exit_remove", leaves, "FALSE"), {})
+        return Action(_REQUEUE, _words("on_exit_remove", leaves, "FALSE"), {})
     return action
 
 
@@ -98,7 +106,9 @@ def release_after(proc: Proc, facts: Facts) -> tuple[int, Action] | None:
 
     def after(seconds: int) -> Action | None:
         times = ("EnteredCurrentStatus", "JobCurrentStartDate", "QDate")
-        return periodic(proc, facts | {n: facts[n] - seconds for n in times if n in facts})
+        return periodic(
+            proc, facts | {n: number_in(facts, n) - seconds for n in times if n in facts}
+        )
 
     too_soon, enough = -1, 0
     while not (action := after(enough)):
@@ -110,14 +120,14 @@ def release_after(proc: Proc, facts: Facts) -> tuple[int, Action] | None:
             enough, action = middle, sooner
         else:
             too_soon = middle
-    return (enough, action) if action.then == "requeue" else None
+    return (enough, action) if action.then == _REQUEUE else None
 
 
-def _fired(proc: Proc, name: str, then: str, ad: Ad) -> Action | None:
+def _fired(proc: Proc, name: str, then: NextAction, ad: Ad) -> Action | None:
     if name not in proc.policies or not _truth(proc.policies[name], ad):
         return None
     message = _words(name, proc.policies[name], "TRUE")
-    if then != "hold":
+    if then != _HOLD:
         return Action(then, message, {})
     reason, subcode = (
         _value(proc.policy_details.get(f"{name}_{detail}", "undefined"), ad)

@@ -1,12 +1,11 @@
 """One job of a cluster, and its ClassAd."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
 
 from obit.formats.htcondor.commands import attribute_name
 from obit.formats.htcondor.library import packages
 from obit.linux.login import user
+from obit.model.events import NextChosen
 from obit.model.placeholders import fill
 from obit.model.signals import signal_number
 from obit.model.spec import JobSpec
@@ -17,7 +16,7 @@ IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
 # Values of HoldReasonCode.
 BY_USER, BY_POLICY, OUTPUT_TRANSFER_FAILED, SUBMITTED_ON_HOLD = 1, 3, 12, 15
 
-Facts = dict[str, Any]  # attributes that have plain values
+Facts = dict[str, str | float | None]  # attributes that have plain values
 Ad = dict[str, str]  # attributes as expressions
 
 
@@ -38,10 +37,14 @@ class Proc:
     def filled(self, text: str) -> str:
         return fill(text, lambda name: self._values.get(name, name.partition(":")[2]))
 
+    def listed(self, command: str) -> list[str]:
+        """The files that a command such as transfer_input_files names."""
+        return [name.strip() for name in self.transfer.get(command, "").split(",") if name.strip()]
+
     def _table(self, name: str) -> dict[str, str]:
         return {key: self.filled(text) for key, text in self.spec.foreign.get(name, {}).items()}
 
-    def ad(self, facts: Mapping[str, Any]) -> Ad:
+    def ad(self, facts: Facts) -> Ad:
         spec = self.spec
         argv = [self.filled(word) for word in spec.steps[0].argv]
         program = self.filled(spec.foreign.get("executable", spec.steps[0].argv[0]))
@@ -65,17 +68,27 @@ class Proc:
             "RemoteWallClockTime": 0.0,
         }
         rules = {attribute_name(name): text for name, text in self.policies.items()}
-        ids = {"ClusterId": self.cluster, "ProcId": self.number}
-        return _literals(known) | rules | self._table("ad") | _literals({**ids, **facts})
+        ids: Facts = {"ClusterId": self.cluster, "ProcId": self.number}
+        return _literals(known) | rules | self._table("ad") | _literals(ids | facts)
 
 
-def _literals(facts: Mapping[str, Any]) -> Ad:
+def _literals(facts: Facts) -> Ad:
     quote = packages()[1].quote
     return {
         name: quote(storable(value)) if isinstance(value, str) else str(value).lower()
         for name, value in facts.items()
         if value is not None
     }
+
+
+def number_in(facts: Facts, name: str) -> float:
+    """A numeric attribute's value, or 0."""
+    return value if isinstance(value := facts.get(name), int | float) else 0
+
+
+def facts_of(chosen: NextChosen) -> Facts:
+    """Those that this job's companion or transfer step sent with its choice."""
+    return chosen.details if isinstance(chosen.details, dict) else {}
 
 
 def starts(count: int) -> Facts:

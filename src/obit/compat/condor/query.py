@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from obit.compat.condor.notices import Notices
-from obit.compat.condor.proc import HELD, IDLE, REMOVED, RUNNING
+from obit.compat.condor.proc import HELD, IDLE, REMOVED, RUNNING, number_in
 from obit.compat.condor.words import ELSEWHERE, Entry, day_and_time, named, parse
 from obit.compat.jobs import HOST, LIVE, WAITING, Jobs, clock
 from obit.formats.htcondor.library import expression, packages
@@ -79,7 +79,7 @@ def condor_history(words: list[str]) -> int:
     if not _as_data(entries, arguments):
         print(" ID     OWNER          SUBMITTED   RUN_TIME     ST COMPLETED   CMD")
         for entry in entries:
-            ended = day_and_time(entry.facts["CompletionDate"])
+            ended = day_and_time(number_in(entry.facts, "CompletionDate"))
             status = f"{_LETTERS[entry.status]:2} {ended}"
             print(f"{_opening(entry)} {_run_time(entry)} {status} {_command(entry, whole=True)}")
     return 0
@@ -200,15 +200,16 @@ def _command(entry: Entry, whole: bool = False) -> str:
 def _procs(entries: list[Entry]) -> Iterator[str]:
     yield " ID      OWNER            SUBMITTED     RUN_TIME ST PRI SIZE CMD"
     for entry in entries:
-        status = f"{_LETTERS[entry.status]:2} {entry.job.row['priority']:<3}"
+        status = f"{_LETTERS[entry.status]:2} {entry.job.row.priority:<3}"
         yield f"{_opening(entry)} {_run_time(entry)} {status}  0.0 {_command(entry)}"
 
 
 def _holds(entries: list[Entry]) -> Iterator[str]:
     yield " ID      OWNER          HELD_SINCE  HOLD_REASON"
     for entry in entries:
-        since = day_and_time(entry.facts["EnteredCurrentStatus"])
-        yield f"{entry.id:>6}   {user():14.14} {since} {printable(entry.facts['HoldReason'])}"
+        since = day_and_time(number_in(entry.facts, "EnteredCurrentStatus"))
+        why = printable(str(entry.facts["HoldReason"]))
+        yield f"{entry.id:>6}   {user():14.14} {since} {why}"
 
 
 def _batches(jobs: Jobs, entries: list[Entry]) -> Iterator[str]:

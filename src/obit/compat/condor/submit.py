@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from obit.compat.condor.notices import Notices
 from obit.compat.condor.proc import IDLE, Proc
-from obit.compat.condor.transfer import listed
 from obit.compat.condor.words import ELSEWHERE, parse
 from obit.compat.jobs import Jobs
 from obit.formats import Source, htcondor, read_source
@@ -76,7 +75,7 @@ def _check_files(specs: Sequence[JobSpec]) -> None:
         proc = Proc(spec, "0", os.getcwd())
         needed = {spec.foreign["executable"]: "Executable file", spec.stdin: "Input file"}
         if transfers_files(proc.transfer) and "array_id" not in str(spec.foreign["transfer"]):
-            needed |= dict.fromkeys(listed(proc, "transfer_input_files"), "Input file")
+            needed |= dict.fromkeys(proc.listed("transfer_input_files"), "Input file")
         for name, what in needed.items():
             path = os.path.join(proc.folder, proc.filled(name))
             unknown = "://" in name or "array_id" in name + (spec.folder or "")

@@ -5,17 +5,16 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote, urlsplit
+from urllib.request import urlopen
 
 from obit.compat.condor.proc import OUTPUT_TRANSFER_FAILED, Proc, hold_facts
 from obit.compat.jobs import EnclosingJob
 from obit.formats.htcondor.commands import parse_boolean, parse_remaps
+from obit.keeper.protocol import AddNote, ChooseNext
+from obit.model.stop import NextAction
 from obit.wire import codec
 
 _PATIENCE = 60  # of a silent server
-
-
-def listed(proc: Proc, command: str) -> list[str]:
-    return [name.strip() for name in proc.transfer.get(command, "").split(",") if name.strip()]
 
 
 def main() -> None:
@@ -30,10 +29,10 @@ def main() -> None:
         return
     message = f"Transfer {sys.argv[1]}put files failure: {'; '.join(troubles[:5])}"
     if inward or os.environ["OBIT_STATE"] == "stopped":
-        job.keeper.request("note", message=message)
+        job.keeper.request(AddNote(message=message))
     else:
         facts = hold_facts(message, OUTPUT_TRANSFER_FAILED)
-        job.keeper.request("sequel", then="hold", message=message, details=facts)
+        job.keeper.request(ChooseNext(then=NextAction.HOLD, message=message, details=facts))
     sys.exit(1)
 
 
@@ -49,7 +48,7 @@ class Transfer:
         self._remaps = parse_remaps(proc.transfer.get("transfer_output_remaps", ""))
 
     def bring(self, programs: list[str], again: bool) -> Iterator[str]:
-        for name in (*programs, *listed(self._proc, "transfer_input_files")):
+        for name in (*programs, *self._proc.listed("transfer_input_files")):
             try:
                 if "://" in name:
                     _download(name, self._scratch)
@@ -63,7 +62,7 @@ class Transfer:
         with open(self._manifest, "w") as file:
             file.write(codec.dumps(self._files()))
         if again and self._when == "ON_EXIT_OR_EVICT":
-            for name in listed(self._proc, "transfer_output_files"):
+            for name in self._proc.listed("transfer_output_files"):
                 if not name.endswith("/") and os.path.exists(saved := self._destination(name)):
                     _copy(saved, os.path.join(self._scratch, name))
 
@@ -76,7 +75,7 @@ class Transfer:
             or (self._when == "ON_SUCCESS" and ending["OBIT_EXIT_STATUS"] != success)
         ):
             return
-        names = listed(self._proc, "transfer_output_files")
+        names = self._proc.listed("transfer_output_files")
         if "transfer_output_files" not in self._proc.transfer:
             with open(self._manifest) as file:
                 brought = codec.loads(file.read())
@@ -118,8 +117,6 @@ def _copy(source: str, target: str) -> None:
 
 
 def _download(url: str, folder: str) -> None:
-    from urllib.request import urlopen
-
     name = os.path.basename(unquote(urlsplit(url).path)) or "index.html"
     with urlopen(url, timeout=_PATIENCE) as source, open(f"{folder}/{name}", "wb") as target:
         shutil.copyfileobj(source, target)

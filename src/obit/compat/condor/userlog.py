@@ -42,7 +42,7 @@ class UserLog:
 
     def held(self, when: float, facts: Facts) -> None:
         codes = f"Code {facts['HoldReasonCode']} Subcode {facts['HoldReasonSubCode']}"
-        self._add(12, when, "Job was held.", _line(facts["HoldReason"]), codes)
+        self._add(12, when, "Job was held.", _line(str(facts["HoldReason"])), codes)
 
     def released(self, when: float, reason: str) -> None:
         self._add(13, when, "Job was released.", _line(reason))

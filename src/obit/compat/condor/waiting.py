@@ -3,18 +3,21 @@
 import os
 import select
 import time
-from typing import Any
 
 from obit.compat.condor.notices import Notices, proc_of
 from obit.compat.condor.policy import periodic, rules_in, until_the_next_check
+from obit.compat.condor.proc import number_in
 from obit.model.errors import ObitError
+from obit.model.reasons import Kind
+from obit.model.stop import NextAction
+from obit.queue import requests
 from obit.queue.client import Client
 
 _SHARE_OF_A_CORE = 0.05
 
 
-def attend(folder: str) -> None:
-    """Until the daemon closes standard input."""
+def apply_policies(folder: str) -> None:
+    """Runs until the daemon closes standard input."""
     notices, client = Notices(folder), Client(os.path.dirname(os.path.dirname(folder)))
     due: float | None = 0.0
     try:
@@ -43,20 +46,21 @@ def _has_news() -> bool:
 
 
 def _apply(notices: Notices, client: Client, id: str) -> bool:
-    """Returns whether the job has a policy that could fire where it is."""
+    """Carry out a policy that fires. True if the job has one that could, in its present status."""
     if (notice := notices.waiting(id)) is None:
         return False
     proc = proc_of(notice)
-    action = periodic(proc, notice["facts"])
+    action = periodic(proc, notice.facts)
     # A request would start a daemon that has been stopped on purpose.
     if action and client.status():
-        chosen: dict[str, Any] = {"ids": [id], "states": [notice["new"]]}
+        chosen = requests.Chosen(ids=(id,), states=(notice.new,))
         try:
-            if action.then == "requeue":
+            if action.then is NextAction.REQUEUE:
                 notices.released_by(id, action.message)
-                client.release(**chosen)
+                client.ask(requests.Release(chosen=chosen))
             else:
-                client.stop(reason="policy", message=action.message, then=action.then, **chosen)
+                stop = requests.Stop(chosen=chosen, reason=Kind.POLICY, message=action.message)
+                client.ask(stop.replace(then=action.then))
         except ObitError:  # the job has been cleaned away, or the daemon has gone
             return False
-    return bool(rules_in(proc, notice["facts"]["JobStatus"]))
+    return bool(rules_in(proc, int(number_in(notice.facts, "JobStatus"))))

@@ -21,11 +21,12 @@ from obit.compat.condor.proc import (
     starts,
 )
 from obit.compat.jobs import HOST, Jobs, JobView
-from obit.decide.next_action import sequel_of
+from obit.decide.next_action import next_chosen
 from obit.formats.htcondor.library import evaluate, expression
 from obit.linux.login import user
 from obit.model.errors import BadInput
 from obit.model.reasons import State
+from obit.model.stop import NextAction
 
 ELSEWHERE = "name= pool= addr= debug"  # options for reaching a pool, of which there is one here
 
@@ -68,10 +69,11 @@ class Entry:
     def status(self) -> int:
         job = self.job
         if job.state is State.STOPPING:
-            then = sequel_of(job.report.timeline).get("then", "end")
-            return {"end": REMOVED, "hold": HELD}.get(then, RUNNING)
+            chosen = next_chosen(job.report.events)
+            then = chosen.then if chosen else NextAction.END
+            return {NextAction.END: REMOVED, NextAction.HOLD: HELD}.get(then, RUNNING)
         if job.state.ended:
-            return COMPLETED if job.row["reason"] in ("exited", "signalled") else REMOVED
+            return COMPLETED if job.row.reason in ("exited", "signalled") else REMOVED
         return {State.QUEUED: IDLE, State.HELD: HELD}.get(job.state, RUNNING)
 
     @cached_property
@@ -89,7 +91,7 @@ class Entry:
             "RemoteUserCpu": report.usage.cpu or 0.0,
             "MemoryUsage": memory and -(-memory >> 20),
             "LastRemoteHost" if job.ended else "RemoteHost": job.started and f"slot1@{HOST}",
-            "RemoveReason": job.row["message"] if self.status == REMOVED else None,
+            "RemoveReason": job.row.message if self.status == REMOVED else None,
             **starts(report.attempt - (not job.started)),
             **exit_facts(job.exit),
         }
@@ -97,14 +99,15 @@ class Entry:
             before = [
                 reason.message for last in report.earlier_attempts for reason in last.reasons[:1]
             ]
-            why = job.row["message"] or "".join(before[-1:]) or f"held by user {user()}"
-            facts |= hold_facts(why, BY_USER) | (Notices().waiting(job.id) or {}).get("facts", {})
+            why = job.row.message or "".join(before[-1:]) or f"held by user {user()}"
+            waiting = Notices().waiting(job.id)
+            facts |= hold_facts(why, BY_USER) | (waiting.facts if waiting else {})
         return facts
 
     @cached_property
     def ad(self) -> Ad:
         job = self.job
-        return Proc(job.spec, job.id, job.details["folder"], job.submitted).ad(self.facts)
+        return Proc(job.spec, job.id, job.details.folder, job.submitted).ad(self.facts)
 
     def value(self, text: str) -> object:
         """None if it is undefined or an error."""

@@ -7,6 +7,7 @@ import sys
 from obit.compat.jobs import EnclosingJob, group
 from obit.compat.pbs.words import exit_status, resources_used
 from obit.formats.batch.script import interpreter
+from obit.keeper.protocol import AddNote
 from obit.linux.login import user
 from obit.linux.spawn import NOT_EXECUTABLE
 
@@ -34,7 +35,7 @@ def main() -> None:
         argv = [*program, path, *arguments]
         os.execv(argv[0], argv)
     except OSError as error:
-        job.keeper.request("note", message=f"cannot run the {hook} {path}: {error.strerror}")
+        job.keeper.request(AddNote(message=f"cannot run the {hook} {path}: {error.strerror}"))
         sys.exit(NOT_EXECUTABLE)
 
 

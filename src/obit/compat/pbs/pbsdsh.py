@@ -32,7 +32,7 @@ def pbsdsh(words: list[str]) -> int:
         processors = _chosen(given, len(file.readlines()), each)
     status = 0
     for group in [[number] for number in processors] if "s" in given else [processors]:
-        ranks = [RankSpec(argv=argv, env=_variables(number, each)) for number in group]
+        ranks = tuple(RankSpec(argv=tuple(argv), env=_variables(n, each)) for n in group)
         plan = Plan(
             ranks=ranks, environ=env, stop_on_failure=False, pmi=False, torch=False, stdin_rank=None
         )

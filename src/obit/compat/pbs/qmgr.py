@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from obit.compat import complain
@@ -12,7 +12,9 @@ from obit.formats.batch.values import split_list
 from obit.formats.pbs.resources import duration
 from obit.model.errors import BadInput, ObitError
 from obit.model.text import printable
+from obit.queue import requests
 from obit.queue.client import Client
+from obit.queue.replies import Rules, Settings
 
 # Each attribute's setting, and how its value is read and written.
 _SETTINGS: dict[str, tuple[str, Callable[[str], Any], Callable[[Any], str]]] = {
@@ -97,7 +99,8 @@ def _change(client: Client, queue: str | None, entry: str, unset: bool) -> None:
         setting, read, _ = _SETTINGS[attribute]
         value = None if unset else read(text)
         if operator in ("+=", "-=") and isinstance(value, float):
-            old = _defaults(client.settings(), queue).get(setting, 0)
+            old = _defaults(client.ask(requests.Settings()), queue).get(setting)
+            old = old if isinstance(old, int | float) else 0
             value = old + value if operator == "+=" else old - value
         client.set_default(setting, value, queue=queue)
     elif attribute in _SWITCHES:
@@ -106,18 +109,16 @@ def _change(client: Client, queue: str | None, entry: str, unset: bool) -> None:
         complain("qmgr", f"warning: {attribute} means nothing here, and is ignored")
 
 
-def _defaults(settings: dict[str, Any], queue: str | None) -> dict[str, Any]:
-    defaults: dict[str, Any] = (settings["queues"].get(queue, {}) if queue else settings).get(
-        "defaults", {}
-    )
-    return defaults
+def _defaults(settings: Settings, queue: str | None) -> Mapping[str, object]:
+    """Only those that have been set."""
+    return vars(settings.queues.get(queue, Rules()).defaults if queue else settings.defaults)
 
 
 def _shown(client: Client, verb: str, kind: str, queue: str | None) -> Iterator[str]:
-    settings = client.settings()
-    if queue and queue not in ("batch", *settings["queues"]):
+    settings = client.ask(requests.Settings())
+    if queue and queue not in ("batch", *settings.queues):
         raise BadInput(f"Unknown queue {queue}")
-    queues = [queue] if queue else settings["queues"] if (verb, kind) != ("list", "server") else []
+    queues = [queue] if queue else settings.queues if (verb, kind) != ("list", "server") else []
     for name in [*queues, *([None] if kind == "server" else [])]:
         defaults = _defaults(settings, name)
         values = {"queue_type": "Execution"} if name else {}

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 from xml.etree import ElementTree
 
 from obit import __version__
@@ -25,6 +24,7 @@ from obit.compat.pbs.words import (
 )
 from obit.linux.login import user
 from obit.model.text import printable
+from obit.queue.replies import Rules
 
 Entry = tuple[str, JobView]  # a job, or the task that speaks for an array, and the id to show
 
@@ -77,7 +77,7 @@ def _chosen(jobs: Jobs, operand: str, given: Given) -> list[JobView]:
     found = [job for job in jobs.all(states) if job.recent]
     if queue := operand.partition("@")[0]:
         found = [job for job in found if job.queue("batch") == queue]
-        if not found and queue not in ("batch", *jobs.client.settings()["queues"]):
+        if not found and queue not in ("batch", *jobs.settings.queues):
             raise Refusal(f"Unknown queue destination {operand}", UNKNOWN_QUEUE)
     owners = [owner.partition("@")[0] for owner in given.items_of("u")]
     return found if not owners or user() in owners else []
@@ -118,8 +118,8 @@ def _attributes(job: JobView) -> dict[str, str | int]:
     requested = {"nodect": spec.nodes, **foreign.get("resources", {})}
     requested |= {"walltime": clock(spec.time)} if spec.time else {}
     used = resources_used(report.usage.replace(wall=job.wall)) if job.started else {}
-    logs = job.details.get("logs") or [job.path(spec.stdout or ""), job.path(spec.stderr or "")]
-    variables = {**spec.env, "PBS_O_WORKDIR": job.details["folder"]}
+    logs = job.details.logs or [job.path(spec.stdout or ""), job.path(spec.stderr or "")]
+    variables = {**spec.env, "PBS_O_WORKDIR": job.details.folder}
     shown = ("PBS_O_WORKDIR", "PBS_O_HOST", "PBS_O_QUEUE")
     attributes = {
         "Job_Name": job.name,
@@ -144,7 +144,7 @@ def _attributes(job: JobView) -> dict[str, str | int]:
         "Variable_List": ",".join(
             f"{n}={job.filled(variables[n])}" for n in shown if n in variables
         ),
-        "comment": job.row["message"] or job.row["waiting"],
+        "comment": job.row.message or job.row.waiting,
         "exit_status": exit_status(report) if job.state.ended else None,
         "job_array_id": job.index,
         "start_time": job.started,
@@ -164,7 +164,7 @@ def _session(job: JobView) -> int | None:
 
 
 def _hosts(job: JobView) -> str:
-    last = int(job.row["cpus"]) - 1
+    last = int(job.row.cpus) - 1
     return f"{HOST}/0-{last}" if last > 0 else f"{HOST}/0"
 
 
@@ -185,13 +185,15 @@ def _xml(entries: list[Entry]) -> str:
 
 def _json(entries: list[Entry]) -> str:
     """Only PBS Professional has this form, so it has that system's words for an ended job."""
-    listed: dict[str, dict[str, Any]] = {}
+    listed: dict[str, dict[str, object]] = {}
     for id, job in entries:
         data = listed[id] = {}
+        groups: dict[str, dict[str, str | int]] = {}
         for name, value in _attributes(job).items():
             group, _, leaf = name.replace("exit_status", "Exit_status").partition(".")
             if leaf:
-                data.setdefault(group, {})[leaf] = value
+                data[group] = groups.setdefault(group, {})
+                groups[group][leaf] = value
             else:
                 data[group] = time.ctime(int(value)) if name in _TIMES else value
         if job.state.ended:
@@ -207,12 +209,12 @@ def _alternative(entries: list[Entry], nodes: bool, one_line: bool) -> Iterator[
     yield " ".join("-" * width for width in (23, 11, 8, 16, 6, 5, 6, 9, 9, 1, 9))
     for id, job in entries:
         row = job.row
-        memory = f"{row['memory'] >> 20}mb" if row["memory"] else "--"
+        memory = f"{row.memory >> 20}mb" if row.memory else "--"
         asked = (
             job.spec.nodes,
-            int(row["cpus"]),
+            int(row.cpus),
             memory,
-            clock(row["time"]) if row["time"] else "--",
+            clock(row.time) if row.time else "--",
         )
         who = (id, user(), job.queue("batch"), job.name, _session(job) or "--")
         text = line(*who, *asked, letter(job), clock(job.wall) if job.started else "--")
@@ -221,7 +223,7 @@ def _alternative(entries: list[Entry], nodes: bool, one_line: bool) -> Iterator[
 
 
 def _queues(jobs: Jobs, server: bool, names: list[str]) -> Iterator[str]:
-    queues = {HOST: {"slots": None}} if server else jobs.client.settings()["queues"]
+    queues = {HOST: Rules()} if server else jobs.settings.queues
     unfinished = jobs.all((*WAITING, *LIVE))
     line = "{:16} {:>6} {:>6} {:>6} {:>6} {:>6}".format
     yield line("Server" if server else "Queue", "Max", "Tot", "Que", "Run", "Hld")
@@ -229,6 +231,6 @@ def _queues(jobs: Jobs, server: bool, names: list[str]) -> Iterator[str]:
     for name, rules in queues.items():
         shown = "batch" if name == "default" and "batch" not in queues else name
         if server or not names or shown in names:
-            count = Counter(letter(j) for j in unfinished if server or j.row["queue"] == name)
+            count = Counter(letter(j) for j in unfinished if server or j.row.queue == name)
             numbers = (count.total(), count["Q"], count["R"] + count["E"], count["H"])
-            yield line(printable(shown), rules["slots"] or 0, *numbers)
+            yield line(printable(shown), rules.slots or 0, *numbers)

@@ -53,7 +53,7 @@ def _parse(words: list[str]) -> tuple[list[Option], list[str]]:
 def _in_default_queue(job_file: JobFile, jobs: Jobs) -> JobFile:
     """The server's default_queue goes before `batch`."""
     job = job_file.jobs[0]
-    if "queue" in job.foreign or not (queue := jobs.client.settings()["defaults"].get("queue")):
+    if "queue" in job.foreign or not (queue := jobs.settings.defaults.queue):
         return job_file
     env = job.env | dict.fromkeys(("PBS_QUEUE", "PBS_O_QUEUE"), queue)
     return job_file.replace(jobs=[job.replace(preferred_queue=queue, env=env)])

@@ -44,8 +44,7 @@ def find(jobs: Jobs, operand: str) -> list[JobView]:
 
 def letter(job: JobView) -> str:
     """A job that waits for another is held, in TORQUE's terms."""
-    waits = (job.row["waiting"] or "").startswith("waiting for job")
-    return "H" if waits else _LETTERS.get(job.state, "C")
+    return "H" if job.row.obstacle == "dependency" else _LETTERS.get(job.state, "C")
 
 
 def exit_status(report: Report) -> int | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from obit.compat.jobs import HOST, Jobs, JobView, clock, group
 from obit.compat.options import Given
+from obit.formats.batch.values import array
 from obit.formats.slurm.ids import number_of, obit_id
 from obit.linux.login import user
 from obit.model.errors import BadInput
@@ -49,7 +50,14 @@ _BY_STATE = {
     State.SUCCEEDED: "COMPLETED",
     State.LOST: "NODE_FAIL",
 }
-_BY_REASON = {
+_BY_OBSTACLE = {
+    "none": "None",
+    "dependency": "Dependency",
+    "array-limit": "JobArrayTaskLimit",
+    "reservation": "Priority",
+    "retry-delay": "BeginTime",
+}
+_BY_REASON: dict[Kind | None, str] = {
     Kind.STOP_REQUESTED: "CANCELLED",
     Kind.DEPENDENCY_FAILED: "CANCELLED",
     Kind.POLICY: "CANCELLED",
@@ -65,8 +73,6 @@ def find(jobs: Jobs, text: str) -> list[JobView]:
     try:
         found = jobs.find(obit_id(number))
         if bracket:
-            from obit.formats.batch.values import array
-
             indices = set(array(ranges).indices)
             return [job for job in found if job.index in indices]
     except BadInput:
@@ -99,19 +105,14 @@ def job_id(job: JobView) -> str:
 
 
 def state(job: JobView) -> str:
-    return _BY_STATE.get(job.state) or _BY_REASON.get(job.row["reason"], "FAILED")
+    return _BY_STATE.get(job.state) or _BY_REASON.get(job.row.reason, "FAILED")
 
 
 def reason(job: JobView) -> str:
-    waiting = job.row["waiting"] or ""
     if job.state is State.HELD:
         return "JobHeldUser"
-    if waiting:
-        words = {"waiting for job": "Dependency", "its array": "JobArrayTaskLimit"}
-        words |= {"room is kept": "Priority", "retrying": "BeginTime", "about to": "None"}
-        return next(
-            (word for start, word in words.items() if waiting.startswith(start)), "Resources"
-        )
+    if job.state is State.QUEUED:
+        return _BY_OBSTACLE.get(job.row.obstacle or "", "Resources")
     return {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit"}.get(state(job), "None")
 
 
@@ -134,8 +135,8 @@ def moment(unix: float | None, unknown: str = "Unknown") -> str:
 
 
 def end(job: JobView) -> float | None:
-    """As it is expected, for a job that runs."""
-    limit: float | None = job.row["time"]
+    """When it ended, or for a running job when its time limit falls."""
+    limit = job.row.time
     return job.ended or (job.started + limit if job.started and limit else None)
 
 
@@ -148,8 +149,8 @@ def _size(size: int) -> str:
 
 
 def _resources(job: JobView) -> str:
-    gpus = f",gres/gpu={job.row['gpus']:g}" if job.row["gpus"] else ""
-    return f"cpu={int(job.row['cpus'])}{gpus},mem={_size(job.row['memory'])},node={job.spec.nodes}"
+    gpus = f",gres/gpu={job.row.gpus:g}" if job.row.gpus else ""
+    return f"cpu={int(job.row.cpus)}{gpus},mem={_size(job.row.memory)},node={job.spec.nodes}"
 
 
 FIELDS: dict[str, Callable[[JobView], object]] = {
@@ -171,19 +172,19 @@ FIELDS: dict[str, Callable[[JobView], object]] = {
     "nodelist": lambda job: HOST if job.started else "",
     "nnodes": lambda job: job.submission.nodes,
     "ntasks": lambda job: job.spec.tasks,
-    "ncpus": lambda job: int(job.row["cpus"]),
+    "ncpus": lambda job: int(job.row.cpus),
     "cpuspertask": lambda job: _option("cpus-per-task")(job) or 1,
     "tres": _resources,
-    "reqmem": lambda job: _size(job.row["memory"]),
-    "gres": lambda job: f"gres:gpu:{job.row['gpus']:g}" if job.row["gpus"] else "N/A",
-    "priority": lambda job: job.row["priority"],
-    "restarts": lambda job: job.row["attempt"] - 1,
+    "reqmem": lambda job: _size(job.row.memory),
+    "gres": lambda job: f"gres:gpu:{job.row.gpus:g}" if job.row.gpus else "N/A",
+    "priority": lambda job: job.row.priority,
+    "restarts": lambda job: job.row.attempt - 1,
     "submit": lambda job: moment(job.submitted),
     "start": lambda job: moment(job.started),
     "end": lambda job: moment(job.ended),
     "elapsed": lambda job: span(job.wall),
     "elapsedraw": lambda job: int(job.wall),
-    "timelimit": lambda job: span(job.row["time"]),
+    "timelimit": lambda job: span(job.row.time),
     "workdir": lambda job: job.folder,
     "stdin": lambda job: job.path(job.spec.stdin or os.devnull),
     "stdout": lambda job: job.path(job.spec.stdout or os.devnull),

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import date, datetime
-from typing import Any
 
 from obit.compat import options
 from obit.compat.jobs import Jobs, JobView
@@ -14,6 +13,8 @@ from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS, span
 from obit.formats.batch.options import Grammar
 from obit.model.errors import BadInput
+from obit.model.events import RankChanged, every
+from obit.model.reasons import Kind
 from obit.model.status import Exit
 
 _GRAMMAR = Grammar(
@@ -37,7 +38,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 def _state(job: JobView) -> str:
     """The accounts say "running" until a job has ended."""
     state = fields.state(job)
-    asked: bool = job.row["reason"] == "stop-requested"
+    asked = job.row.reason is Kind.STOP_REQUESTED
     return {"COMPLETING": "RUNNING", "CANCELLED": state + f" by {os.geteuid()}" * asked}.get(
         state, state
     )
@@ -53,7 +54,7 @@ def _memory(job: JobView) -> str:
 
 
 def _minutes(job: JobView) -> object:
-    return "UNLIMITED" if job.row["time"] is None else -int(-job.row["time"] // 60)
+    return "UNLIMITED" if job.row.time is None else -int(-job.row.time // 60)
 
 
 def _waited(job: JobView) -> str:
@@ -69,8 +70,8 @@ _COLUMNS: dict[str, tuple[int, Callable[[JobView], object]]] = {
     "AllocTRES": (10, FIELDS["tres"]),
     "Cluster": (10, FIELDS["cluster"]),
     "Comment": (14, FIELDS["comment"]),
-    "CPUTime": (10, lambda job: span(int(job.wall) * job.row["cpus"])),
-    "CPUTimeRAW": (10, lambda job: int(int(job.wall) * job.row["cpus"])),
+    "CPUTime": (10, lambda job: span(int(job.wall) * job.row.cpus)),
+    "CPUTimeRAW": (10, lambda job: int(int(job.wall) * job.row.cpus)),
     "DerivedExitCode": (15, FIELDS["exitcode"]),
     "Elapsed": (10, FIELDS["elapsed"]),
     "ElapsedRaw": (10, FIELDS["elapsedraw"]),
@@ -175,25 +176,24 @@ def _steps(job: JobView, values: dict[str, str]) -> Iterator[tuple[str, dict[str
     batch = {name: value for name, value in values.items() if name not in _NOT_OF_A_STEP}
     yield "batch", batch | {"JobName": "batch", "State": _state(job).split()[0]}
     launches = defaultdict(list)
-    for event in job.report.timeline:
-        if event["event"] == "rank":
-            launches[event["launch"]].append(event)
+    for event in every(RankChanged, job.report.events):
+        launches[event.launch].append(event)
     for number, events in sorted(launches.items()):
         yield str(number - 1), {n: values.get(n, "") for n in _AS_THE_JOBS} | _launch(job, events)
 
 
-def _launch(job: JobView, events: list[dict[str, Any]]) -> dict[str, str]:
+def _launch(job: JobView, events: list[RankChanged]) -> dict[str, str]:
     """From each rank's event at its start and at its end."""
-    tasks = len({event["rank"] for event in events})
-    ended = [event for event in events if "exit" in event]
-    worst = max((Exit(**e["exit"]) for e in ended), key=lambda e: e.status or 0, default=Exit())
+    tasks = len({event.rank for event in events})
+    ended = [event.exit for event in events if event.exit]
+    worst = max(ended, key=lambda e: e.status or 0, default=Exit())
     state = "FAILED" if worst.status else "COMPLETED"
     if len(ended) < tasks:
         state = _state(job).split()[0]
-    elif worst.signal or any(event["stopped"] for event in ended):
+    elif worst.signal or any(event.stopped for event in events):
         state = "CANCELLED"
     began = job.started or 0
-    first, last = events[0]["at"], job.wall if state == "RUNNING" else events[-1]["at"]
+    first, last = events[0].at or 0, job.wall if state == "RUNNING" else events[-1].at or 0
     return {
         "JobName": "srun",
         "State": state,

@@ -9,6 +9,7 @@ from obit.formats.batch.options import Grammar
 from obit.linux.login import user
 from obit.model.errors import BadInput
 from obit.model.signals import parse_signal
+from obit.model.stop import Audience
 
 _GRAMMAR = Grammar(
     "A,account= b,batch f,full me n,name= jobname= p,partition= q,qos= Q,quiet s,signal="
@@ -50,7 +51,7 @@ def scancel(words: list[str]) -> int:
         jobs.stop(found, "end", f"cancelled by {user()} with scancel", 0 if number else None)
     else:
         batch = "batch" in given or any(id.endswith(".batch") for id in ids)
-        to = "tree" if "full" in given else "leader" if batch else None
+        to: Audience | None = "tree" if "full" in given else "leader" if batch else None
         if to is None and number == signal.SIGTERM:  # which by default would reach the shell too
             to = "handlers"
         jobs.signal([job for job in found if job.state in LIVE], number, to)

@@ -57,7 +57,7 @@ def scontrol(words: list[str]) -> int:
 
 def _configuration(jobs: Jobs) -> dict[str, object]:
     """What programs look up to size their arrays and pace their polling."""
-    grace = jobs.client.settings()["defaults"].get("grace", JobSpec().grace)
+    grace = jobs.settings.defaults.grace
     return {
         "ClusterName": "obit",
         "KillWait": f"{grace:g} sec",

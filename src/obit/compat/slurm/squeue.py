@@ -23,7 +23,7 @@ _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 
 
 def _left(job: JobView) -> str:
-    return span(job.row["time"] and job.row["time"] - job.wall, short=True)
+    return span(job.row.time and job.row.time - job.wall, short=True)
 
 
 def _place(job: JobView) -> object:
@@ -46,7 +46,7 @@ _COLUMNS: dict[str, tuple[str, str, Callable[[JobView], object]]] = {
     "j": ("name", "NAME", FIELDS["jobname"]),
     "k": ("comment", "COMMENT", lambda job: FIELDS["comment"](job) or "(null)"),
     "K": ("arraytaskid", "ARRAY_TASK_ID", FIELDS["arraytaskid"]),
-    "l": ("timelimit", "TIME_LIMIT", lambda job: span(job.row["time"], short=True)),
+    "l": ("timelimit", "TIME_LIMIT", lambda job: span(job.row.time, short=True)),
     "L": ("timeleft", "TIME_LEFT", _left),
     "m": ("minmemory", "MIN_MEMORY", FIELDS["reqmem"]),
     "M": ("timeused", "TIME", lambda job: span(job.wall, short=True)),

@@ -15,7 +15,7 @@ from obit.formats.batch.options import Grammar, Option
 from obit.formats.batch.values import positive
 from obit.formats.slurm.resources import duration
 from obit.front.main import supervise
-from obit.front.supervise import Mourner
+from obit.front.reporter import EndReporter
 from obit.keeper.client import KeeperGone
 from obit.launcher.launch import Outcome, Plan, launch
 from obit.linux.environ import environment
@@ -103,7 +103,7 @@ def _run_step(
         raise ObitError(f"Could not open {error.filename}: {error.strerror}") from None
     source = given.get("input", "0")
     plan = Plan(
-        ranks=ranks,
+        ranks=tuple(ranks),
         environ=step.environment(),
         stop_on_failure=given.get("kill-on-bad-exit", "0") != "0",
         pmi=given.get("mpi") != "none",
@@ -139,8 +139,8 @@ def _stop_after(seconds: float) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-class _Status(Mourner):
-    """Keeps the status of a job whose leader has said all that there is to say."""
+class _Status(EndReporter):
+    """Exits as the job did. srun itself has told of its tasks, so only other endings are said."""
 
     def conclude(self, report: Report) -> None:
         if report.state != "failed" and not report.succeeded:
@@ -167,6 +167,5 @@ def _in_its_own_job(options: Sequence[Option], given: dict[str, str], argv: list
         id=str(os.getpid()),
         environ=environment(),
         submitted_at=time.time(),
-        leader=lead,
     )
-    return supervise([assignment], _Status())
+    return supervise([assignment], _Status(), leader=lead)

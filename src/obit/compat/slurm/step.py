@@ -79,7 +79,7 @@ class Step:
             env = {"SLURM_PROCID": task, "SLURM_NODEID": node, "SLURM_LOCALID": local}
             label = f"{task:{len(str(self._tasks - 1))}}: " if "label" in self._given else None
             rank = RankSpec(
-                argv=command,
+                argv=tuple(command),
                 env={name: str(value) for name, value in env.items()},
                 folder=self._given.get("chdir"),
                 label=label,

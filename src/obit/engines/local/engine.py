@@ -7,7 +7,6 @@ import fcntl
 import logging
 import os
 import socket
-import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,7 +20,7 @@ from obit.engines.local.resumer import Resumer
 from obit.engines.local.worker_link import WorkerLink
 from obit.keeper import protocol
 from obit.linux.machine import boot_id
-from obit.linux.spawn import python_command
+from obit.linux.spawn import LaunchError, SpawnPlan, python_command, spawn
 from obit.model.assignment import Assignment
 from obit.model.events import Ended, Event, last
 from obit.model.record import Data
@@ -171,25 +170,26 @@ class LocalEngine:
         """The descriptors are given away, unless it raises OSError."""
         if self._zygote is None or self._zygote.closed:
             ours, theirs = socket.socketpair()
+            argv = tuple(python_command("obit.queue.zygote", self._home.path, str(self._limit)))
+            plan = SpawnPlan(argv=argv, env=dict(os.environ), group="session")
             with theirs:
-                zygote = subprocess.Popen(
-                    python_command("obit.queue.zygote", self._home.path, str(self._limit)),
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
+                try:
+                    zygote = spawn(plan, {0: theirs.fileno(), 1: 2})
+                except LaunchError as error:
+                    raise OSError(errno.EAGAIN, str(error)) from None
             self._zygote = Channel(
                 self.loop, ours, self._hear_zygote, lambda: self._zygote_ended(zygote)
             )
-            self._resumer.add_child(zygote.pid)
+            self._resumer.add_child(zygote)
         self._zygote.send(request, fds)
 
     def _hear_zygote(self, message: Data) -> None:
         self.zygote_error = ForkFailed.from_data(message).error
 
-    def _zygote_ended(self, zygote: subprocess.Popen[bytes]) -> None:
-        log.warning("the zygote ended with status %d; another will be started", zygote.wait())
-        if zygote.returncode > 0:
+    def _zygote_ended(self, pid: int) -> None:
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        log.warning("the zygote ended with status %d; another will be started", status)
+        if status > 0:
             self.zygote_error = f"the zygote fails; see {self._home.daemon_log}"
         self.loop.call_later(0, self._resumer.look)
 

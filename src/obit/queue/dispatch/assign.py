@@ -49,8 +49,8 @@ class Assigner:
             spec=task.spec.replace(env=env),
             id=task.id,
             array_id=str(job.number),
-            environ=context["environ"],
-            folder=context["folder"],
-            umask=context["umask"],
+            environ=context.environ,
+            folder=context.folder,
+            umask=context.umask,
             submitted_at=job.submitted,
         )

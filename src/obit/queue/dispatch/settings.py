@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection
-from typing import Any
 
 from obit.decide.schedule import WHOLE, Room
 from obit.linux import machine
-from obit.model.errors import BadInput
+from obit.model.errors import BadInput, nearest
 from obit.model.spec import JobSpec
 from obit.model.units import format_size
 from obit.queue import config
-from obit.queue.config import Config, Rules
+from obit.queue.config import Config
 from obit.queue.dispatch.gpus import Gpus
 from obit.queue.home import Home
+from obit.queue.replies import Rules
 from obit.queue.state.jobs import EVERYTHING, need_of
 from obit.queue.state.store import Store
 from obit.wire.loop import Loop
@@ -59,6 +59,7 @@ class QueueSettings:
             round((machine.cpus() if loaded.cpus is None else loaded.cpus) * WHOLE),
             machine.memory().total if loaded.memory is None else loaded.memory,
             (WHOLE,) * len(self.devices),
+            loaded.resources,
         )
 
     def positions(self, gpus: Collection[int]) -> tuple[int, ...]:
@@ -82,22 +83,29 @@ class QueueSettings:
         spec = self.config.settle(spec)
         if spec.gpus > 1 and spec.gpus % 1:
             raise BadInput(f"--gpus {spec.gpus:g} is neither a share of one GPU nor whole ones")
+        for name in spec.resources.keys() - self.config.resources.keys():
+            hint = nearest(name, self.config.resources)
+            raise BadInput(f"config.toml has no {name!r} under [resources]{hint}")
         if excess := self.excess(spec):
             raise BadInput(f"the job can never start: {excess}; ask for less, or see config.toml")
         return spec
 
     def excess(self, spec: JobSpec) -> str | None:
         """What the job needs more of than there is."""
-        if spec.engine != "local":
-            return None
         need, room = need_of(spec), self.capacity
-        lacking = room.lacks(need)
-        if lacking == "gpus":
-            return f"it needs {spec.gpus:g} of the queue's {len(room.gpus)} GPUs"
-        if lacking == "memory":
-            have = format_size(room.memory)
-            return f"it needs {format_size(need.memory)} of the queue's {have} of memory"
-        return lacking and f"it needs {spec.cpus:g} of the queue's {room.cpus / WHOLE:g} CPUs"
+        match room.lacks(need):
+            case "counted", str(name) if name in room.counted:
+                return f"it needs {spec.resources[name]} of the queue's {room.counted[name]} {name}"
+            case "counted", str(name):
+                return f"config.toml has no {name} under [resources]"
+            case "gpus", _:
+                return f"it needs {spec.gpus:g} of the queue's {len(room.gpus)} GPUs"
+            case "memory", _:
+                have = format_size(room.memory)
+                return f"it needs {format_size(need.memory)} of the queue's {have} of memory"
+            case "cpus", _:
+                return f"it needs {spec.cpus:g} of the queue's {room.cpus / WHOLE:g} CPUs"
+        return None
 
     def cap_raised_limits(self, raised: JobSpec, before: JobSpec) -> JobSpec:
         """A retry raises a limit no further than the queue's maximum and the machine allow."""
@@ -125,7 +133,7 @@ class QueueSettings:
             self._store.put("paused", gates)
         self.paused = gates
 
-    def set_default(self, queue: str | None, name: str, value: Any) -> None:
+    def set_default(self, queue: str | None, name: str, value: object) -> None:
         """A queue that config.toml does not name comes into being by this."""
         defaults = {**self._overrides.get(queue or "", {}), name: value}
         defaults = {key: value for key, value in defaults.items() if value is not None}

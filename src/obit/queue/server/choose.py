@@ -11,7 +11,7 @@ from obit.model.placeholders import spelled_out
 from obit.model.reasons import State
 from obit.queue.config import Config
 from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
-from obit.queue.server.requests import Chosen
+from obit.queue.requests import Chosen
 from obit.queue.state.job_table import JobTable
 from obit.queue.state.jobs import ENDED, JobEntry, Task
 from obit.queue.state.store import LAST
@@ -54,7 +54,7 @@ def picks(
         wanted = chosen.states or states
         # While the database cannot be written, the states in it are out of date.
         indexed = () if table.trouble else wanted
-        stored = table.store.jobs_beyond(start, newest_first, indexed, _telling_word(chosen))
+        stored = table.store.jobs_beyond(start, newest_first, indexed, _search_word(chosen))
         jobs = (table.jobs.get(j.number, j) for j in stored if j.number not in table.forgotten)
         found = ((j, None) for j in jobs if indexed or not wanted or any(map(j.counts.get, wanted)))
     for job, index in found:
@@ -64,8 +64,8 @@ def picks(
             yield job, index
 
 
-def _telling_word(chosen: Chosen) -> str:
-    """Letters and digits that the stored spec of any chosen job holds just as they are."""
+def _search_word(chosen: Chosen) -> str:
+    """A word that the stored spec of every chosen job contains, by which SQLite can filter."""
     text = f"{(chosen.name or '').partition('[')[0]} {chosen.queue or ''}"
     return max(re.findall("[A-Za-z0-9]+", text), key=len, default="")
 
@@ -97,11 +97,15 @@ def to_act_on(
         found = list(tasks_of(table, pick, wanted)) if wanted else []
         tasks += found
         if chosen.ids and not found:
-            job, index = pick
-            state = job.state if index is None else next(tasks_of(table, pick)).state
+            state = state_of(table, pick)
             words = f"has already ended ({state})" if state in ENDED else f"is {state}"
             notes.append(f"job {id_of(pick)} {words}")
     return tasks, notes
+
+
+def state_of(table: JobTable, pick: Pick) -> State:
+    job, index = pick
+    return job.state if index is None else next(tasks_of(table, pick)).state
 
 
 def require_choice(chosen: Chosen) -> None:
@@ -110,7 +114,7 @@ def require_choice(chosen: Chosen) -> None:
 
 
 def check_queue(table: JobTable, config: Config, queue: str | None) -> None:
-    """One that has been taken out of config.toml is known for as long as it has jobs."""
+    """Raises BadInput for an unknown queue. One that config.toml has lost may still have jobs."""
     if queue and queue not in config.queues and not any(picks(table, Chosen(queue=queue))):
         config.rules(queue)
 

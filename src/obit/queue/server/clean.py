@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from itertools import islice
-from typing import Any
 
 from obit.model.errors import BadInput
 from obit.queue.protocol import parse_id
+from obit.queue.replies import Cleaned
+from obit.queue.requests import Clean
 from obit.queue.server import choose
-from obit.queue.server.requests import Clean
 from obit.queue.state.job_table import JobTable
 from obit.queue.state.jobs import JobEntry
 from obit.queue.state.store import cleaned_key
@@ -18,7 +18,7 @@ _AT_ONCE = 500
 _HAS_DEPENDENCIES = '"after":[{'  # in a stored spec
 
 
-def clean(table: JobTable, request: Clean) -> dict[str, Any]:
+def clean(table: JobTable, request: Clean) -> Cleaned:
     """A part at a time, so that the daemon stays responsive; the client deletes the logs.
 
     The newest go first, so that few of the jobs that depend on a part are left to be told of it.
@@ -40,16 +40,16 @@ def clean(table: JobTable, request: Clean) -> dict[str, Any]:
         _tell_dependents(table, jobs)
     table.forget(jobs.values())
     more = not chosen.ids and len(picks) == _AT_ONCE
-    return {
-        "count": sum(job.counts.total() for job in jobs.values()),
-        "ids": list(map(str, jobs)),
-        "notes": notes,
-        "cursor": picks[-1][0].number if more else None,
-    }
+    return Cleaned(
+        count=sum(job.counts.total() for job in jobs.values()),
+        ids=tuple(map(str, jobs)),
+        notes=tuple(notes),
+        cursor=picks[-1][0].number if more else None,
+    )
 
 
 def _tell_dependents(table: JobTable, going: dict[int, JobEntry]) -> None:
-    """A job that stays keeps how these ended, since it asks again if it is rerun."""
+    """Record how these ended for each job that depends on them, in case that one is rerun."""
     for job in table.store.jobs_beyond(min(going), False, (), _HAS_DEPENDENCIES):
         named = [entry for entry in job.spec.after if parse_id(entry.id)[0] in going]
         if named and job.number not in going and job.number not in table.forgotten:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from obit.keeper.protocol import Reply, SignalReply
 from obit.model.errors import BadInput
@@ -16,18 +15,17 @@ from obit.model.text import storable
 from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.engine import Answer
+from obit.queue.replies import Outcome
+from obit.queue.requests import Hold, Release, SendSignal, Stop, Update
 from obit.queue.server import choose
-from obit.queue.server.requests import Hold, Release, SendSignal, Stop, Update, read_changes
 from obit.queue.server.submit import changed_specs, outcome
 from obit.queue.state.job_table import without_a_run
 from obit.queue.state.jobs import LIVE, WAITING, Task
 
-Data = dict[str, Any]
-
 _WHILE_RUNNING = {"time", "priority", "name", "retries"}
 
 
-def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Data:
+def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Outcome:
     table = dispatcher.table
     if not request.reason.meaning.user_may_give:
         raise BadInput(f"{request.reason} is no reason for a stop")
@@ -54,17 +52,22 @@ def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Data:
     return outcome(tasks, notes)
 
 
-def hold(dispatcher: Dispatcher, request: Hold) -> Data:
+def hold(dispatcher: Dispatcher, request: Hold) -> Outcome:
     tasks, notes = choose.to_act_on(dispatcher.table, request.chosen, WAITING)
     dispatcher.recall(tasks)
+    running = bool(request.chosen.ids) and any(
+        choose.state_of(dispatcher.table, pick) is State.RUNNING
+        for pick in choose.named(dispatcher.table, request.chosen.ids)
+    )
     notes += [f"job {task.id} is running" for task in tasks if task.state in LIVE]
     tasks = [task for task in tasks if task.state in WAITING]
     for task in tasks:
         dispatcher.table.move(task, State.HELD)
-    return outcome(tasks, notes)
+    done = outcome(tasks, notes)
+    return done.replace(running=True) if notes and running else done
 
 
-def release(dispatcher: Dispatcher, request: Release) -> Data:
+def release(dispatcher: Dispatcher, request: Release) -> Outcome:
     table = dispatcher.table
     tasks, notes = choose.to_act_on(table, request.chosen, (State.HELD, State.STOPPING))
     tasks = [
@@ -79,7 +82,7 @@ def release(dispatcher: Dispatcher, request: Release) -> Data:
     return outcome(tasks, notes)
 
 
-def signal(dispatcher: Dispatcher, request: SendSignal, done: Callable[[Data], None]) -> None:
+def signal(dispatcher: Dispatcher, request: SendSignal, done: Callable[[Outcome], None]) -> None:
     tasks, notes = choose.to_act_on(dispatcher.table, request.chosen, LIVE)
 
     def ask(task: Task, answer: Answer) -> None:
@@ -94,16 +97,19 @@ def signal(dispatcher: Dispatcher, request: SendSignal, done: Callable[[Data], N
 
 
 def update(
-    dispatcher: Dispatcher, request: Update, done: Callable[[Data], None], again: Callable[[], None]
+    dispatcher: Dispatcher,
+    request: Update,
+    done: Callable[[Outcome], None],
+    again: Callable[[], None],
 ) -> None:
     """A task has one update at a time, so that each builds on the last. `again` repeats it."""
-    table, changes = dispatcher.table, read_changes(request.changes)
+    table, changes = dispatcher.table, request.changes
     tasks, notes = choose.to_act_on(table, request.chosen, (*WAITING, State.RUNNING))
     if busy := next((task for task in tasks if task in dispatcher.updating), None):
         dispatcher.updating[busy].append(again)
         return
     dispatcher.recall(tasks)
-    if fixed := sorted(set(request.changes) - _WHILE_RUNNING):
+    if fixed := sorted(set(vars(changes)) - _WHILE_RUNNING):
         if tasks and all(task.state is State.RUNNING for task in tasks):
             option = fixed[0].replace("_", "-")
             raise BadInput(f"--{option} of a running job cannot be changed; its --time can")

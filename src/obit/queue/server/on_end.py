@@ -15,6 +15,7 @@ from obit.keeper import on_end
 from obit.linux.spawn import LaunchError
 from obit.model.assignment import Assignment
 from obit.model.reasons import State
+from obit.model.report import Report
 from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.protocol import is_id, parse_id
 from obit.queue.server import choose
@@ -101,10 +102,11 @@ class EndHooks:
             return
         latest = self._views.report(task)
         # The job may have been queued again since.
-        for report in [latest, *latest.earlier_attempts]:
+        reports: list[Report] = [latest, *latest.earlier_attempts]
+        for report in reports:
             if str(report.attempt) == attempt and report.state.ended:
                 context = table.store.context(task.job.context)
-                job = Assignment(spec=task.spec, id=id, **context)
+                job = Assignment(spec=task.spec, id=id, **vars(context))
                 if task.job.is_array:
                     job = job.replace(array_id=str(task.job.number), array_index=task.index)
                 self._running.append(on_end.start(job, report))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from obit.model.reasons import Kind, State
 from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.state.jobs import Task
-from obit.wire import codec
+from obit.queue.state.store import Store
 from obit.wire.loop import Loop
 
 _PATIENCE = 5.0  # the jobs are safe by now, so a slow controller need not hold up the user
@@ -16,7 +16,7 @@ _LOOK = 0.02
 
 
 def await_rejections(
-    dispatcher: Dispatcher, loop: Loop, ids: list[str], done: Callable[[list[str]], None]
+    dispatcher: Dispatcher, loop: Loop, ids: Sequence[str], done: Callable[[tuple[str, ...]], None]
 ) -> None:
     """Call it once a plan has been asked for. Jobs that must wait their turn are not waited for."""
     firsts: dict[int, Task] = {}  # tasks that share a spec share their fate
@@ -35,16 +35,17 @@ def await_rejections(
             loop.call_later(_LOOK, look)
         else:
             dispatcher.commit()
-            done(list(dict.fromkeys(filter(None, map(_rejection, firsts.values())))))
+            found = (_rejection(dispatcher.table.store, task) for task in firsts.values())
+            done(tuple(dict.fromkeys(filter(None, found))))
 
     if firsts:
         loop.call_later(_LOOK, look)
     else:
-        done([])
+        done(())
 
 
-def _rejection(task: Task) -> str | None:
+def _rejection(store: Store, task: Task) -> str | None:
     if task.report and task.reason is Kind.LAUNCH_FAILED and task.started is None:
-        message = codec.loads(task.report)["reasons"][0]["message"]
+        message = store.ending(task.report).reasons[0].message
         return f"job {task.job.number} was rejected: {message}"
     return None

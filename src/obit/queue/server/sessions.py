@@ -9,15 +9,17 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from obit import __version__
 from obit.linux import procfs
 from obit.model.errors import BadInput, ObitError
-from obit.model.record import Record
+from obit.model.record import Data
+from obit.queue import replies, requests
 from obit.queue.dispatch.dispatcher import Dispatcher
-from obit.queue.protocol import MAX_REQUEST, VERSION
-from obit.queue.server import choose, clean, control, requests, submit
+from obit.queue.protocol import MAX_REQUEST
+from obit.queue.replies import Outcome, Refusal, Reply
+from obit.queue.requests import Request
+from obit.queue.server import choose, clean, control, submit
+from obit.queue.server.checks import read_request
 from obit.queue.server.rejections import await_rejections
-from obit.queue.server.requests import Request
 from obit.queue.server.views import Views
 from obit.queue.server.waiting import Waiter, follower
 from obit.queue.state.job_table import Change
@@ -25,8 +27,6 @@ from obit.queue.troubles import descriptor_limit
 from obit.wire.channel import Channel
 from obit.wire.loop import Loop, Timer
 from obit.wire.sockets import peer_of
-
-Data = dict[str, Any]
 
 _ACCEPT_PAUSE = 0.1
 _LOOK = 1.0  # between two looks for what holds up an answer
@@ -70,11 +70,8 @@ class _Session:
         self._timer: Timer | None = None
         self._channel = Channel(server.loop, sock, self._receive, self._closed, MAX_REQUEST)
         if uid != os.geteuid():
-            self._send({"error": "this queue is another user's"})
+            self._channel.send(Refusal(error="this queue is another user's"))
             self._channel.close()
-
-    def _send(self, message: Data) -> None:
-        self._channel.send(Record.from_data(message))
 
     def _closed(self) -> None:
         if self._timer:
@@ -82,50 +79,46 @@ class _Session:
         while self._observers:
             self._table.observers.remove(self._observers.pop())
 
-    def _receive(self, message: Any) -> None:
+    def _receive(self, message: Data) -> None:
         try:
-            if message.get("v") != VERSION:
-                raise BadInput(
-                    f"the daemon (obit {__version__}) speaks version {VERSION} of the protocol, not"
-                    f" {message.get('v')!r:.40}; after an upgrade, run obit daemon stop"
-                )
-            request = requests.read_request(message)
+            request = read_request(message)
             if self._dispatcher.settings.refresh():
                 self._dispatcher.reconfigured()
             self._dispatcher.commit()
-            if chosen := getattr(request, "chosen", None):
-                choose.check_queue(self._table, self._dispatcher.settings.config, chosen.queue)
-            if message.get("troubles") and isinstance(request, _SLOW) and not self._timer:
+            if isinstance(request, requests.AboutJobs):
+                config = self._dispatcher.settings.config
+                choose.check_queue(self._table, config, request.chosen.queue)
+            if request.troubles and isinstance(request, _SLOW) and not self._timer:
                 self._timer = self._server.loop.call_later(_LOOK, self._tell_troubles)
             if not self._read(request):
                 self._act(request, partial(self._receive, message))
-            if self._crowded and self._observers and message.get("troubles"):
-                self._send({"come_back": _LOOK})
+            if self._crowded and self._observers and request.troubles:
+                self._channel.send(replies.ComeBack(come_back=_LOOK))
                 self._channel.finish()
         except ObitError as error:
-            self._send({"error": str(error), "bad_input": isinstance(error, BadInput)})
+            self._channel.send(Refusal(error=str(error), bad_input=isinstance(error, BadInput)))
         except Exception as error:
             # One request's failure is no reason to drop every other client.
             log.exception("a request failed")
             where = self._dispatcher.settings.home.daemon_log
-            self._send({"error": f"the daemon failed ({error!r:.200}); see {where}"})
+            self._channel.send(Refusal(error=f"the daemon failed ({error!r:.200}); see {where}"))
 
     def _tell_troubles(self, told: Collection[str] = ()) -> None:
         problems = self._dispatcher.problems()
         if news := [problem for problem in problems if problem not in told]:
-            self._send({"troubles": news})
+            self._channel.send(replies.Troubles(troubles=tuple(news)))
         if not self._channel.closed:
             again = partial(self._tell_troubles, {*told, *news})
             self._timer = self._server.loop.call_later(_LOOK, again)
 
-    def _read(self, request: Request) -> bool:
+    def _read(self, request: Request[Any]) -> bool:
         """Serve a request that changes no job. False if this is not one."""
-        views, send = self._views, self._send
+        views, send = self._views, self._channel.send
         match request:
             case requests.List():
                 self._answer(views.page(request))
             case requests.ReportOf():
-                self._answer({"report": views.report_data(views.task(request.id))})
+                self._answer(views.report_reply(views.task(request.id)))
             case requests.Describe():
                 self._answer(views.describe(views.task(request.id)))
             case requests.Wait():
@@ -135,15 +128,13 @@ class _Session:
             case requests.Settings():
                 self._answer(views.settings())
             case requests.Status() | requests.ShutDown():
-                start = getattr(procfs.read(os.getpid()), "start", 0)
-                who = {"pid": os.getpid(), "start": start, "version": __version__}
-                self._answer({**who, "protocol": VERSION, **views.status()})
+                self._answer(views.status())
                 self._server.finished |= isinstance(request, requests.ShutDown)
             case _:
                 return False
         return True
 
-    def _act(self, request: Request, again: Callable[[], None]) -> None:
+    def _act(self, request: Request[Any], again: Callable[[], None]) -> None:
         dispatcher, done = self._dispatcher, self._done
         dispatcher.withdraw_prefetched()
         match request:
@@ -156,7 +147,7 @@ class _Session:
                 dispatcher.commit()  # on a full disk, that has to wait until the logs are deleted
                 self._answer(answer)
             case requests.Stop():
-                asker = getattr(procfs.read(self._pid), "command", "unknown")
+                asker = process.command if (process := procfs.read(self._pid)) else "unknown"
                 done(control.stop(dispatcher, request, f"pid {self._pid} ({asker})"))
             case requests.SendSignal():
                 control.signal(dispatcher, request, self._answer)
@@ -168,10 +159,10 @@ class _Session:
                 control.update(dispatcher, request, done, partial(self._soon, again))
             case requests.Pause():
                 dispatcher.settings.pause(request.queue, request.paused)
-                done({})
+                done(Reply())
             case requests.SetDefault():
                 dispatcher.settings.set_default(request.queue, request.name, request.value)
-                done({})
+                done(Reply())
 
     def _soon(self, action: Callable[[], None]) -> None:
         self._server.loop.call_later(0, action)
@@ -184,7 +175,9 @@ class _Session:
             self._dispatcher,
             self._server.loop,
             ids if request.confirm else [],
-            lambda rejections: self._answer({"ids": ids, "rejections": rejections}),
+            lambda rejections: self._answer(
+                replies.Submitted(ids=tuple(ids), rejections=rejections)
+            ),
         )
 
     def _observe(self, observer: Callable[[list[Change]], None]) -> None:
@@ -192,11 +185,12 @@ class _Session:
             self._observers.append(observer)
             self._table.observers.append(observer)
 
-    def _done(self, answer: Data) -> None:
-        if not self._dispatcher.commit() and "notes" in answer:
-            answer["notes"].append(f"{self._table.trouble}; this holds while the daemon lives")
+    def _done(self, answer: Reply) -> None:
+        if not self._dispatcher.commit() and isinstance(answer, Outcome):
+            note = f"{self._table.trouble}; this holds while the daemon lives"
+            answer = answer.replace(notes=(*answer.notes, note))
         self._dispatcher.wake()
         self._answer(answer)
 
-    def _answer(self, answer: Data) -> None:
-        self._send({"ok": True, **answer})
+    def _answer(self, answer: Reply) -> None:
+        self._channel.send(answer.replace(ok=True))

@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
-from typing import Any
-
-import msgspec
 
 from obit.model.errors import BadInput
 from obit.model.reasons import State
@@ -18,34 +16,33 @@ from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.dispatch.engines import check_engine
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.protocol import NO_INDEX, parse_id
+from obit.queue.replies import Outcome
+from obit.queue.requests import Rerun, Submit
 from obit.queue.server import choose
-from obit.queue.server.requests import Rerun, Submit, read_changes, read_spec
+from obit.queue.server.checks import check_submission
 from obit.queue.state.damage import STAND_IN
 from obit.queue.state.database import CannotStore
 from obit.queue.state.jobs import ENDED, JobEntry, Task
 
-Data = dict[str, Any]
-
 
 def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
-    """Returns the ids."""
+    """Store the jobs, all or none, and return their ids."""
     table, settings = dispatcher.table, dispatcher.settings
     store, token = table.store, request.token.encode("ascii", "replace").decode()
     if numbers := store.numbers_for(token):
         return list(map(str, numbers))
-    asked = list(map(read_spec, request.specs))
-    for spec in asked:
+    check_submission(request)
+    for spec in request.specs:
         if spec.nodes > 1 or spec.partition or spec.account or spec.sbatch:
             check_engine(spec, settings.config.settle(spec))
-    specs = list(map(settings.admit, asked))
-    _check_context(request)
+    specs = list(map(settings.admit, request.specs))
     for spec in specs:
         choose.named(table, [entry.id for entry in spec.after])
     jobs = [_together(specs)] if request.together else [_job(s, request.items) for s in specs]
     try:
         store.database.keep_ballast()
         with store.transaction():
-            context = store.add_context(msgspec.structs.asdict(request.context))
+            context = store.add_context(request.context)
             for job in jobs:
                 job.context, job.counts = context, Counter(t.state for t in job.tasks.values())
                 store.add_job(job, token)
@@ -59,16 +56,7 @@ def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
     return [str(job.number) for job in jobs]
 
 
-def _check_context(request: Submit) -> None:
-    context = request.context
-    texts = (context.folder, *context.environ, *context.environ.values(), *(request.items or ()))
-    if "\0" in "".join(texts):
-        raise BadInput("a job's folder, environment and items cannot hold a NUL")
-    if not os.path.isabs(context.folder):
-        raise BadInput(f"the job's folder, {context.folder!r}, is not an absolute path")
-
-
-def _job(spec: JobSpec, items: list[str] | None) -> JobEntry:
+def _job(spec: JobSpec, items: Sequence[str] | None) -> JobEntry:
     array = spec.array
     indices = array.indices if array else (NO_INDEX,)
     if items is not None and len(items) != len(indices):
@@ -104,8 +92,8 @@ def changed_specs(settings: QueueSettings, tasks: list[Task], changes: JobSpec) 
     return [changed[id(task.spec)] for task in tasks]
 
 
-def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
-    table, changes = dispatcher.table, read_changes(request.changes)
+def rerun(dispatcher: Dispatcher, request: Rerun) -> Outcome:
+    table, changes = dispatcher.table, request.changes
     states = [state for state in ENDED if not (request.failed and state is State.SUCCEEDED)]
     tasks, notes = choose.to_act_on(table, request.chosen, states)
     specs = changed_specs(dispatcher.settings, tasks, changes)
@@ -116,7 +104,7 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
     following = _ask_dependencies_again(dispatcher, tasks)
     for task, spec in zip(tasks, specs, strict=True):
         task.retries_used = 0
-        if request.changes or spec.continued:
+        if vars(changes) or spec.continued:
             task.own_spec = spec.replace(continued=0) if spec.continued else spec
         table.again(task, task.report or "", State.HELD if changes.hold else State.QUEUED)
     table.review(following)
@@ -124,7 +112,7 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Data:
 
 
 def _ask_dependencies_again(dispatcher: Dispatcher, rerun: list[Task]) -> list[JobEntry]:
-    """Of the jobs that are rerun, and every unfinished one that depends on them. Returns those."""
+    """Make the rerun jobs, and unfinished jobs that depend on them, wait anew. Returns those."""
     table, jobs = dispatcher.table, {task.job for task in rerun}
     have_run = {task.job for task in rerun if task.started}
     numbers = {job.number for job in jobs}
@@ -134,7 +122,7 @@ def _ask_dependencies_again(dispatcher: Dispatcher, rerun: list[Task]) -> list[J
         if job.spec.after and not job.ended
     }
     for job in jobs:
-        # An older obit kept no word of the jobs that it cleaned, but this one got past them.
+        # Release 0.1 did not record how a cleaned job ended. A job that has run had passed it.
         asking[job] = [e for e in job.spec.after if job not in have_run or table.state_of(e, job)]
     for job, dependencies in asking.items():
         if dependencies:
@@ -143,9 +131,9 @@ def _ask_dependencies_again(dispatcher: Dispatcher, rerun: list[Task]) -> list[J
     return [job for job, dependencies in asking.items() if dependencies]
 
 
-def outcome(tasks: list[Task], notes: list[str]) -> Data:
+def outcome(tasks: list[Task], notes: list[str]) -> Outcome:
     """An array of which every task was acted on is named once."""
     counts = Counter(task.job for task in tasks)
     whole = {job for job, count in counts.items() if count == job.counts.total()}
     ids = dict.fromkeys(str(task.job.number) if task.job in whole else task.id for task in tasks)
-    return {"count": len(tasks), "ids": list(ids), "notes": notes}
+    return Outcome(count=len(tasks), ids=tuple(ids), notes=tuple(notes))

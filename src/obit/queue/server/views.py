@@ -4,36 +4,32 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Any
 
+from obit import __version__
 from obit.decide.schedule import WHOLE
+from obit.linux import procfs
 from obit.linux.login import user
 from obit.model.fold import timestamp
 from obit.model.placeholders import fill, spelled_out
 from obit.model.reasons import State
 from obit.model.report import FORMAT, Report
+from obit.model.status import Exit
 from obit.model.text import storable
-from obit.model.units import format_duration
+from obit.queue import replies
 from obit.queue.dispatch.dispatcher import Dispatcher
-from obit.queue.protocol import NO_INDEX, format_id, with_later_keys
+from obit.queue.protocol import NO_INDEX, VERSION
+from obit.queue.replies import Row
+from obit.queue.requests import List, Submitter
 from obit.queue.server import choose
-from obit.queue.server.requests import List
+from obit.queue.server.obstacles import why_waiting
 from obit.queue.state import damage
-from obit.queue.state.jobs import ENDED, EVERYTHING, LIVE, Task, need_of, shape_of
+from obit.queue.state.jobs import ENDED, EVERYTHING, LIVE, Task, memory_of
 from obit.queue.state.store import LAST
 
-Data = dict[str, Any]
-
-_LACKS = {
-    "cpus": "waiting for CPUs",
-    "memory": "waiting for memory",
-    "gpus": "waiting for GPUs",
-    "looking": "about to start",
-    "preempting": "waiting for preempted jobs to end",
-    "short-of-memory": "the machine is short of memory",
-}
+_NO_ENDING = damage.Ending(state=State.QUEUED)
+_NO_EXIT = Exit().in_full()
 
 
 class Views:
@@ -42,17 +38,16 @@ class Views:
         self._settings = dispatcher.settings
         self._host = os.uname().nodename
 
-    def page(self, request: List) -> Data:
+    def page(self, request: List) -> replies.Page:
         rows = list(islice(self._rows(request), request.limit + 1))
         cursor = None
         if len(rows) > request.limit:
             following = rows.pop()
-            index = following["index"]
-            cursor = (following["job"], NO_INDEX if index is None else index)
+            cursor = (following.job, NO_INDEX if following.index is None else following.index)
         notes = [*self._dispatcher.problems(), *damage.notes(self._settings.home)]
-        return {"rows": rows, "cursor": cursor, "notes": notes}
+        return replies.Page(rows=tuple(rows), cursor=cursor, notes=tuple(notes))
 
-    def _rows(self, request: List) -> Iterator[Data]:
+    def _rows(self, request: List) -> Iterator[Row]:
         table, chosen, folded = self._table, request.chosen, request.folded
         number, first = request.cursor or (LAST - 1 if folded else 1, NO_INDEX)
         beyond = number + 1 if folded else number - 1
@@ -62,7 +57,7 @@ class Views:
                 if not chosen.states or any(job.counts[state] for state in chosen.states):
                     row = self.row(self._representative(pick))
                     counts = {s: job.counts[s] for s in (*State, *job.counts) if job.counts[s]}
-                    yield row | {"id": str(job.number), "index": None, "tasks": counts}
+                    yield row.replace(id=str(job.number), index=None, tasks=counts)
             else:
                 start = first if job.number == number else NO_INDEX
                 yield from map(self.row, choose.tasks_of(table, pick, chosen.states, start))
@@ -71,6 +66,7 @@ class Views:
         return self._representative(choose.named(self._table, [id])[0])
 
     def _representative(self, pick: choose.Pick) -> Task:
+        """The picked task, or for a whole job the first that is in the job's own state."""
         job, index = pick
         if index is not None:
             return next(choose.tasks_of(self._table, pick))
@@ -84,50 +80,50 @@ class Views:
             return task
         raise store.database.damaged(f"job {job.number} has no tasks")
 
-    def row(self, task: Task) -> Data:
-        """A report's top-level scalars and its exit, with the task's place in the queue."""
-        report = self._stored(task)
+    def row(self, task: Task) -> Row:
         spec, live = task.spec, task.state in LIVE
-        wall = time.time() - task.started if live and task.started else None
-        reasons = report.get("reasons")
-        return {
-            "format": FORMAT,
-            "id": task.id,
-            "name": self._name(task),
-            "state": task.state,
-            "reason": task.reason,
-            "attempt": task.attempt,
-            "host": report.get("host", self._host_of(task) if live else None),
-            "enforcement": report.get("enforcement", "proc"),
-            "submitted_at": timestamp(task.job.submitted),
-            "started_at": report.get("started_at", timestamp(task.started)),
-            "ended_at": report.get("ended_at"),
-            "exit": {"code": None, "signal": None, "core": False, **report.get("exit", {})},
-            "escalated": report.get("escalated", False),
-            "grace": report.get("grace", spec.grace),
-            "ended_by": report.get("ended_by"),
-            "job": task.job.number,
-            "index": task.index if task.job.is_array else None,
-            "item": task.item and storable(task.item),
-            "queue": spec.queue,
-            "priority": spec.priority,
-            "preemptible": spec.preemptible,
-            "cpus": spec.cpus,
-            "gpus": spec.gpus,
-            "memory": need_of(spec).memory,
-            "time": spec.time,
-            "wall": report.get("usage", {}).get("wall", wall),
-            "message": reasons[0].get("message") if reasons else task.stop and task.stop.message,
-            "waiting": self._why_waiting(task) if task.state is State.QUEUED else None,
-        }
-
-    def _stored(self, task: Task) -> Data:
-        return self._table.store.report(task.report) if task.report else {}
+        ending = self._table.store.ending(task.report) if task.report else _NO_ENDING
+        wall = time.time() - task.started if live and task.started else ending.usage.wall
+        message = ending.reasons[0].message if ending.reasons else task.stop and task.stop.message
+        queued = task.state is State.QUEUED
+        obstacle, waiting = why_waiting(self._dispatcher, task) if queued else (None, None)
+        return Row(
+            format=FORMAT,
+            id=task.id,
+            name=self._name(task),
+            state=task.state,
+            reason=task.reason,
+            attempt=task.attempt,
+            host=self._host_of(task) if live else ending.host,
+            enforcement=ending.enforcement,
+            submitted_at=timestamp(task.job.submitted),
+            started_at=ending.started_at if ending.given("started_at") else timestamp(task.started),
+            ended_at=ending.ended_at,
+            exit=ending.exit.over(_NO_EXIT),
+            escalated=ending.escalated,
+            grace=ending.grace if ending.given("grace") else spec.grace,
+            ended_by=ending.ended_by,
+            job=task.job.number,
+            index=task.index if task.job.is_array else None,
+            item=task.item and storable(task.item),
+            queue=spec.queue,
+            priority=spec.priority,
+            preemptible=spec.preemptible,
+            cpus=spec.cpus,
+            gpus=spec.gpus,
+            memory=memory_of(spec),
+            resources=spec.resources,
+            time=spec.time,
+            wall=wall,
+            message=message or None,
+            waiting=waiting,
+            obstacle=obstacle,
+        )
 
     def _host_of(self, task: Task) -> str | None:
         cluster = self._dispatcher.clusters.of(task.spec)
         if cluster and task.report:
-            return str(self._stored(task).get("host") or "")
+            return self._table.store.ending(task.report).host
         return cluster.host(task.id) if cluster else self._host
 
     def _name(self, task: Task) -> str:
@@ -140,8 +136,8 @@ class Views:
         try:
             context = self._table.store.context(task.job.context)
         except KeyError:  # the job was cleaned away while a client waited for it and others
-            context = {"environ": {}, "folder": ""}
-        values = {f"env:{name}": value for name, value in context["environ"].items()} | {
+            context = Submitter(environ={}, folder="", umask=0)
+        values = {f"env:{name}": value for name, value in context.environ.items()} | {
             "id": task.id,
             "array_id": str(task.job.number),
             "index": str(task.index) if task.job.is_array else "",
@@ -150,47 +146,19 @@ class Views:
             "name": spelled_out(task.spec.title),
             "host": self._host if task.spec.engine == "local" else self._host_of(task) or "",
             "user": user(),
-            "folder": context["folder"],
+            "folder": context.folder,
             "item": task.item or "",
         }
         return fill(
             text, lambda name: values.get(name, "" if name[:4] == "env:" else f"{{{name}}}")
         )
 
-    def _why_waiting(self, task: Task) -> str:
-        job = task.job
-        if job.waits_for:
-            return "waiting for job " + ", ".join(entry.id for entry in job.waits_for[:5])
-        if task.not_before and (delay := task.not_before - time.time()) > 0:
-            return f"retrying in {format_duration(delay)}"
-        if self._table.trouble:
-            return "the queue's database cannot be written"
-        if task in self._dispatcher.holders and (at := self._dispatcher.clusters.of(task.spec)):
-            return at.obstacle(task.id)
-        if excess := self._settings.excess(task.spec):
-            return "config.toml cannot be read" if self._settings.problem else excess
-        obstacle = self._dispatcher.obstacles.get(shape_of(job, task.spec))
-        if obstacle is None:
-            return "about to start"
-        if isinstance(obstacle.subject, tuple):
-            return f"room is kept for job {format_id(*obstacle.subject[1:])}"
-        if obstacle.subject in self._settings.paused:
-            return "paused" if obstacle.subject == EVERYTHING else "its queue is paused"
-        if obstacle.subject and obstacle.subject.startswith("engine:"):
-            return self._dispatcher.hindrance(task.spec.engine) or "about to start"
-        if obstacle.subject:
-            whose = "array" if obstacle.subject.startswith("array:") else "queue"
-            return f"its {whose} is running as many as it may"
-        if obstacle.kind == "gpus" and self._settings.gpus.taken:
-            return "waiting for GPUs; some are in use outside the queue"
-        return _LACKS[obstacle.kind]
-
     def report(self, task: Task) -> Report:
         stored = self._table.store.earlier_attempts(task)
-        earlier = tuple(self._owned(Report.from_data(r), task, n) for n, r in stored)
+        earlier = tuple(self._completed(r, task, n) for n, r in stored)
         report = None
         if task.report:
-            report = Report.from_data(self._stored(task))
+            report = self._table.store.report(task.report)
         elif task.state in LIVE:
             report = self._dispatcher.engine_of(task).report(task.id)
         if report is None:
@@ -198,15 +166,13 @@ class Views:
         if task.state in LIVE and report.state is not State.STOPPING:
             # A client hears of an ending only once the queue has recorded it.
             report = report.replace(state=task.state, reason=task.reason)
-        return self._owned(report, task, task.attempt).replace(earlier_attempts=earlier)
+        return self._completed(report, task, task.attempt).replace(earlier_attempts=earlier)
 
-    def report_data(self, task: Task) -> Data:
-        earlier = [data for _, data in self._table.store.earlier_attempts(task)]
-        stored = self._stored(task) | {"earlier_attempts": earlier}
-        data: Data = with_later_keys(self.report(task).to_data(), stored)
-        return data
+    def report_reply(self, task: Task) -> replies.ReportReply:
+        return replies.ReportReply(report=self.report(task).to_data())
 
-    def _owned(self, report: Report, task: Task, attempt: int) -> Report:
+    def _completed(self, report: Report, task: Task, attempt: int) -> Report:
+        """With what only the queue knows: an item, or the identity of a job that never ran."""
         if report.id and task.item is None:
             return report
         steps = task.spec.own_steps
@@ -222,49 +188,62 @@ class Views:
             grace=task.spec.grace,
         )
 
-    def describe(self, task: Task) -> Data:
+    def describe(self, task: Task) -> replies.Description:
         spec, job = task.spec, task.job
-        submitted_in = self._table.store.context(job.context)["folder"]
+        submitted_in = self._table.store.context(job.context).folder
         folder = os.path.join(submitted_in, self._filled(spec.folder or "", task))
-        own = self._settings.home.log(str(job.number), str(task.index) if job.is_array else None)
+        own = task.log(self._settings.home)
         named = [spec.stdout or own, spec.stderr or own]
         named += [path for step in spec.steps for path in (step.stdout, step.stderr) if path]
         paths = [os.path.join(folder, self._filled(path, task)) for path in named]
-        more = {
-            "folder": submitted_in,
-            "logs": list(dict.fromkeys(paths)),
-            "log_dir": spec.log_dir and os.path.join(folder, self._filled(spec.log_dir, task)),
-            "devices": task.gpus,
-            "submitted": job.submitted,
-            "started": task.started,
-            "job_state": job.state,
-        }
-        return {"row": self.row(task), "spec": spec, "more": more}
+        more = replies.Details(
+            folder=submitted_in,
+            logs=tuple(dict.fromkeys(paths)),
+            log_dir=spec.log_dir and os.path.join(folder, self._filled(spec.log_dir, task)),
+            devices=task.gpus,
+            submitted=job.submitted,
+            started=task.started,
+            job_state=job.state,
+        )
+        return replies.Description(row=self.row(task), spec=spec, more=more)
 
-    def status(self) -> Data:
-        settings, holders = self._settings, self._dispatcher.holders.values()
-        jobs = self._table.jobs.values()
-        return {
-            "home": settings.home.path,
-            "tasks": {s: sum(job.counts[s] for job in jobs) for s in State if s not in ENDED},
-            "capacity": {
-                "cpus": settings.capacity.cpus / WHOLE,
-                "memory": settings.capacity.memory,
-                "gpus": len(settings.devices),
-            },
-            "reserved": {
-                "cpus": sum(holder.shape.need.cpus for holder in holders) / WHOLE,
-                "memory": sum(holder.shape.need.memory for holder in holders),
-                "gpus": sum(holder.shape.need.gpus for holder in holders) / WHOLE,
-            },
-            "paused": EVERYTHING in settings.paused,
-            "paused_queues": [gate[6:] for gate in settings.paused if gate != EVERYTHING],
-            "queues": list(settings.config.queues),
-            "problems": self._dispatcher.problems(),
-            "damage": damage.notes(settings.home),
-        }
+    def status(self) -> replies.Status:
+        settings, jobs, me = self._settings, self._table.jobs.values(), procfs.read(os.getpid())
+        room, needs = settings.capacity, [h.shape.need for h in self._dispatcher.holders.values()]
+        held = dict.fromkeys(room.counted, 0)
+        for name, count in (entry for need in needs for entry in need.counted):
+            held[name] = held.get(name, 0) + count
+        return replies.Status(
+            pid=os.getpid(),
+            start=me.start if me else 0,
+            version=__version__,
+            protocol=VERSION,
+            home=settings.home.path,
+            tasks={s: sum(job.counts[s] for job in jobs) for s in State if s not in ENDED},
+            capacity=_amounts(room.cpus, room.memory, len(settings.devices), room.counted),
+            reserved=_amounts(
+                sum(need.cpus for need in needs),
+                sum(need.memory for need in needs),
+                sum(need.gpus for need in needs) / WHOLE,
+                held,
+            ),
+            paused=EVERYTHING in settings.paused,
+            paused_queues=tuple(
+                g.removeprefix("queue:") for g in settings.paused if g != EVERYTHING
+            ),
+            queues=tuple(settings.config.queues),
+            problems=tuple(self._dispatcher.problems()),
+            damage=tuple(damage.notes(settings.home)),
+        )
 
-    def settings(self) -> Data:
+    def settings(self) -> replies.Settings:
         config = self._settings.config
-        queues = {name: vars(rules) for name, rules in config.queues.items()}
-        return {"defaults": config.server.defaults, "max": config.server.max, "queues": queues}
+        queues = {name: rules.in_full() for name, rules in config.queues.items()}
+        return replies.Settings(
+            defaults=config.server.defaults, max=config.server.max, queues=queues
+        )
+
+
+def _amounts(cpus: int, memory: int, gpus: float, counted: Mapping[str, int]) -> replies.Amounts:
+    amounts = replies.Amounts(cpus=cpus / WHOLE, memory=memory, gpus=gpus)
+    return amounts.replace(resources=counted) if counted else amounts

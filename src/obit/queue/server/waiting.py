@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 from obit.model.errors import ObitError
 from obit.model.reasons import State
+from obit.model.record import Record
 from obit.model.report import LIMIT_REACHED
+from obit.queue import replies
+from obit.queue.requests import Wait
 from obit.queue.server import choose
-from obit.queue.server.requests import Wait
 from obit.queue.server.views import Views
 from obit.queue.state.job_table import Change, JobTable
 from obit.queue.state.jobs import LIVE, WAITING, Task
 
-Send = Callable[[dict[str, Any]], None]
+Send = Callable[[Record], None]
 
 _BAD = (State.FAILED, State.STOPPED, State.LOST)
 _KNOWN = frozenset(State)
@@ -40,7 +41,7 @@ class Waiter:
                     self._include(table, (task.job, task.index))
             else:
                 self._include(table, pick)
-        self._tell(ids=self._ids)
+        self._tell(first=True)
 
     def _include(self, table: JobTable, pick: choose.Pick) -> None:
         job, index = pick
@@ -73,18 +74,21 @@ class Waiter:
         if touched:
             self._tell()
 
-    def _tell(self, **first: object) -> None:
+    def _tell(self, first: bool = False) -> None:
         counts = +self._counts
         if not any(state in (*WAITING, *LIVE) for state in counts):
             self.over = True
             failures = [self._failures[key] for key in sorted(self._failures)[:_NAMED]]
-            rows = [self._views.row(task) for task in failures]
+            rows = tuple(map(self._views.row, failures))
             status = _status(self._views, failures[0]) if failures else 0
             status = status or int(any(state != State.SUCCEEDED for state in counts))
-            answer = {"counts": counts, "ids": self._ids, "failures": rows, "status": status}
-            self._send({"ok": True, **answer})
+            ids = tuple(self._ids)
+            self._send(
+                replies.Waited(ok=True, counts=counts, ids=ids, failures=rows, status=status)
+            )
         elif first or self._progress:
-            self._send({"notice": "progress", "counts": counts, **first})
+            progress = replies.Progress(notice="progress", counts=counts)
+            self._send(progress.replace(ids=self._ids) if first else progress)
 
 
 def _status(views: Views, task: Task) -> int:
@@ -92,20 +96,23 @@ def _status(views: Views, task: Task) -> int:
 
 
 def follower(send: Send) -> Callable[[list[Change]], None]:
+    """An observer of the job table that passes every change on to a client."""
+
     def tell(changes: list[Change]) -> None:
         for start in range(0, len(changes), 1000):
-            send({"notice": "changes", "changes": list(map(_data, changes[start : start + 1000]))})
+            portion = tuple(map(_public, changes[start : start + 1000]))
+            send(replies.Changed(notice="changes", changes=portion))
 
-    send({"notice": "changes", "changes": []})
+    send(replies.Changed(notice="changes", changes=()))
     return tell
 
 
-def _data(change: Change) -> dict[str, Any]:
-    return {
-        "id": change.task.id,
-        "state": change.new,
-        "reason": change.reason,
-        "attempt": change.attempt,
-        "time": change.time,
-        "job_ended": change.task.job.ended is not None,
-    }
+def _public(change: Change) -> replies.Change:
+    return replies.Change(
+        id=change.task.id,
+        state=change.new,
+        reason=change.reason,
+        attempt=change.attempt,
+        time=change.time,
+        job_ended=change.task.job.ended is not None,
+    )

@@ -5,16 +5,18 @@ written after each commit, so a database that counts fewer has lost some. `damag
 damage that the queue has got over by itself, until `obit doctor --repair` clears it.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self, TypeVar
 
 from obit.model.errors import ObitError
+from obit.model.reasons import State
+from obit.model.record import Record
+from obit.model.report import Reason
+from obit.model.status import Exit, Usage
 from obit.queue.home import Home
 from obit.wire import codec
 
@@ -25,6 +27,8 @@ DATABASE_FILES = ("", "-wal", "-shm")  # what SQLite adds to the database's name
 GARBLED = (ValueError, LookupError, TypeError, AttributeError)
 _MOST_NOTES = 5
 
+R = TypeVar("R", bound=Record)
+
 
 class Damaged(ObitError):
     def __init__(self, path: str, cause: object) -> None:
@@ -34,11 +38,28 @@ class Damaged(ObitError):
         )
 
 
-def stored_report(text: str, path: str) -> dict[str, Any]:
-    """The data of a report from the database at `path`. Raises Damaged."""
-    with suppress(ValueError):
-        if isinstance(data := codec.loads(text), dict) and "state" in data:
-            return data
+class Ending(Record):
+    """The few fields of a stored report that a listing needs. The rest are kept, undecoded."""
+
+    state: State
+    name: str | None = None
+    host: str | None = None
+    enforcement: str = "proc"
+    started_at: str | None = None
+    ended_at: str | None = None
+    reasons: tuple[Reason, ...] = ()
+    exit: Exit = Exit()
+    escalated: bool = False
+    usage: Usage = Usage()
+    command: tuple[str, ...] | None = None
+    grace: float | None = None
+    ended_by: str | None = None
+
+
+def stored_report(kind: type[R], text: str, path: str) -> R:
+    """A report from the database at `path`, as a Report or an Ending. Raises Damaged."""
+    with suppress(*GARBLED):
+        return kind.from_data(codec.loads(text))
     raise Damaged(path, "a report in it is garbled")
 
 
@@ -47,7 +68,7 @@ class LastCommit(NamedTuple):
     highest_id: int
 
     @classmethod
-    def read(cls, home: Home) -> LastCommit:
+    def read(cls, home: Home) -> Self:
         """Without the file, the logs still show ids that must not be given out again."""
         try:
             return cls(*map(int, Path(home.last_commit).read_bytes().split()))

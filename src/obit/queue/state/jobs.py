@@ -86,14 +86,21 @@ class Task:
         return -self.spec.priority, self.job.number, self.index
 
 
+def memory_of(spec: JobSpec) -> int:
+    """How much memory is reserved for the job."""
+    if spec.request_memory is not None:
+        return spec.request_memory
+    return spec.memory or spec.soft_memory or 0
+
+
 def need_of(spec: JobSpec) -> Need:
-    memory = spec.request_memory
-    if memory is None:
-        memory = spec.memory or spec.soft_memory or 0
+    """What the job holds while it runs. One on a cluster holds only counted resources."""
+    counted = tuple(sorted((name, count) for name, count in spec.resources.items() if count))
+    if spec.engine != "local":
+        return Need(0, counted=counted)
     gpus = _thousandths(spec.gpus)
-    return Need(
-        _thousandths(spec.cpus), memory, gpus if gpus < WHOLE else ceil(gpus / WHOLE) * WHOLE
-    )
+    gpus = gpus if gpus < WHOLE else ceil(gpus / WHOLE) * WHOLE
+    return Need(_thousandths(spec.cpus), memory_of(spec), gpus, counted)
 
 
 def _thousandths(amount: float) -> int:
@@ -104,7 +111,7 @@ def _thousandths(amount: float) -> int:
 def shape_of(job: JobEntry, spec: JobSpec) -> Shape:
     gates: tuple[str, ...] = (EVERYTHING, f"engine:{spec.engine}", f"queue:{spec.queue}")
     if spec.engine != "local":  # the cluster finds it room, and holds an array to its limit
-        return Shape(Need(0), gates=gates)
+        return Shape(need_of(spec), gates=gates)
     span = inf
     if spec.time is not None:
         span = spec.time + spec.grace + (spec.before_stop_timeout if spec.before_stop else 0)

@@ -20,9 +20,10 @@ from obit.model.status import Exit
 from obit.queue.config import DEFAULT_QUEUE
 from obit.queue.home import Home
 from obit.queue.protocol import NO_INDEX, parse_id
+from obit.queue.requests import Submitter
 from obit.queue.state import attempt_log, damage, salvage, schema
 from obit.queue.state.attempt_log import Assigned
-from obit.queue.state.damage import STAND_IN, LastCommit
+from obit.queue.state.damage import STAND_IN, Ending, LastCommit, stored_report
 from obit.queue.state.database import new_draft, put_in_place
 from obit.queue.state.job_table import without_a_run
 from obit.queue.state.jobs import LIVE, WAITING, JobEntry, Task
@@ -146,17 +147,16 @@ class _JobRepairer:
         """Without its folder and environment it can be shown, and stopped, but never started."""
         if not job.spec.steps:
             reports = (task.report or "" for task in job.tasks.values())
-            told = (codec.loads(text) for text in reports if salvage.is_report(text))
-            facts = next(told, None) or next(
-                map(vars, self._journalled.get(job.number, {}).values()), {}
-            )
-            command = [str(word) for word in facts.get("command") or ["unknown"]]
-            job.spec = command_job(command).replace(name=facts.get("name"), queue=DEFAULT_QUEUE)
+            told = (stored_report(Ending, text, "") for text in reports if salvage.is_report(text))
+            events = self._journalled.get(job.number, {}).values()
+            facts = next(told, None) or attempt_log.first(Opened, events)
+            job.spec = command_job((facts and facts.command) or ["unknown"])
+            job.spec = job.spec.replace(name=facts and facts.name, queue=DEFAULT_QUEUE)
             job.submitted = min(
                 [job.submitted, *(t.started for t in job.tasks.values() if t.started)]
             )
         job.spec = _stand_in(job.spec)
-        job.context = add_context(self._db, {"folder": "/", "environ": {}, "umask": 0o077})
+        job.context = add_context(self._db, Submitter(folder="/", environ={}, umask=0o077))
         for task in job.tasks.values():
             task.own_spec = task.own_spec and _stand_in(task.own_spec)
 

@@ -11,9 +11,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from obit.model.spec import JobSpec
 from obit.queue.home import Home
+from obit.queue.requests import Submitter
 from obit.queue.state import schema
-from obit.queue.state.damage import GARBLED, Damaged, size_of, stored_report
+from obit.queue.state.damage import GARBLED, Damaged, Ending, size_of, stored_report
 from obit.queue.state.jobs import JobEntry
 from obit.queue.state.store import JOB_COLUMNS, TASK_COLUMNS, job_from_row, task_from_row
 from obit.wire import codec
@@ -26,8 +28,8 @@ _LAST_ROWID = 1 << 40
 
 
 def _check_context(_id: int, _digest: bytes, data: str) -> None:
-    context = codec.loads(data)
-    if not (data.isascii() and context.keys() >= {"folder", "environ", "umask"}):
+    Submitter.from_data(codec.loads(data))
+    if not data.isascii():
         raise ValueError
 
 
@@ -41,13 +43,16 @@ def _check_task(number: int, *row: Any) -> None:
     float(number + task.index + task.attempt + task.retries_used + (task.started or 0))
 
 
-_ANY_JOB = JobEntry(0, None, 0, 0)  # type: ignore[arg-type]
+_ANY_JOB = JobEntry(0, JobSpec(), 0, 0)
 # Each table's columns, and what raises unless a row of them makes sense.
 TABLES: dict[str, tuple[str, Callable[..., object]]] = {
     "contexts": ("id, digest, data", _check_context),
     "jobs": (f"token, {JOB_COLUMNS}", _check_job),
     "tasks": (f"job, {TASK_COLUMNS}", _check_task),
-    "earlier_attempts": ("job, idx, attempt, report", lambda *row: stored_report(row[-1], "")),
+    "earlier_attempts": (
+        "job, idx, attempt, report",
+        lambda *row: stored_report(Ending, row[-1], ""),
+    ),
 }
 
 
@@ -62,7 +67,7 @@ def is_sound(table: str, row: Row) -> bool:
 
 def is_report(text: object) -> bool:
     try:
-        return isinstance(text, str) and text.isascii() and bool(stored_report(text, ""))
+        return isinstance(text, str) and text.isascii() and bool(stored_report(Ending, text, ""))
     except Damaged:
         return False
 

@@ -15,9 +15,11 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from obit.model.reasons import Kind, State
+from obit.model.report import Report
 from obit.model.spec import JobSpec
 from obit.model.stop import StopRequest
-from obit.queue.state.damage import GARBLED, stored_report
+from obit.queue.requests import Submitter
+from obit.queue.state.damage import GARBLED, Ending, stored_report
 from obit.queue.state.database import CannotStore, Database, is_damage
 from obit.queue.state.jobs import JobEntry, Task
 from obit.wire import codec
@@ -64,8 +66,11 @@ class Store:
         except GARBLED:
             raise self.database.damaged("a row in it is garbled") from None
 
-    def report(self, text: str) -> dict[str, Any]:
-        return stored_report(text, self.database.path)
+    def report(self, text: str) -> Report:
+        return stored_report(Report, text, self.database.path)
+
+    def ending(self, text: str) -> Ending:
+        return stored_report(Ending, text, self.database.path)
 
     def get(self, key: str, default: Any) -> Any:
         return next(self._read(codec.loads, "SELECT value FROM meta WHERE key = ?", key), default)
@@ -73,11 +78,11 @@ class Store:
     def put(self, key: str, value: object) -> None:
         self._db.execute("REPLACE INTO meta VALUES (?, ?)", (key, codec.dumps(value)))
 
-    def add_context(self, context: object) -> int:
+    def add_context(self, context: Submitter) -> int:
         return add_context(self._db, context)
 
-    def _context(self, key: int) -> Any:
-        for context in self._read(codec.loads, "SELECT data FROM contexts WHERE id = ?", key):
+    def _context(self, key: int) -> Submitter:
+        for context in self._read(_submitter, "SELECT data FROM contexts WHERE id = ?", key):
             return context
         raise KeyError(key)
 
@@ -169,13 +174,13 @@ class Store:
         make = partial(task_from_row, job, {})
         return self._read(make, query + " ORDER BY idx", job.number, first, last, *states)
 
-    def earlier_attempts(self, task: Task) -> list[tuple[int, dict[str, Any]]]:
+    def earlier_attempts(self, task: Task) -> list[tuple[int, Report]]:
         query = "SELECT attempt, report FROM earlier_attempts WHERE job = ? AND idx = ? ORDER BY 1"
         rows = self._read(lambda *row: row, query, task.job.number, task.index)
         return [(attempt, self.report(text)) for attempt, text in rows]
 
 
-def add_context(db: sqlite3.Connection, context: object) -> int:
+def add_context(db: sqlite3.Connection, context: Submitter) -> int:
     """Jobs from one shell share one copy of its environment."""
     data = codec.dumps(context)
     digest = hashlib.sha256(data.encode()).digest()
@@ -237,6 +242,10 @@ def task_from_row(job: JobEntry, specs: dict[str, JobSpec], *row: Any) -> Task:
     )
 
 
+def _submitter(text: str) -> Submitter:
+    return Submitter.from_data(codec.loads(text))
+
+
 def _spec(text: str) -> JobSpec:
     spec = JobSpec.from_data(codec.loads(text))
     if not spec.steps[0].argv:
@@ -251,11 +260,11 @@ def _changeable(job: JobEntry) -> tuple[object, ...]:
 def _stretches(tasks: Iterable[Task]) -> Iterator[tuple[object, ...]]:
     """Neighbours that were changed alike, as a whole array is, share one statement."""
 
-    def likeness(entry: tuple[int, Task]) -> tuple[int, int, tuple[Any, ...]]:
+    def same_change(entry: tuple[int, Task]) -> tuple[int, int, tuple[Any, ...]]:
         place, task = entry
         return task.job.number, task.index - place, _changeable_fields(task)
 
-    for (number, _, fields), stretch in groupby(enumerate(tasks), likeness):
+    for (number, _, fields), stretch in groupby(enumerate(tasks), same_change):
         state, reason, *numbers, gpus, stop, spec, report = fields
         indices = [task.index for _, task in stretch]
         words, documents = (str(state), reason and str(reason)), (gpus or None, stop, spec)

@@ -1,0 +1,67 @@
+"""Says why a queued task has not started."""
+
+from __future__ import annotations
+
+import time
+
+from obit.decide import schedule
+from obit.model.units import format_duration
+from obit.queue.dispatch.dispatcher import Dispatcher
+from obit.queue.protocol import format_id
+from obit.queue.replies import Obstacle
+from obit.queue.state.jobs import EVERYTHING, Task, shape_of
+
+Why = tuple[Obstacle, str]
+
+_ABOUT_TO_START: Why = ("none", "about to start")
+_LACKING = {
+    "cpus": "waiting for CPUs",
+    "memory": "waiting for memory",
+    "gpus": "waiting for GPUs",
+    "preempting": "waiting for preempted jobs to end",
+    "short-of-memory": "the machine is short of memory",
+}
+
+
+def why_waiting(dispatcher: Dispatcher, task: Task) -> Why:
+    job, settings = task.job, dispatcher.settings
+    if job.waits_for:
+        return "dependency", "waiting for job " + ", ".join(each.id for each in job.waits_for[:5])
+    if task.not_before and (delay := task.not_before - time.time()) > 0:
+        return "retry-delay", f"retrying in {format_duration(delay)}"
+    if dispatcher.table.trouble:
+        return "trouble", "the queue's database cannot be written"
+    if task in dispatcher.holders and (cluster := dispatcher.clusters.of(task.spec)):
+        return "cluster", cluster.obstacle(task.id)
+    if excess := settings.excess(task.spec):
+        return (
+            ("trouble", "config.toml cannot be read") if settings.problem else ("resources", excess)
+        )
+    obstacle = dispatcher.obstacles.get(shape_of(job, task.spec))
+    return _scheduled(dispatcher, task, obstacle) if obstacle else _ABOUT_TO_START
+
+
+def _scheduled(dispatcher: Dispatcher, task: Task, obstacle: schedule.Obstacle) -> Why:
+    match obstacle:
+        case "reserved", (_, number, index):
+            return "reservation", f"room is kept for job {format_id(number, index)}"
+        case "gate", str(gate):
+            return _gate(dispatcher, task, gate)
+        case "counted", name:
+            return "resources", f"waiting for {name}"
+        case "gpus", _ if dispatcher.settings.gpus.taken:
+            return "resources", "waiting for GPUs; some are in use outside the queue"
+        case kind, _ if kind in _LACKING:
+            return "resources", _LACKING[kind]
+    return _ABOUT_TO_START
+
+
+def _gate(dispatcher: Dispatcher, task: Task, gate: str) -> Why:
+    if gate in dispatcher.settings.paused:
+        return "paused", "paused" if gate == EVERYTHING else "its queue is paused"
+    if gate.startswith("engine:"):
+        hindrance = dispatcher.hindrance(task.spec.engine)
+        return ("trouble", hindrance) if hindrance else _ABOUT_TO_START
+    if gate.startswith("array:"):
+        return "array-limit", "its array is running as many as it may"
+    return "queue-limit", "its queue is running as many as it may"
