@@ -16,7 +16,7 @@ IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
 # Values of HoldReasonCode.
 BY_USER, BY_POLICY, OUTPUT_TRANSFER_FAILED, SUBMITTED_ON_HOLD = 1, 3, 12, 15
 
-Facts = dict[str, str | float | None]  # attributes that have plain values
+Facts = dict[str, bool | str | float | None]  # attributes that have plain values
 Ad = dict[str, str]  # attributes as expressions
 
 
