@@ -21,8 +21,8 @@ COMMAND = Command(
     name="logs",
     usage=("[OPTIONS] ID",),
     about="Prints what the job wrote. On a terminal, colours are kept, a progress bar is its last"
-    " state, and no other escape is obeyed. Elsewhere it gives the bytes, and ends each attempt's"
-    " unfinished last line. An array's tasks come one after another.",
+    " state, and no other escape is obeyed. Elsewhere it gives the bytes, but ends the unfinished"
+    " last line of each of several attempts. An array's tasks come one after another.",
     options={
         "Options": (
             flag("follow", "go on printing until the job has ended"),
@@ -46,7 +46,8 @@ def main(arguments: Arguments) -> int:
         print_json([path for each in logs for path in each.files_of(selection.attempt)])
         return 0
     for id in ids:
-        printer = Printer(client, id, _output(raw="raw" in options), selection)
+        output = _output(raw="raw" in options)
+        printer = Printer(client, id, output, selection)
         if len(ids) == 1:
             printer.check_attempt()
         else:
@@ -54,6 +55,9 @@ def main(arguments: Arguments) -> int:
         if options.get("follow"):
             _follow(client, id, printer)
         printer.print_news(final=True)
+        if id != ids[-1]:
+            output.end_line()
+            output.flush()
         say(*printer.notes())
     return 0
 

@@ -49,10 +49,10 @@ def test_tail_counts_a_redraw_as_a_line(queue):
     queue.ending(queue.shell("true"))
     bar = b"".join(b"\rstep %d" % number for number in range(50_000))
     for data, count, expected in [
-        (b"start\n" + bar, 2, b"step 49998\rstep 49999\n"),
-        (b"start\n" + bar, 50_000, bar + b"\n"),
+        (b"start\n" + bar, 2, b"step 49998\rstep 49999"),
+        (b"start\n" + bar, 50_000, bar),
         (b"a\r\nb\r\n", 1, b"b\r\n"),
-        (b"a\n50%\r60%\r", 1, b"60%\r\n"),
+        (b"a\n50%\r60%\r", 1, b"60%\r"),
         (b"a\nerror: quota\r\x1b[0m\n", 1, b"error: quota\r\x1b[0m\n"),
         (b"a\n\n\n", 2, b"\n\n"),
         (b"a\nb\n", 9, b"a\nb\n"),

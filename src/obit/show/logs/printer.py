@@ -62,7 +62,10 @@ class Printer:
         return wanted < self._details.attempt
 
     def print_news(self, final: bool) -> None:
-        """`final` says that no more will be printed, so each file's last line is complete."""
+        """`final` says that no more will be printed.
+
+        The last line of a job's only attempt is left as it is, since its output may be binary.
+        """
         if not self._details.state.ended and time.monotonic() > self._read_at + _LOOK_FOR_FILES:
             self.refresh()
         for path in self._logs.files:
@@ -100,7 +103,7 @@ class Printer:
                     follower.offset = self._tail_start(log, parts, size, self._tail)
                 for part in parts:
                     self._print_part(follower, log, part, size)
-        if final:
+        if final and len(self._logs.attempts) > 1:
             self._output.end_line()
 
     def _chosen_parts(self, path: str) -> list[Part]:
