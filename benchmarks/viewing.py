@@ -1,4 +1,5 @@
-"""How soon `obit top` and `obit web` show the job list, with 100 jobs and with 100,000.
+"""How soon `obit top` and `obit web` show the job list, with 100 jobs and with 100,000,
+and what it costs to open a log that is huge or awkward.
 
 python benchmarks/viewing.py [ROUNDS]
 """
@@ -13,8 +14,9 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
-from measure import OBIT, in_turns, row
+from measure import OBIT, in_turns, row, timed
 from queueing import private_queue
 
 from obit.model.spec import command_job
@@ -64,8 +66,42 @@ def compare(what: str, rounds: int, small: Callable[[], float], large: Callable[
     row(what, f"{ratio:.2f} x, {times['large'] * 1000:.0f} ms", ratio <= 2, "2 x")
 
 
+def logs(rounds: int) -> None:
+    """Each is touched before it is opened, so the page is rendered afresh."""
+    lines = b"a line of ordinary length, as most logs have\n" * 2200
+    bar = b"\rbatch %7d |" + b"#" * 70 + b"| loss=0.123"
+    awkward = {
+        "a line of 100 MB": b"x" * 10**8,
+        "30 MB of one bar": b"".join(bar % n for n in range(300_000)),
+        "30 MB of nested bars": b"".join(b"\n" + bar % n + b"\x1b[A" for n in range(300_000)),
+    }
+    with private_queue() as (client, env), served(env) as fetch:
+        client.wait(ids=client.submit([command_job(["true"]).replace(name=NAME)] * 2))
+        paths = {id: Path(client.home.logs, f"{id}.log") for id in (1, 2)}
+
+        def page(id: int) -> float:
+            paths[id].touch()
+            return fetch(f"/parts/job?job={id}&tab=log")
+
+        def tail(id: int) -> float:
+            return timed(OBIT, "logs", str(id), "--tail", "100", env=env)
+
+        paths[1].write_bytes(lines)
+        with paths[2].open("wb") as log:
+            log.seek(10**10)
+            log.write(lines)
+        for what, measure in (("obit web", page), ("obit logs --tail", tail)):
+            sizes = (partial(measure, id) for id in paths)
+            compare(f"{what}, a log of 10 GB beside 100 kB", 5 * rounds, *sizes)
+        for what, data in awkward.items():
+            paths[2].write_bytes(b"the line before\n" + data)
+            taken = in_turns(rounds, {what: partial(page, 2)})[what]
+            row(f"obit web, {what}", f"{taken * 1000:.0f} ms")
+
+
 def main(rounds: int) -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    logs(rounds)
     with private_queue() as (few, small), private_queue() as (many, large):
         for client, count in ((few, 100), (many, 100_000)):
             client.pause()
@@ -79,12 +115,6 @@ def main(rounds: int) -> None:
                 compare(f"obit top, {what}", rounds, partial(top, small), partial(top, large))
                 few.stop(all=True)
                 many.stop(all=True)
-            for client, size in ((few, 10**5), (many, 10**10)):
-                with open(f"{client.home.logs}/1.log", "wb") as log:
-                    log.seek(size)
-                    log.write(b"a line of ordinary length, as most logs have\n" * 1000)
-            logs = (partial(fetch, "/parts/job?job=1&tab=log") for fetch in (of_few, of_many))
-            compare("a log of 10 GB beside one of 100 kB", 5 * rounds, *logs)
 
 
 if __name__ == "__main__":

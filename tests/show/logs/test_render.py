@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -130,6 +131,31 @@ def test_a_long_bar_hides_nothing(flood, shown):
         assert texts(window_of(b"error: early\n" + flood, place)) == ["error: early", *shown]
 
 
+def bars_at_random(seed):
+    """Several programs' bars, each redrawn up to a few thousand times, with lines between them."""
+    random, parts = Random(seed), []
+    for stage in range(8):
+        rows, style = random.randint(1, 4), random.choice(["tqdm", "frames", "up and down"])
+        parts.append(b"stage %d\n" % stage + b"\n" * rows * (style != "tqdm"))
+        for step in range(random.choice([1, 50, 4000])):
+            row = random.choices(range(rows), [1 + 300 * n**3 for n in range(rows)])[0]
+            text = b"bar %d at %d %s" % (row, step, b"#" * 40)
+            if style == "tqdm":
+                parts.append(b"\n" * row + b"\r" + text + UP * row)
+            elif style == "frames":
+                parts.append(b"\x1b[1A\x1b[2K" * rows + (text + b"\n") * rows)
+            else:
+                parts.append(b"\x1b[%dA\r%s\r\x1b[%dB" % (row + 1, text, row + 1))
+        parts.append(b"\n" * rows)
+    return b"".join(parts)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_passing_over_redraws_changes_nothing_that_is_shown(seed):
+    data = bars_at_random(seed)
+    assert [line.runs for line in window_of(data).lines] == drawn(data)
+
+
 def test_a_line_of_100_mb_shows_its_ends_and_its_neighbours():
     window = window_of(b"before\nfirst" + b"x" * 10**8 + b"last\nafter\n")
     before, line, after = texts(window)
@@ -177,5 +203,7 @@ def test_the_latest_line_is_the_bar_that_moved_last():
     Path("old").write_bytes(b"")
     Path("log").write_bytes(b"start\n\repoch 0" + nested(9000))
     assert latest_line(["old", "log"]).text == "batch 8999"
+    Path("log").write_text("\rbatch:  70%|███████▏   | 35/50")
+    assert latest_line(["log"]).text == "batch: 70% 35/50"
     Path("log").write_bytes(b"\x1b[1mloss 0.5\x1b[0m\n\n")
     assert (latest_line(["log"]).text, latest_line(["old"])) == ("loss 0.5", None)

@@ -27,7 +27,7 @@ from obit.show.logs.latest import latest_lines
 from obit.show.logs.search import Found, search
 from obit.show.logs.window import LAST, Place
 from obit.show.why.obituary import headline
-from obit.show.why.story import sections, standing
+from obit.show.why.story import Entry, sections, standing
 
 PAGE = 100
 MOST_ROWS = 2000
@@ -80,7 +80,7 @@ class Story:
     report: Report
     headline: str
     standing: str  # what it waits for, or how its array fares
-    sections: dict[str, list[str]]  # by heading, which for the facts is empty
+    sections: dict[str, list[Entry]]  # by heading, which for the facts is empty
 
 
 def pause_after(seconds: float) -> float:
@@ -149,7 +149,11 @@ class Board:
 
     def story(self, id: str) -> Story:
         report = self.reading_client.report(id)
-        told = {head: [*map(printable, rows)] for head, rows in sections(report).items() if rows}
+        told = {
+            heading: [Entry(label, printable(text)) for label, text in entries]
+            for heading, entries in sections(report).items()
+            if entries
+        }
         place = printable(standing(report, self._row(id)))
         return Story(report, printable(headline(report)), place, told)
 

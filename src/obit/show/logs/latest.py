@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -19,6 +20,8 @@ from obit.show.logs.open_log import OpenLog
 _MOST_JOBS = 200
 _READ = 8 << 10
 _LONGEST = 300
+# A bar's picture would take the room that its figures need.
+_BAR = re.compile(r"\|[ \u2580-\u259f]{4,}\||\|#+[0-9]? *\||[\u2500-\u259f]{4,}")
 
 
 def latest_lines(client: Client, rows: Iterable[JobRow]) -> dict[str, LatestLine]:
@@ -43,6 +46,6 @@ def latest_line(paths: Sequence[str]) -> LatestLine | None:
         canvas = Canvas(start := max(status.st_size - _READ, 0))
         canvas.feed(log.read(start, status.st_size))
     for line in Painter().lines(sorted(canvas.rows, key=lambda row: row.written, reverse=True)):
-        if text := line.text.strip():
+        if text := " ".join(_BAR.sub(" ", line.text).split()) or line.text.strip():
             return LatestLine(text[:_LONGEST], max(time.time() - status.st_mtime, 0))
     return None

@@ -12,6 +12,7 @@ from obit.show.live.board import Story, Summary
 from obit.show.live.jobs import MARKS, ListedJob
 from obit.show.live.tree import Tree
 from obit.show.timeline.as_text import timeline_lines
+from obit.show.why.story import in_columns
 
 DARK = Theme(
     name="obit-dark",
@@ -45,7 +46,6 @@ LIGHT = Theme(
 )
 _BAR = 8
 _SHORTEST_LATEST = 12
-_LABELS = {"": 9, "Reasons": 12, "Timeline": 12}  # the width of a section's first column
 _STROKES = {
     "[━▁-█]+": "running",
     "┅+": "queued",
@@ -125,16 +125,15 @@ class Painter:
         lines += [Text(story.standing)] if story.standing else []
         sections = dict(story.sections)
         for hint in sections.pop("What to do", []):
-            lines.append(Text.assemble(("→ ", self.accent), hint))
+            lines.append(Text.assemble(("→ ", self.accent), hint.text))
         if story.report.started_at:
             lines += [Text(), *map(self._drawn, timeline_lines(story.report, width))]
         for heading, rows in sections.items():
             lines += [Text(), *([Text(heading, "bold")] if heading else [])]
-            for row in rows:
-                label = _LABELS.get(heading, 0)
-                first, *rest = textwrap.wrap(row[label:], max(width - label, 20)) or [""]
-                lines.append(Text.assemble((row[:label], self.quiet), first))
-                lines += (Text(" " * label + more) for more in rest)
+            for label, words in in_columns(rows):
+                first, *rest = textwrap.wrap(words, max(width - len(label), 20)) or [""]
+                lines.append(Text.assemble((label, self.quiet), first))
+                lines += (Text(" " * len(label) + more) for more in rest)
         return Text("\n").join(lines)
 
     def _drawn(self, line: str) -> Text:

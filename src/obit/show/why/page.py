@@ -15,7 +15,7 @@ from obit.show.timeline.bars import Bar
 from obit.show.timeline.chart import Chart
 from obit.show.why.log_end import LogEnd
 from obit.show.why.obituary import headline
-from obit.show.why.story import sections, standing
+from obit.show.why.story import Entry, sections, standing
 
 _MOST_LISTED = 5000
 _HEADINGS = {"": "Job", "Timeline": "Events"}
@@ -24,16 +24,16 @@ _HEADINGS = {"": "Job", "Timeline": "Events"}
 def page(report: Report, row: JobRow | None = None, log: LogEnd | None = None) -> str:
     """`row` is given for a job of the queue. An array's page is about one of its tasks."""
     told, live = sections(report), row is not None
-    advice = "".join(f"<li>{text(hint)}</li>" for hint in told.pop("What to do"))
+    advice = "".join(f"<li>{text(hint.text)}</li>" for hint in told.pop("What to do"))
     body = [
         f"<section><h2>Timeline</h2>\n{timeline_fragment(report, live)}</section>",
         advice and f"<section><h2>What to do</h2><ul>{advice}</ul></section>",
-        _log_section(log) if log else "",
         *(
             _section(_HEADINGS.get(heading, heading), rows)
             for heading, rows in told.items()
             if rows
         ),
+        _log_section(log) if log else "",
         _every_bar(Chart(report, live).bars),
     ]
     style = files(__package__).joinpath("page.css").read_text() + TIMELINE_CSS
@@ -76,8 +76,13 @@ def _log_section(log: LogEnd) -> str:
     return f'<section><h2>Output {about}</h2><pre class="obit-log">\n{lines}</pre></section>'
 
 
-def _section(heading: str, rows: list[str]) -> str:
-    lines = "\n".join(map(text, rows))
+def _section(heading: str, entries: list[Entry]) -> str:
+    if any(entry.label for entry in entries):
+        rows = "\n".join(
+            f"<dt>{text(label)}</dt><dd>{text(words)}</dd>" for label, words in entries
+        )
+        return f"<section><h2>{heading}</h2><dl>{rows}</dl></section>"
+    lines = "\n".join(text(entry.text) for entry in entries)
     return f"<section><h2>{heading}</h2><pre>{lines}</pre></section>"
 
 

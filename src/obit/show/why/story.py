@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from obit.model import events as ev
 from obit.model.events import Event
@@ -24,13 +25,35 @@ from obit.show.why.obituary import headline
 from obit.show.why.ranks import launches
 
 _MOST_ROWS = 40
+_FACT_WIDTH, _TIME_WIDTH = 7, 10
 _SIZES = ("memory", "soft_memory", "disk")
 _ABOUT_ONE_PROCESS = (ev.Signalled, ev.LeftoverFound)
 
 
+class Entry(NamedTuple):
+    """A row of a section. Its label is the name of a fact, or a time, or is empty."""
+
+    label: str
+    text: str
+
+
+def in_columns(entries: Sequence[Entry]) -> list[Entry]:
+    """The entries with their labels padded to one width, for a terminal. Times go to the right."""
+    labels = [entry.label for entry in entries]
+    if not any(labels):
+        return list(entries)
+    if any(label[:1].isalpha() for label in labels):
+        width = max(_FACT_WIDTH, *map(len, labels))
+        return [Entry(f"{label:{width}}  ", text) for label, text in entries]
+    return [Entry(f"{label:>{_TIME_WIDTH}}  ", text) for label, text in entries]
+
+
 def story(report: Report, width: int, row: JobRow | None = None) -> list[str]:
     """All that `obit why` prints, as safe lines. `row` is given for a job of the queue."""
-    told = sections(report)
+    told = {
+        heading: [label + text for label, text in in_columns(entries)]
+        for heading, entries in sections(report).items()
+    }
     if bars := timeline_lines(report, width - 2, live=row is not None):
         told["Timeline"][:0] = [*bars, ""]
     first, *rest = laid_out(headline(report), told)
@@ -45,34 +68,40 @@ def standing(report: Report, row: JobRow) -> str:
     return row.waiting or ""
 
 
-def sections(report: Report) -> dict[str, list[str]]:
+def sections(report: Report) -> dict[str, list[Entry]]:
+    """By heading, which for the facts is empty. Their text may have any character in it."""
     return {
         "": list(_facts(report)),
         "Reasons": [
-            f"{_at(reason.at)}  {reason.kind} ({reason.source}): {reason.message}"
+            Entry(_at(reason.at), f"{reason.kind} ({reason.source}): {reason.message}")
             for reason in report.reasons
         ],
-        "Steps": _steps(report),
-        "Ranks": _shortened(launches(report)),
-        "Logs": _shortened([words for log in report.logs for words in log_faults(log)]),
-        "Earlier attempts": _shortened([headline(earlier) for earlier in report.earlier_attempts]),
+        "Steps": _plain(_steps(report)),
+        "Ranks": _plain(launches(report)),
+        "Logs": _plain(words for log in report.logs for words in log_faults(log)),
+        "Earlier attempts": _plain(map(headline, report.earlier_attempts)),
         "Timeline": _shortened(list(_timeline(report))),
-        "What to do": hints(report),
+        "What to do": _plain(hints(report)),
     }
 
 
 def _at(seconds: float | None) -> str:
-    return " " * 10 if seconds is None else f"{seconds:8.2f} s"
+    return "" if seconds is None else f"{seconds:.2f} s"
 
 
-def _shortened(rows: list[str]) -> list[str]:
+def _plain(texts: Iterable[str]) -> list[Entry]:
+    return _shortened([Entry("", text) for text in texts])
+
+
+def _shortened(rows: list[Entry]) -> list[Entry]:
     if len(rows) <= _MOST_ROWS:
         return rows
     head, tail = _MOST_ROWS // 4, _MOST_ROWS * 3 // 4
-    return [*rows[:head], f"... {len(rows) - head - tail} more; --json has all", *rows[-tail:]]
+    gap = Entry("", f"... {len(rows) - head - tail} more; --json has all")
+    return [*rows[:head], gap, *rows[-tail:]]
 
 
-def _facts(report: Report) -> Iterator[str]:
+def _facts(report: Report) -> Iterator[Entry]:
     usage, events = report.usage, report.events
     used = [
         usage.cpu is not None and f"{format_duration(usage.cpu)} of CPU time",
@@ -97,7 +126,7 @@ def _facts(report: Report) -> Iterator[str]:
         "stop": use and use.describe(),
         "limits": ", ".join(limits),
     }
-    return (f"{name:9}{words}" for name, words in facts.items() if words)
+    return (Entry(name, words) for name, words in facts.items() if words)
 
 
 def _limit(name: str, value: float) -> str:
@@ -122,7 +151,7 @@ def _steps(report: Report) -> list[str]:
         row = f"{step.name:{width}}  {step.state:9}  {_runs(step)}"
         ended_it = step.name == report.ended_by and report.state == "failed"
         rows.append(f"{row}  <- this ended the job" if ended_it else row.rstrip())
-    return _shortened(rows)
+    return rows
 
 
 def _runs(step: StepReport) -> str:
@@ -137,7 +166,7 @@ def _runs(step: StepReport) -> str:
     return words + " (final)" * step.final
 
 
-def _timeline(report: Report) -> Iterator[str]:
+def _timeline(report: Report) -> Iterator[Entry]:
     """Like events that come together share a row, so that a thousand signals take one."""
 
     def row_key(event: Event) -> object:
@@ -157,7 +186,7 @@ def _timeline(report: Report) -> Iterator[str]:
         else:
             words = _describe(first, several_steps=len(report.steps) > 1)
         if words:
-            yield f"{_at(first.at)}  {words}"
+            yield Entry(_at(first.at), words)
 
 
 def _about_processes(event: ev.Signalled | ev.LeftoverFound, who: str) -> str:
