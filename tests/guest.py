@@ -105,7 +105,7 @@ class Guest:
 
     def ssh(self, script, user=USER, check=True, **options):
         """Run a script in a login session of its own, which ends with it."""
-        options.setdefault("input", b"")
+        options = {"input": b"", "timeout": 240, **options}
         done = subprocess.run(self.login(script, user), capture_output=True, **options)
         assert not (check and done.returncode), (done.stdout + done.stderr).decode()
         return done.stdout.decode().strip()

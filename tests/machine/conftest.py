@@ -23,7 +23,11 @@ for _ in range(3000):
         break
     time.sleep(0.2)
 """
-HOG = "import time\nheld = [b'x' * (10 << 20) for _ in range(200)]\ntime.sleep(5)\n"
+# The kernel fills each mapping itself, which spares an emulated machine minutes of thrashing.
+HOG = """
+import mmap
+held = [mmap.mmap(-1, 600 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE) for _ in range(4)]
+"""
 
 
 def pytest_configure(config):
@@ -41,7 +45,7 @@ def booted(tmp_path_factory):
 @pytest.fixture
 def guest(booted):
     """With a user who is logged out, has no linger, and has only the workloads in their home."""
-    booted.ssh(f"cat >train.py <<'END'{TRAINER}END\ncat >hog.py <<'END'\n{HOG}END\nsync")
+    booted.ssh(f"cat >train.py <<'END'{TRAINER}END\ncat >hog.py <<'END'{HOG}END\nsync")
     yield booted
     log = booted.ssh("touch finish; cat .local/state/obit/daemon.log", check=False)
     log += booted.ssh(

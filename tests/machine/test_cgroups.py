@@ -33,14 +33,6 @@ def test_each_queued_job_has_a_scope_of_its_own_and_is_held_by_the_kernel(guest,
     assert json.loads(guest.ssh("obit doctor --json"))["enforcement"] == "cgroup"
 
 
-def test_a_full_machine_is_named_and_no_container_is_blamed(guest):
-    report = ran(guest, f"--report r.json -- {HOG}; cat r.json")
-    assert (report["state"], report["reason"]) == ("stopped", "memory-limit")
-    why = guest.ssh("obit why r.json")
-    assert "the machine ran out of memory" in why
-    assert "container" not in why
-
-
 def test_a_job_stays_under_the_limit_that_obit_was_started_under(guest):
     inside = guest.ssh(
         "systemd-run -q --user --scope -p MemoryMax=300M obit run cat /proc/self/cgroup"

@@ -94,3 +94,13 @@ def test_the_unit_takes_the_queue_over_and_spares_its_jobs_until_it_is_uninstall
     guest.ssh('until [ -z "$(ls .local/state/obit/journals)" ]; do sleep .2; done')
     assert "/session-" in guest.ssh(f"obit daemon uninstall; {place}")
     assert guest.ssh("find .config -name '*.service'; ls /var/lib/systemd/linger") == ""
+
+
+def test_a_full_machine_is_named_and_no_container_is_blamed(guest):
+    report = json.loads(
+        guest.ssh("obit run --report r.json sh -c 'python3 hog.py | cat'; cat r.json")
+    )
+    assert (report["state"], report["reason"]) == ("stopped", "memory-limit")
+    why = guest.ssh("obit why r.json")
+    assert "the machine ran out of memory" in why
+    assert "container" not in why

@@ -45,7 +45,7 @@ class Obituaries(EndReporter):
             say(str(error))
             status = status or OWN_ERROR
         self.status = status if status < 0 else self.status or status
-        if not report.succeeded:
+        if report.cause or not report.succeeded:
             say(*obituary(report, with_id=self._several))
 
     def _write(self, report: Report) -> None:

@@ -45,4 +45,5 @@ def wait(client: Client, choice: requests.Chosen) -> Waited:
 
 
 def _ending(row: Row) -> str:
-    return f"job {row.id} ({row.name}) {row.state}: {row.message} ({row.reason})"
+    cause = f": {row.cause.message}" if row.cause and row.cause.message != row.message else ""
+    return f"job {row.id} ({row.name}) {row.state}: {row.message} ({row.reason}){cause}"

@@ -3,21 +3,27 @@
 import json
 import os
 import sys
+from contextlib import suppress
 
+from obit.api.keepers import Keepers
 from obit.cli.parser import Arguments, Command, flag
+from obit.keeper.client import KeeperClient
+from obit.keeper.protocol import Inspect, Inspection
 from obit.linux.files import write_atomically
-from obit.model.errors import BadInput
+from obit.model.errors import BadInput, ObitError
+from obit.model.reasons import State
 from obit.model.record import Data
 from obit.model.report import Report
 from obit.queue.client import Client
 from obit.show import screen
 from obit.show.jobs.row import JobDetails, JobRow
 from obit.show.logs.files import JobLogs
-from obit.show.why.log_end import log_end
+from obit.show.why.log_end import LogEnd, log_end
 from obit.show.why.page import page
 from obit.show.why.report_reader import read_report
 from obit.show.why.story import story
 
+_PATIENCE = 3.0
 COMMAND = Command(
     name="why",
     usage=("ID|REPORT [--json]", "ID|REPORT --html [FILE]"),
@@ -48,8 +54,31 @@ def main(arguments: Arguments) -> int:
     elif "html" in options:
         _write_page(report, _row_of(subject) if live else None, target)
     else:
-        screen.show(story(report, screen.width(), _row_of(subject) if live else None))
+        _tell(report, _row_of(subject) if live else None)
     return 0
+
+
+def _tell(report: Report, row: JobRow | None) -> None:
+    found = Inspection()
+    if row and report.state is State.RUNNING:
+        found = _inspect(report)
+        report = report.replace(cause=found.cause)
+    went_wrong = report.cause or (report.state.ended and not report.succeeded)
+    log = _log_end(report, row) if went_wrong else None
+    screen.show(story(report, screen.width(), row, log, found.waits))
+
+
+def _inspect(report: Report) -> Inspection:
+    """What a running job's processes wait for, if its keeper is on this machine and answers."""
+    if keeper := Keepers(Client().home).of(report.id, report.attempt):
+        with suppress(ObitError, OSError), KeeperClient(keeper.address, _PATIENCE) as client:
+            return client.request(Inspect(job=report.id))
+    return Inspection()
+
+
+def _log_end(report: Report, row: JobRow | None) -> LogEnd | None:
+    details = JobDetails.from_data(Client().describe(report.id)) if row else None
+    return log_end(JobLogs(report, details), in_queue=row is not None)
 
 
 def _row_of(id: str) -> JobRow:
@@ -70,8 +99,7 @@ def _operands(arguments: Arguments) -> tuple[str, str]:
 
 
 def _write_page(report: Report, row: JobRow | None, target: str) -> None:
-    details = JobDetails.from_data(Client().describe(report.id)) if row else None
-    text = page(report, row, log_end(JobLogs(report, details), in_queue=row is not None)).encode()
+    text = page(report, row, _log_end(report, row)).encode()
     if target == "-":
         sys.stdout.buffer.write(text)
         return

@@ -29,8 +29,9 @@ def next_attempt(spec: JobSpec, report: Report, retries_used: int) -> tuple[JobS
         wanted = failed and (report.reason is None or report.reason.meaning.retried)
     else:
         # How a stopped job exited is obit's doing, so only the limit itself counts.
-        causes = kinds - {Kind.EXITED, Kind.SIGNALLED}
-        wanted = any(kind in spec.retry_on for kind in causes)
+        limits = kinds - {Kind.EXITED, Kind.SIGNALLED}
+        wanted = any(kind in spec.retry_on for kind in limits)
+        wanted |= report.cause is not None and f"cause:{report.cause.kind}" in spec.retry_on
         wanted |= failed and report.exit.is_among(spec.retry_on)
     if not wanted:
         return None

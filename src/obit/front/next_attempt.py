@@ -27,5 +27,5 @@ def following(assignment: Assignment, report: Report, log: Log) -> Assignment | 
     else:
         return None
     wait = f" in {format_duration(delay)}" if delay else ""
-    log.note(f"{tries}: {report.reasons[0].message}; starting again{wait}")
+    log.note(f"{tries}: {(report.cause or report.reasons[0]).message}; starting again{wait}")
     return assignment.replace(spec=spec, attempt=assignment.attempt + 1, delay=delay)

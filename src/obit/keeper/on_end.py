@@ -46,6 +46,8 @@ def start(job: Assignment, report: Report, signals: Signals | None = None) -> in
             "OBIT_JOB_NAME": report.name,
             "OBIT_STATE": report.state.value,
             "OBIT_REASON": str(report.reason or ""),
+            "OBIT_CAUSE": report.cause.message if report.cause else "",
+            "OBIT_CAUSE_KIND": str(report.cause.kind) if report.cause else "",
             "OBIT_EXIT_STATUS": "" if status is None else str(status),
         },
     )

@@ -239,6 +239,7 @@ class Signalled(Event):
     start: int | None = None
     ppid: int | None = None
     born: float | None = None
+    handled: bool | None = None  # the process had a handler for it
 
 
 class StopSignalSent(Signalled, tag="signal"):

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar, cast
 
 from obit.model.arrays import parse_array, parse_dependencies
+from obit.model.cause import CauseKind
 from obit.model.errors import BadInput, nearest
 from obit.model.reasons import Kind
 from obit.model.signals import parse_signal, parse_stop_signal
@@ -134,15 +135,17 @@ def _parse_warning(value: str | tuple[str | int, str | float]) -> tuple[int, flo
 
 
 def _parse_endings(value: str | list[str | int]) -> tuple[str, ...]:
-    """Reason kinds and `exit:N`, from a list or from one string with commas."""
+    """Reason kinds, `exit:N` and `cause:KIND`, from a list or from one string with commas."""
     conditions = []
     for entry in value.split(",") if isinstance(value, str) else value:
         word = str(entry).strip().lower()
         code = word.removeprefix("exit:")
         if code.isascii() and code.isdigit() and len(code) < 4 and 0 < int(code) < 256:
             word = f"exit:{int(code)}"
+        elif word.startswith("cause:"):
+            word = "cause:" + choice(*CauseKind).parse(word.removeprefix("cause:"))
         elif word not in (kinds := [kind.value for kind in Kind]):
-            hint = nearest(word, kinds)
+            hint = nearest(word, [*kinds, *(f"cause:{kind}" for kind in CauseKind)])
             raise BadInput(f"{entry!r} is neither a reason nor exit:N with N from 1 to 255{hint}")
         conditions.append(word)
     return tuple(conditions)
@@ -205,7 +208,7 @@ FACTOR = Syntax("X", _parse_factor, _NUMBER, {"minimum": 1})
 NODES = Syntax("N", _parse_nodes, _NUMBER, {"minimum": 1, "multipleOf": 1})
 STOP_SIGNAL = Syntax("SIG", parse_stop_signal, (str, int))
 WARNING = Syntax("SIG@D", _parse_warning)
-ENDINGS = Syntax("REASON|exit:N,...", _parse_endings, (str, list), _WORDS)
+ENDINGS = Syntax("REASON|exit:N|cause:KIND,...", _parse_endings, (str, list), _WORDS)
 ARRAY = Syntax("1-500%8", parse_array, (str, int))
 DEPENDENCIES = Syntax("ID[:success|failure|any],...", parse_dependencies, (str, int, list), _WORDS)
 RESOURCES = Syntax("NAME=N,...", _parse_resources, (str, dict), _COUNTS)

@@ -176,6 +176,9 @@ class JobSpec(Record):
     hold: bool = option(False, REQUESTS, o.FLAG, "wait for `obit release`")
     array: Array | None = option(
         None, REQUESTS, o.ARRAY, "one task for each index, and how many at once")
+    give_up_after: Count | None = option(
+        None, REQUESTS, o.COUNT,
+        "hold the rest of an array once N tasks in a row have failed alike")
     after: tuple[Dependency, ...] = option(
         (), REQUESTS, o.DEPENDENCIES, "wait for other jobs to end")
     continues: Count | None = option(

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from obit.model.cause import Cause
 from obit.model.events import Ended, Started, last
 from obit.model.reasons import Kind, State
 from obit.model.record import Record
@@ -38,6 +39,7 @@ class QueueEvent(Record):
     exit: Exit = Exit()
     escalated: bool = False
     usage: Usage = Usage()
+    cause: Cause | None = None
 
 
 class Feed:
@@ -122,6 +124,7 @@ def _with_ending(event: QueueEvent, report: Report) -> QueueEvent:
         message=next((reason.message for reason in report.reasons), None),
         exit=report.exit.in_full(),
         escalated=report.escalated,
+        cause=report.cause and report.cause.in_full(),
         usage=report.usage.in_full(),
     )
 

@@ -6,6 +6,7 @@ the client and the daemon can be of different releases.
 
 from typing import Literal
 
+from obit.model.cause import Cause
 from obit.model.reasons import Kind, State
 from obit.model.record import Record
 from obit.model.spec import JobSpec
@@ -58,8 +59,10 @@ class Row(Record):
     message: str | None  # that of its first reason, or of the stop that has been asked for
     waiting: str | None  # `obstacle`, in words
     obstacle: Obstacle | None = None
+    cause: Cause | None = None
     resources: dict[str, int] = {}
     tasks: dict[str, int] = {}  # by state, in the row of a whole array
+    causes: dict[str, int] = {}  # the same, by what went wrong in them
 
 
 class Details(Record):

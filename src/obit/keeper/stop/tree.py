@@ -165,6 +165,7 @@ class Tree:
                     born=born(p),
                     start=p.start,
                     signal=names[number],
+                    handled=p.handles(number),
                     **more,
                 )
                 for p, number in sent

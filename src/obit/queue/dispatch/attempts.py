@@ -14,6 +14,7 @@ from obit.model.reasons import Kind, State
 from obit.model.report import Report
 from obit.model.stop import NextAction
 from obit.queue.dispatch.companions import CompanionNotices
+from obit.queue.dispatch.failures import ArrayFailures
 from obit.queue.dispatch.prefetch import Prefetch
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.state.damage import STAND_IN
@@ -52,6 +53,7 @@ class Attempts:
         self._table, self._settings, self._notices = table, settings, notices
         self._wake, self._tidy = wake, tidy
         self.holders: dict[Task, Holder] = {}
+        self.failures = ArrayFailures(table)
         self.prefetch = Prefetch(table)
         self.setbacks: dict[str, Setback] = {}  # by engine
         self._false_starts: set[Task] = set()
@@ -180,4 +182,5 @@ class Attempts:
             self._table.again(task, codec.dumps(report), delay=retry[1])
         else:
             self._table.finish([task], report)
+            self.failures.ended(task, report)
         self._review(task)

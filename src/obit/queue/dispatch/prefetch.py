@@ -28,7 +28,7 @@ class Prefetch:
     def after(self, task: Task, shape: Shape, obstacles: Mapping[Shape, Obstacle]) -> list[Task]:
         """Those that the scheduler would put in this task's room next, taken out of the line."""
         job, line = task.job, self._table.line
-        if job.pace is None or shape.preemptible or shape.need.gpus:
+        if job.pace is None or shape.preemptible or shape.need.gpus or task.spec.give_up_after:
             return []
         rivals = [
             rank

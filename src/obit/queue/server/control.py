@@ -79,6 +79,8 @@ def release(dispatcher: Dispatcher, request: Release) -> Outcome:
             table.touch(task)
         else:
             table.move(task, State.QUEUED)
+    for job in {task.job for task in tasks}:
+        dispatcher.attempts.failures.released(job)
     return outcome(tasks, notes)
 
 

@@ -103,6 +103,7 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Outcome:
     table.store.database.keep_ballast()
     following = _ask_dependencies_again(dispatcher, tasks)
     for task, spec in zip(tasks, specs, strict=True):
+        dispatcher.attempts.failures.rerun(task)
         task.retries_used = 0
         if vars(changes) or spec.continued:
             task.own_spec = spec.replace(continued=0) if spec.continued else spec

@@ -36,6 +36,7 @@ class Views:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher, self._table = dispatcher, dispatcher.table
         self._settings = dispatcher.settings
+        self._failures = dispatcher.attempts.failures
         self._host = os.uname().nodename
 
     def page(self, request: List) -> replies.Page:
@@ -57,7 +58,12 @@ class Views:
                 if not chosen.states or any(job.counts[state] for state in chosen.states):
                     row = self.row(self._representative(pick))
                     counts = {s: job.counts[s] for s in (*State, *job.counts) if job.counts[s]}
-                    yield row.replace(id=str(job.number), index=None, tasks=counts)
+                    yield row.replace(
+                        id=str(job.number),
+                        index=None,
+                        tasks=counts,
+                        causes=self._failures.causes(job),
+                    )
             else:
                 start = first if job.number == number else NO_INDEX
                 yield from map(self.row, choose.tasks_of(table, pick, chosen.states, start))
@@ -87,6 +93,8 @@ class Views:
         message = ending.reasons[0].message if ending.reasons else task.stop and task.stop.message
         queued = task.state is State.QUEUED
         obstacle, waiting = why_waiting(self._dispatcher, task) if queued else (None, None)
+        if task.state is State.HELD and spec.give_up_after:
+            waiting = self._failures.why_held(task.job)
         return Row(
             format=FORMAT,
             id=task.id,
@@ -118,6 +126,7 @@ class Views:
             message=message or None,
             waiting=waiting,
             obstacle=obstacle,
+            cause=ending.cause and ending.cause.in_full(),
         )
 
     def _host_of(self, task: Task) -> str | None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
+from obit.model.cause import Cause
 from obit.model.errors import ObitError
 from obit.model.reasons import State
 from obit.model.record import Record
@@ -54,6 +55,7 @@ class Ending(Record):
     command: tuple[str, ...] | None = None
     grace: float | None = None
     ended_by: str | None = None
+    cause: Cause | None = None
 
 
 def stored_report(kind: type[R], text: str, path: str) -> R:

@@ -128,7 +128,8 @@ class Store:
         self._db.executemany("DELETE FROM tasks WHERE job = ?", numbers)
         self._db.executemany("DELETE FROM earlier_attempts WHERE job = ?", numbers)
         self._db.executemany("DELETE FROM jobs WHERE number = ?", numbers)
-        self._db.executemany("DELETE FROM meta WHERE key = ?", ([cleaned_key(n)] for n in jobs))
+        keys = ([key(n)] for n in jobs for key in (cleaned_key, causes_key, gave_up_key))
+        self._db.executemany("DELETE FROM meta WHERE key = ?", keys)
         self._db.executemany(
             "DELETE FROM contexts WHERE id = ?"
             " AND NOT EXISTS (SELECT 1 FROM jobs WHERE context = contexts.id)",
@@ -191,6 +192,16 @@ def add_context(db: sqlite3.Connection, context: Submitter) -> int:
 def cleaned_key(number: int) -> str:
     """Where `meta` has the last states of the cleaned jobs that this one depends on, by id."""
     return f"cleaned:{number}"
+
+
+def causes_key(number: int) -> str:
+    """Where `meta` has how many of an array's tasks have each cause."""
+    return f"causes:{number}"
+
+
+def gave_up_key(number: int) -> str:
+    """Where `meta` says why --give-up-after has held the rest of an array."""
+    return f"gave-up:{number}"
 
 
 def job_row(job: JobEntry) -> tuple[object, ...]:

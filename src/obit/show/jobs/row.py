@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
+from obit.model.cause import Cause
 from obit.model.reasons import Kind, State
 from obit.model.record import Record
 from obit.model.status import Exit
@@ -28,6 +29,8 @@ class JobRow(Record):
     wall: float | None = None
     waiting: str | None = None
     tasks: dict[str, int] = {}  # by state, if the row is a whole array
+    causes: dict[str, int] = {}  # of its tasks, likewise
+    cause: Cause | None = None
 
 
 class JobDetails(JobRow):

@@ -12,6 +12,7 @@ from rich.cells import cell_len
 from obit.model.reasons import Kind, State
 from obit.model.text import printable
 from obit.model.units import format_duration
+from obit.show.jobs.causes import by_cause
 from obit.show.jobs.row import JobRow, LatestLine
 
 _NAME_WIDTH = 40
@@ -63,11 +64,15 @@ def explanation(row: JobRow) -> str:
 
 def aside(row: JobRow) -> str:
     """The part of `explanation` that follows an array's tally."""
-    words = row.waiting or row.reason or ""
+    words: str = row.waiting or row.reason or ""
     if words is Kind.EXITED:
         words = f"exited {row.exit.code}"
     elif words is Kind.SIGNALLED:
         words = f"signalled {row.exit.signal}"
+    if row.causes:
+        return f"({'; '.join(filter(None, (row.waiting, by_cause(row.causes, row.tasks))))})"
+    if row.cause:
+        words += f"{', BUT' if row.state == State.SUCCEEDED else ':'} {row.cause.message}"
     if row.tasks:
         return f"({words})" if words and row.state != State.SUCCEEDED else ""
     return f"{words} (attempt {row.attempt})".lstrip() if row.attempt > 1 else words

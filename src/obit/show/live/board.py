@@ -26,7 +26,7 @@ from obit.show.logs.files import JobLogs
 from obit.show.logs.latest import latest_lines
 from obit.show.logs.search import Found, search
 from obit.show.logs.window import LAST, Place
-from obit.show.why.obituary import headline
+from obit.show.why.obituary import cause_line, headline
 from obit.show.why.story import Entry, sections, standing
 
 PAGE = 100
@@ -79,6 +79,7 @@ class Summary:
 class Story:
     report: Report
     headline: str
+    cause: str  # empty if none is known
     standing: str  # what it waits for, or how its array fares
     sections: dict[str, list[Entry]]  # by heading, which for the facts is empty
 
@@ -151,11 +152,13 @@ class Board:
         report = self.reading_client.report(id)
         told = {
             heading: [Entry(label, printable(text)) for label, text in entries]
-            for heading, entries in sections(report).items()
+            for heading, entries in sections(report, in_queue=True).items()
             if entries
         }
         place = printable(standing(report, self._row(id)))
-        return Story(report, printable(headline(report)), place, told)
+        return Story(
+            report, printable(headline(report)), printable(cause_line(report)), place, told
+        )
 
     def tree(self, id: str) -> Tree:
         task = JobRow.from_data(self.reading_client.describe(id))

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from obit.model import events as ev
+from obit.model.cause import Death
 from obit.model.events import Event, every
 from obit.model.report import Report
 from obit.model.status import Exit
 from obit.model.units import format_duration
+from obit.show.timeline.deaths import ProcessDied
 
 Outcome = Literal["running", "succeeded", "failed", "ended", "stopped", "killed"]
 
@@ -89,10 +91,11 @@ class _BarReader:
                 bar = self._process(event, event.step, at)
                 bar.signalled = bar.signalled or (at, event.signal)
             case ev.Seen():
-                for process in event.processes:
-                    self._process(process, event.step, at)
+                self._seen(event, at)
             case ev.Killed():
                 self._killed(event, at)
+            case ProcessDied():
+                self._died(event.death, at)
             case ev.Gone():
                 _end([self._by_pid[pid] for pid in event.pids if pid in self._by_pid], at)
             case ev.Ended():
@@ -109,6 +112,17 @@ class _BarReader:
             bars = [bar for bar in self.bars if bar.end is None and bar.step == kill.step]
         for bar in bars:
             bar.outcome, bar.end = "killed", at
+
+    def _seen(self, seen: ev.Seen, at: float) -> None:
+        for process in seen.processes:
+            self._process(process, seen.step, at)
+
+    def _died(self, death: Death, at: float) -> None:
+        seen = ev.ProcessSeen(pid=death.pid, command=death.command, ppid=death.ppid)
+        bar = self._process(seen, None, at)
+        exit = death.exit
+        bar.ending = exit.describe() if exit.code is None else f"exited {exit.code}"
+        bar.end, bar.outcome = at, "failed"
 
     def _task(self, event: ev.TaskChanged, at: float) -> None:
         bar = self._by_pid.get(event.pid)

@@ -14,6 +14,7 @@ from obit.model.report import Report
 from obit.model.units import format_duration
 from obit.show.timeline.axis import Axis
 from obit.show.timeline.bars import Bar, bars_of
+from obit.show.timeline.deaths import with_deaths
 from obit.show.timeline.grace import grace_use
 
 Phase = Literal["running", "waiting", "signalled"]
@@ -47,7 +48,7 @@ class Chart:
 
     def __init__(self, report: Report, live: bool = True) -> None:
         self.report = report
-        self.events = [event for event in report.events if event.at is not None]
+        self.events = [event for event in with_deaths(report) if event.at is not None]
         self.now = max((event.at or 0.0 for event in self.events), default=0.0)
         began = next(iter(every(Started, self.events)), None)
         if live and began and not report.state.ended:

@@ -122,6 +122,7 @@ class Painter:
 
     def story(self, story: Story, width: int) -> Text:
         lines = [Text(story.headline, f"bold {self._colour(story.report.state)}")]
+        lines += [Text(story.cause, "bold")] if story.cause else []
         lines += [Text(story.standing)] if story.standing else []
         sections = dict(story.sections)
         for hint in sections.pop("What to do", []):

@@ -11,6 +11,7 @@ from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.signals import signal_name
 from obit.model.stop import MACHINE_LIMIT, OUTER_LIMIT
+from obit.model.text import counted
 from obit.model.units import format_duration
 from obit.show.names import name_processes
 from obit.show.timeline.grace import graces_at_kills
@@ -35,12 +36,26 @@ def hints(report: Report) -> list[str]:
     """Sentences of advice, the most useful first."""
     events = report.events
     found = [
+        *([report.cause.fix] if report.cause and report.cause.fix else []),
+        *_about_continuing(report),
         *_about_the_kills(report, events),
-        *_about_the_status(report, events),
+        *([] if report.cause and report.exit.code else _about_the_status(report, events)),
         *_about_the_reason(report, events),
         *(doubt.message for doubt in every(ev.Doubt, events) if not report.succeeded),
     ]
     return list(dict.fromkeys(found))
+
+
+def _about_continuing(report: Report) -> Iterator[str]:
+    """Warn of a job that went on after stops at which it cannot have saved anything."""
+    attempts = report.earlier_attempts
+    stops = [one for one in attempts if one.reason and one.reason.meaning.continues]
+    sent = [event for one in stops for event in every(ev.StopSignalSent, one.events)]
+    if sent and all(event.handled is False for event in sent):
+        yield (
+            f"it was started again {counted(len(stops), 'time')}, but no process handled"
+            f" {sent[0].signal}, so it saved nothing at the stop; save a checkpoint on that signal"
+        )
 
 
 def _about_the_kills(report: Report, events: Sequence[Event]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The last lines of a job's log, for the page of `obit why --html`."""
+"""The last lines of a job's log, for `obit why` and its page."""
 
 import os
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The few lines that are said when a job does not succeed."""
+"""The few lines that are said when a job does not succeed, or succeeds over a crash."""
 
 from __future__ import annotations
 
@@ -31,6 +31,14 @@ def headline(report: Report, with_id: bool = False) -> str:
     return f"{name} {verb}: {first.message}{kind}"
 
 
+def cause_line(report: Report) -> str:
+    """What went wrong inside the job, if that is known and the headline does not say it."""
+    cause = report.cause
+    if cause is None or any(cause.message == reason.message for reason in report.reasons[:1]):
+        return ""
+    return f"{'but' if report.succeeded else 'cause'}: {cause.message}"
+
+
 def _also(reason: Reason, report: Report) -> str:
     if reason.source is not Source.JOB:
         return f"also: {reason.message} ({reason.kind})"
@@ -45,7 +53,8 @@ def obituary(report: Report, with_id: bool = False) -> list[str]:
     others = list(dict.fromkeys(_also(reason, report) for reason in report.reasons))[1:]
     if len(others) > _MOST_REASONS:
         others[_MOST_REASONS - 1 : -1] = []
-    lines = [headline(report, with_id), *(f"  {message}" for message in others)]
+    told = filter(None, (cause_line(report), *others))
+    lines = [headline(report, with_id), *(f"  {message}" for message in told)]
     if report.ranks:
         lines += [f"  {line}" for line in launches(report, most=1)]
     return lines + [f"  {hint}" for hint in hints(report)[:_MOST_HINTS]]

@@ -14,7 +14,7 @@ from obit.show.timeline.as_html import TIMELINE_CSS, text, timeline_fragment
 from obit.show.timeline.bars import Bar
 from obit.show.timeline.chart import Chart
 from obit.show.why.log_end import LogEnd
-from obit.show.why.obituary import headline
+from obit.show.why.obituary import cause_line, headline
 from obit.show.why.story import Entry, sections, standing
 
 _MOST_LISTED = 5000
@@ -23,7 +23,7 @@ _HEADINGS = {"": "Job", "Timeline": "Events"}
 
 def page(report: Report, row: JobRow | None = None, log: LogEnd | None = None) -> str:
     """`row` is given for a job of the queue. An array's page is about one of its tasks."""
-    told, live = sections(report), row is not None
+    told, live = sections(report, row is not None), row is not None
     advice = "".join(f"<li>{text(hint.text)}</li>" for hint in told.pop("What to do"))
     body = [
         f"<section><h2>Timeline</h2>\n{timeline_fragment(report, live)}</section>",
@@ -66,8 +66,9 @@ def _opening(report: Report, row: JobRow | None) -> list[str]:
             f"Job {row.id} is an array of {tasks}: {explanation(row)}.",
             f"The rest of this page is about task {report.id}.",
             headline(report),
+            cause_line(report),
         ]
-    return [headline(report), standing(report, row) if row else ""]
+    return [headline(report), cause_line(report), standing(report, row) if row else ""]
 
 
 def _log_section(log: LogEnd) -> str:

@@ -12,20 +12,27 @@ from obit.model.events import Event
 from obit.model.report import Report, StepReport
 from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
+from obit.model.waits import Wait
 from obit.show.jobs.row import JobRow
 from obit.show.jobs.table import explanation
 from obit.show.logs.faults import log_faults
 from obit.show.names import name_processes
 from obit.show.screen import laid_out
 from obit.show.timeline.as_text import timeline_lines
+from obit.show.timeline.deaths import ProcessDied, with_deaths
 from obit.show.timeline.grace import GraceUse, grace_use, graces_at_kills
 from obit.show.timeline.plots import was_sampled
+from obit.show.why.again import run_again
+from obit.show.why.cause import evidence, waiting
 from obit.show.why.hints import hints
-from obit.show.why.obituary import headline
+from obit.show.why.log_end import LogEnd
+from obit.show.why.obituary import cause_line, headline
 from obit.show.why.ranks import launches
 
 _MOST_ROWS = 40
 _FACT_WIDTH, _TIME_WIDTH = 7, 10
+_LAST_LINES = 10
+_LONGEST_LINE = 300
 _SIZES = ("memory", "soft_memory", "disk")
 _ABOUT_ONE_PROCESS = (ev.Signalled, ev.LeftoverFound)
 
@@ -48,17 +55,26 @@ def in_columns(entries: Sequence[Entry]) -> list[Entry]:
     return [Entry(f"{label:>{_TIME_WIDTH}}  ", text) for label, text in entries]
 
 
-def story(report: Report, width: int, row: JobRow | None = None) -> list[str]:
+def story(
+    report: Report,
+    width: int,
+    row: JobRow | None = None,
+    log: LogEnd | None = None,
+    waits: Sequence[Wait] = (),
+) -> list[str]:
     """All that `obit why` prints, as safe lines. `row` is given for a job of the queue."""
     told = {
         heading: [label + text for label, text in in_columns(entries)]
-        for heading, entries in sections(report).items()
+        for heading, entries in sections(report, row is not None, waits).items()
     }
     if bars := timeline_lines(report, width - 2, live=row is not None):
         told["Timeline"][:0] = [*bars, ""]
+    if log:
+        last_lines = [f"| {line.text[:_LONGEST_LINE]}" for line in log.window.lines[-_LAST_LINES:]]
+        told["Logs"] += [f"the end of {log.path}:", *last_lines]
     first, *rest = laid_out(headline(report), told)
-    place = standing(report, row) if row else ""
-    return [first, *([printable(place)] if place else []), *rest]
+    opening = (cause_line(report), standing(report, row) if row else "")
+    return [first, *(printable(words) for words in opening if words), *rest]
 
 
 def standing(report: Report, row: JobRow) -> str:
@@ -68,10 +84,15 @@ def standing(report: Report, row: JobRow) -> str:
     return row.waiting or ""
 
 
-def sections(report: Report) -> dict[str, list[Entry]]:
+def sections(
+    report: Report, in_queue: bool = False, waits: Sequence[Wait] = ()
+) -> dict[str, list[Entry]]:
     """By heading, which for the facts is empty. Their text may have any character in it."""
+    again = run_again(report, in_queue)
     return {
         "": list(_facts(report)),
+        "Cause": _plain(evidence(report)),
+        "Processes": _plain(waiting(waits)),
         "Reasons": [
             Entry(_at(reason.at), f"{reason.kind} ({reason.source}): {reason.message}")
             for reason in report.reasons
@@ -81,7 +102,7 @@ def sections(report: Report) -> dict[str, list[Entry]]:
         "Logs": _plain(words for log in report.logs for words in log_faults(log)),
         "Earlier attempts": _plain(map(headline, report.earlier_attempts)),
         "Timeline": _shortened(list(_timeline(report))),
-        "What to do": _plain(hints(report)),
+        "What to do": _plain(hints(report) + ([f"to run it again: {again}"] if again else [])),
     }
 
 
@@ -174,7 +195,7 @@ def _timeline(report: Report) -> Iterator[Entry]:
             return id(event)
         return _about_processes(event, who=""), round(event.at or 0, 1)
 
-    events = report.events
+    events = with_deaths(report)
     uses = graces_at_kills(events)
     for _key, group in groupby(events, row_key):
         alike = list(group)
@@ -222,6 +243,8 @@ def _describe(event: Event, several_steps: bool) -> str:
             return f"the stop began, with {'no grace' if event.signal == 'SIGKILL' else grace}"
         case ev.LaunchFailed():
             return f"launch {event.launch} failed: {event.message}"
+        case ProcessDied(death=death):
+            return f"{death.command} (pid {death.pid}): {death.exit.describe()}"
         case ev.Ready():
             return "it announced that it was ready"
         case ev.BeforeStopStarted():
