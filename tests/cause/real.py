@@ -47,14 +47,13 @@ def prepare(setup):
     subprocess.run(["bash", "-ec", PRELUDE + setup], check=True, env=environment())
 
 
-def run(script, shell="bash", split=False):
+def run(script, shell="bash"):
     """The evidence, with the end of every process."""
     Path("job.sh").write_text(script + "\n")
-    logs = ["stdout.log", "stderr.log"] if split else ["job.log"]
-    with open(logs[0], "ab") as out, open(logs[-1], "ab") as err:
+    with open("job.log", "ab") as log:
         command = [sys.executable, "-S", TRACER, "ends.json", *shell.split(), "job.sh"]
         subprocess.run(
-            command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=environment(), check=True
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment(), check=True
         )
     ends = tuple(map(ProcessEnd.from_data, read_json("ends.json")))
     leader = ends[-1]
@@ -62,7 +61,7 @@ def run(script, shell="bash", split=False):
         exit=leader.exit,
         reasons=(reason(Kind.SIGNALLED if leader.exit.signal else Kind.EXITED, leader.at),),
         ends=ends,
-        outputs=tuple(map(output_of, logs)),
+        outputs=(output_of("job.log"),),
         script=script,
     )
 

@@ -133,11 +133,10 @@ FINE = [
 # fmt: on
 
 
-@pytest.mark.parametrize("split", [False, True], ids=["joined", "split"])
 @pytest.mark.parametrize(("setup", "script", "expected"), WRONG + FINE)
-def test_the_first_failure_is_named_and_nothing_else(setup, script, expected, split):
+def test_the_first_failure_is_named_and_nothing_else(setup, script, expected):
     prepare(setup)
-    evidence = run(script, split=split)
+    evidence = run(script)
     seen, unseen = expected if isinstance(expected, tuple) else (expected, expected)
     check(evidence, seen)
     if unseen is not ... and "& wait" not in script:  # bash may not mention a background job

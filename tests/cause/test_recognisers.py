@@ -80,7 +80,7 @@ CASES = [
            "  async with asyncio.TaskGroup() as g: g.create_task(f())\nasyncio.run(main())",
            r"exception ZeroDivisionError: division by zero \(fit.py:2"),
     python("nested-group", "G = ExceptionGroup\nraise G('g', [G('h', [KeyError(1)]), OSError()])",
-           "exception KeyError: 1"),
+           "exception .*KeyError: 1"),
     python("remote", POOL + "def work(): 1 / 0\nf.ProcessPoolExecutor(1).submit(work).result()",
            r"exception ZeroDivisionError: division by zero \(fit.py:3\)$"),
     python("process", POOL + "p = m.Process(target=lambda: {}['k']); p.start(); p.join()\n"

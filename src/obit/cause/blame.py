@@ -153,7 +153,10 @@ def first_failure(
         return max(suspects, key=lambda suspect: suspect.proof)
     best = max(suspect.proof for suspect in suspects)
     if best < Proof.ERROR:
-        return next(suspect for suspect in suspects if suspect.proof is best)
+        # A launcher that was told to abort kills every rank, and exits with the code it was given.
+        status = str(evidence.exit.status)
+        told = (s for s in suspects if (e := s.failure.error) and e.fields.get("abort") == status)
+        return next(told, None) or next(s for s in suspects if s.proof is best)
     *earlier, chosen = (suspect for suspect in suspects if suspect.proof >= Proof.ERROR)
     for suspect in reversed(earlier):
         if _leads_to(suspect, chosen, ranked, evidence.exit.status, intent):
@@ -222,10 +225,13 @@ def _error_leads_to(failure: Failure, first: Finding, later: Suspect, status: in
         return False
     if later.failure.command in CHORES:
         return True
+    if first.weight is Weight.LAST_WORD and second.weight is Weight.ERROR:
+        return False
     if _explains(second, status) and not _explains(first, status):
         return False
     if first.row is second.row:
-        return first.kind is not CauseKind.ERROR and not first.row.by_shell and not first.gap
+        is_known = first.row.kind is CauseKind.ERROR and first.kind is not CauseKind.ERROR
+        return is_known and not first.row.by_shell and not first.gap
     is_vaguer = first.kind is CauseKind.ERROR and second.kind is not CauseKind.ERROR
     return not is_vaguer and first.after - second.after <= 1
 

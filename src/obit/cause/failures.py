@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from obit.cause.findings import Finding
-from obit.cause.programs import CHORES, SHELLS, WRAPPERS, base_name
+from obit.cause.programs import CHORES, CRASHES, SHELLS, WRAPPERS, base_name
 from obit.cause.recognisers.row import Weight
 from obit.cause.recognisers.shells import SIGNALS
 from obit.model.evidence import ProcessEnd
@@ -122,7 +122,8 @@ def _add_notice(failures: list[Failure], told: Failure, notice: Finding) -> None
         if failure.status != told.status or _differ(failure.pid, told.pid):
             continue
         is_same = failure.pid is not None and failure.pid == told.pid
-        if is_same or not (failure.notice or _differ(failure.rank, told.rank)):
+        is_alike = failure.exit.code == told.exit.code and not _differ(failure.rank, told.rank)
+        if is_same or (is_alike and not failure.notice):
             failure.hear(notice)
             return
     if told.status:
@@ -146,6 +147,8 @@ def _died_of(failure: Failure, error: Finding) -> bool:
     statuses, is_named = error.row.statuses, "program" in error.fields or bool(error.row.runs)
     if error.weight is Weight.FATAL or error.row.by_shell:
         fits = failure.status in statuses if statuses else not failure.exit.signal
+        # A script may crash on its way out, after its last error.
+        fits |= failure.exit.signal in CRASHES and "script" in error.fields and not error.after
     elif failure.exit.signal:  # a program may explain itself just before it calls abort(3)
         fits = failure.exit.signal == "SIGABRT" and not error.gap
     else:
@@ -164,8 +167,6 @@ def _was_survived(error: Finding, dead: list[Failure], good: list[Failure]) -> b
     if "script" not in error.fields:
         return False
     authors = [f for f in (*dead, *good) if f.end and f.argv and f.may_have_said(error)]
-    if any(f.exit.signal for f in authors) and not error.after:
-        return False  # it crashed on its way out
     if any(f.error and (f.error.echo or f.error.speaker != error.speaker) for f in authors):
         return False  # several ran the script, and not all were seen to end
     if error.weight is Weight.FATAL and not error.after and any(f.exit.code for f in authors):

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from obit.cause.kinds import Sign, is_echo, sign_in
 from obit.cause.log import Log, Speaker
@@ -24,7 +24,7 @@ _TIDYING = (
     r"|exit|quit|finish|done|end|sav|upload|sync|copy|flush|releas|wandb|elapsed|real|user|sys"
     r"|warn|usage|try '|see |leaving|fail)"
 )
-_RETRYING = r"(?i:retry|retri|try(?:ing)? again|fall(?:ing)? ?back|ignor|skipp|continuing|recover)"
+_RETRYING = r"(?i:retry|retri|try(?:ing)? again|fall(?:ing)? ?back|ignor|skipp|continuing|recover(?!able))"
 # A full disk explains a failed build better than "build-error" does, but a missing header does not.
 EXHAUSTION = (
     CauseKind.OUT_OF_MEMORY,
@@ -87,8 +87,15 @@ def findings_in(log: Log) -> list[Finding]:
         rows = _rows_with(its_cues, log, _MOST_TRIES // len(active))
         found += _ends_of(list(_matches(row, rows, log, claimed)), _MOST_FINDINGS // len(active))
     found = sorted((f for f in found if f.weight is not Weight.NOISE), key=lambda f: f.number)
+    found = [f for f, after in zip_longest(found, found[1:]) if not (after and _heads(f, after))]
     _measure_gaps(found, log, {log.numbers[row] for row, is_so in enumerate(claimed) if is_so})
     return found
+
+
+def _heads(first: Finding, second: Finding) -> bool:
+    """True of a logger's line above the trace of an exception that the program has caught."""
+    is_caught = second.row.kind is CauseKind.EXCEPTION and second.weight is Weight.LAST_WORD
+    return is_caught and first.row.kind is CauseKind.ERROR and second.number == first.number + 1
 
 
 def _ends_of(findings: list[Finding], most: int) -> list[Finding]:

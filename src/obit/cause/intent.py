@@ -9,11 +9,8 @@ from functools import cached_property
 
 from obit.cause.failures import Failure
 from obit.cause.patterns import compiled
-from obit.cause.programs import HELPERS, SHELLS, base_name
+from obit.cause.programs import CRASHES, HELPERS, LIMITS, SHELLS, base_name
 from obit.model.evidence import Evidence, ProcessEnd
-
-CRASHES = frozenset(("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS"))
-LIMITS = frozenset(("SIGXCPU", "SIGXFSZ"))
 
 _SCRIPT_READ = 32 << 10
 _SENDS_SIGKILL = r"kill(?:all)? (?:-s |-n |-)(?:9|KILL|SIGKILL)\b(?! \$\$)"

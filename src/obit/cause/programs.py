@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 
+# The signals of a program's own faults, and those of the kernel's limits on one process.
+CRASHES = frozenset(("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS"))
+LIMITS = frozenset(("SIGXCPU", "SIGXFSZ"))
+
 SHELLS = frozenset(("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh", "busybox"))
 # These end as the command that they ran did.
 WRAPPERS = SHELLS | {"timeout", "time", "env", "nice", "flock", "sudo", "strace", "uv", "conda"}

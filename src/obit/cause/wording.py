@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from obit.cause.failures import Failure
 from obit.cause.findings import Finding
 from obit.cause.hangs import Hang
-from obit.cause.intent import CRASHES, LIMITS
 from obit.cause.kinds import MEMORY_FIX
-from obit.cause.programs import base_name, title
+from obit.cause.programs import CRASHES, LIMITS, SHELLS, base_name, title
 from obit.model.cause import (
     LONGEST_MESSAGE,
     MOST_EVIDENCE,
@@ -112,7 +111,8 @@ def _what_happened(failure: Failure) -> str:
         who = who or ("a command" if failure.rank is None else "its process")
         return f"{who} {exit.as_predicate()}" + (f": {_error_words(error)}" if error else "")
     words = _error_words(error)
-    is_placed = _place(error) or error.row.by_shell or failure.command in words
+    is_named = failure.command in words or error.fields.get("program", "\0") in words
+    is_placed = is_named or _place(error) or failure.command in SHELLS
     return words if is_placed or not who else f"{failure.command}: {words}"
 
 

@@ -6,7 +6,7 @@ import platform
 
 from obit import __version__
 from obit.cli.parser import Arguments, Command, flag
-from obit.linux import cgroup, pidfd, procfs, systemd
+from obit.linux import cgroup, pidfd, procfs, ptrace, systemd
 from obit.linux.cgroup.base import Unavailable
 from obit.linux.libc import become_subreaper, share_stdin
 from obit.linux.oom import OomWatch
@@ -88,6 +88,19 @@ def _kernel() -> list[health.Finding]:
             "refused; a background child may be signalled by both its shell and obit",
         ),
         *scope_finding,
+        _finding(
+            "deaths",
+            pidfd.gives_statuses(),
+            "pidfds give the status of every process that lives long enough to be found",
+            "pidfds give no statuses (Linux 6.15 does), so a crash beneath a job's leader is known"
+            " only from the job's output, or by --trace",
+        ),
+        _finding(
+            "ptrace",
+            ptrace.available(),
+            "--trace can see the end of every process",
+            "refused; --trace has no effect",
+        ),
         _finding(
             "cgroup",
             delegated,

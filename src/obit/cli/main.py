@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "run a job in the foreground",
     "check": "say what a job file means, and run nothing",
     "why": "tell how and why a job ended",
+    "stacks": "print where a running job's Python processes are",
     "rehearse": "say what a stop would do to a job, or try one",
     "submit": "queue a job",
     "ls": "list the jobs in the queue",

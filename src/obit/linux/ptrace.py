@@ -26,6 +26,20 @@ def seize(pid: int) -> None:
     checked(_ptrace(_SEIZE, pid, 0, _FORKS | _VFORKS | _CLONES | _EXITS))
 
 
+def available() -> bool:
+    """Whether a process can be traced here. Yama, seccomp or another tracer may prevent it."""
+    release, hold = os.pipe()
+    if (pid := os.fork()) == 0:
+        os.close(hold)
+        os.read(release, 1)
+        os._exit(0)
+    seized: int = _ptrace(_SEIZE, pid, 0, 0)
+    os.close(release)
+    os.close(hold)
+    os.waitpid(pid, 0)
+    return seized == 0
+
+
 def follow(
     exiting: Callable[[int, int], object], ended: Callable[[os.waitid_result], object]
 ) -> None:

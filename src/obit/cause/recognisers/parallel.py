@@ -54,13 +54,13 @@ ROWS = (
     Recogniser(
         ("called MPI_Abort",),
         r"(?:Abort\(\d++\) on node (?P<rank>\d{1,7}) )?.*?"
-        r"application called MPI_Abort\([^,\n]*+, (?P<status>-?\d++).*+",
-        kind=K.ERROR, says="MPI_Abort was called with code {status}", echo=True),
+        r"application called MPI_Abort\([^,\n]*+, (?P<abort>-?\d++).*+",
+        kind=K.ERROR, says="MPI_Abort was called with code {abort}", echo=True),
     Recogniser(
         ("MPI_ABORT was invoked",),
         r"MPI_ABORT was invoked on rank (?P<rank>\d{1,7}) .*+(?:\n.*+){0,2}?"
-        r"\n(?:with errorcode| ++Errorcode:) (?P<status>-?\d++).*+(?:\n.*+){0,4}+",
-        kind=K.ERROR, says="MPI_Abort was called with code {status}", echo=True),
+        r"\n(?:with errorcode| ++Errorcode:) (?P<abort>-?\d++).*+(?:\n.*+){0,4}+",
+        kind=K.ERROR, says="MPI_Abort was called with code {abort}", echo=True),
     Recogniser(
         ("Fatal error in ",),
         r"(?:Abort\(\d++\) on node (?P<rank>\d{1,7}) [^:\n]*+: )?(?P<error>Fatal error in [^,\n]*+)"

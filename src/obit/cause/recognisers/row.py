@@ -38,6 +38,7 @@ class Recogniser(NamedTuple):
         file, line          where in the source it arose
         program, script     who said it, or for a notice, whom it is about
         pid, rank, argv     more about that process
+        abort               the code with which it asked its launcher to exit
         signal, code, core  how it ended, for a notice; a signal by number, name or description
     """
 

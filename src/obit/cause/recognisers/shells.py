@@ -47,8 +47,8 @@ NOTICES = (
 ROWS = (
     Recogniser(
         ("^M", "\\r"),
-        r"(?P<program>[^\s:]++):(?: line \d++:| \d++:|\d++:)? (?P<name>[^\s:]++): "
-        r"(?:bad interpreter: )?[^\s^]++\^M: .*+",
+        r"[^\s:]++:(?: line \d++:| \d++:|\d++:)? (?P<name>[^\s:]++): "
+        r"(?:bad interpreter: )?/[^\s^]++\^M: .*+",
         kind=K.NOT_FOUND, says="{name} has Windows (CRLF) line ends", fix=WINDOWS_FIX),
     Recogniser(
         ("^M", "\\r", "llegal option -\n"),

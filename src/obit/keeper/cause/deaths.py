@@ -72,7 +72,7 @@ class DeathWatch:
 
     def harvest(self) -> None:
         ended = self.members.ended() if self._watching else ()
-        if self.hear_tracer:  # it knows more of these, and tells before they can be reaped
+        if self.hear_tracer:  # it tells of an end before the process's parent can go on
             self.hear_tracer()
         for member in ended:
             if member.fd is not None:
@@ -96,13 +96,15 @@ class DeathWatch:
     def reaped(self, end: BadEnd) -> None:
         """A subreaper's word. It has a child's last name, and the orphans that no look found."""
         self._reaped[end.pid] = end
-        if end.orphan and self._watching and end.pid not in self.members.gone:
+        if end.orphan and self._watching and not self.members.has_just_ended(end.pid):
             runs = self._steps.runs.items()
             step = next((name for name, run in runs if run.reaper.pid == end.reaper), None)
             self._ended(self.members.by_pid.get(end.pid) or Member(end.pid, step), end.exit)
 
     def traced(self, end: ProcessEnd, ancestors: tuple[int, ...]) -> None:
         """The tracer's word. `ancestors` are pids, the parent's first."""
+        if self.members.has_just_ended(end.pid):
+            return
         known = self.members.by_pid.get(end.pid)
         above = next(filter(None, map(self.members.by_pid.get, ancestors)), None)
         member = known or (above.child(end.pid) if above else Member(end.pid))

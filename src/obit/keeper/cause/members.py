@@ -13,6 +13,7 @@ import resource
 import select
 import signal
 from collections.abc import Callable, Iterator, Mapping
+from math import inf
 from time import monotonic
 
 from obit.keeper.log import Log
@@ -26,6 +27,7 @@ from obit.model.text import storable
 from obit.wire.loop import Loop
 
 _MOST_PIDFDS = 4096
+_REUSED_AFTER = 5.0  # seconds within which a pid is taken to be the same process's
 _RANK_VARIABLES = ("RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK")
 _IGNORED_IN_BACKGROUND = mask_of([signal.SIGINT, signal.SIGQUIT])
 
@@ -82,7 +84,7 @@ class Members:
     def __init__(self, loop: Loop, log: Log, on_ends: Callable[[], object]) -> None:
         self._loop, self._log, self._on_ends = loop, log, on_ends
         self.by_pid: dict[int, Member] = {}
-        self.gone: dict[int, None] = {}  # the pids of the last to have ended
+        self._gone: dict[int, float] = {}  # the last to have ended, and when
         self.changed_at = 0.0  # when one last began or ended
         self._by_fd: dict[int, Member] = {}
         self._epoll: select.epoll | None = None
@@ -95,11 +97,15 @@ class Members:
 
     def remove(self, member: Member) -> None:
         self._release(member)
-        self.gone[member.pid], self.changed_at = None, monotonic()
-        if len(self.gone) > _MOST_PIDFDS:
-            del self.gone[next(iter(self.gone))]
+        self._gone[member.pid] = self.changed_at = monotonic()
+        if len(self._gone) > _MOST_PIDFDS:
+            del self._gone[next(iter(self._gone))]
         if parent := self.by_pid.get(member.ppid or 0):
             parent.due = 0.0  # a shell may exec its next command
+
+    def has_just_ended(self, pid: int) -> bool:
+        """A pidfd, a subreaper and the tracer may each tell of one end."""
+        return pid not in self.by_pid and monotonic() < self._gone.get(pid, -inf) + _REUSED_AFTER
 
     def ended(self) -> list[Member]:
         """Those whose pidfds say that they have ended."""
@@ -160,7 +166,7 @@ class Members:
             member.fd, self._by_fd[fd], self.by_pid[pid] = fd, member, member
             process = procfs.read(pid)
             # A zombie that its parent is slow to reap is found again and again.
-            if process and process.ppid == parent.pid and (process.alive or pid not in self.gone):
+            if process and process.ppid == parent.pid and (process.alive or pid not in self._gone):
                 member.born, self.changed_at = birth_clock(self._log)(process), monotonic()
                 self._update(member, process)
                 queue.append(member)
