@@ -4,7 +4,6 @@ import json
 import os
 import platform
 
-from obit import __version__
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux import cgroup, pidfd, procfs, ptrace, systemd
 from obit.linux.cgroup.base import Unavailable
@@ -14,6 +13,7 @@ from obit.linux.systemd import scope
 from obit.model.errors import BadInput
 from obit.model.text import printable
 from obit.model.units import format_size
+from obit.model.version import __version__
 from obit.queue import health
 from obit.queue.client import Client
 from obit.queue.repair import repair

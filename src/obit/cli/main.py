@@ -9,10 +9,10 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from obit import __version__
 from obit.cli.parser import HelpWanted, parse
 from obit.linux.streams import reserve_standard_descriptors, say
 from obit.model.errors import OWN_ERROR, BadInput, ObitError, nearest
+from obit.model.version import __version__
 
 COMMANDS = {
     "run": "run a job in the foreground",

@@ -27,7 +27,7 @@ from obit.queue import replies, requests, unresponsive
 from obit.queue.connection import Connection, DaemonGone
 from obit.queue.home import Home
 from obit.queue.logs import delete_logs
-from obit.queue.protocol import distinct_ids, format_id, with_later_keys
+from obit.queue.protocol import distinct_ids, format_id
 from obit.queue.requests import Chosen, R, Request
 from obit.queue.start_daemon import await_exit, connect_to_new_daemon
 from obit.queue.unresponsive import Unresponsive
@@ -174,9 +174,7 @@ class Client:
 
     def report_data(self, id: str) -> Json:
         """The report's JSON form, with any keys that a later release has added."""
-        sent = self.ask(requests.ReportOf(id=id)).report
-        data: Json = with_later_keys(Report.from_data(sent).to_data(), sent)
-        return data
+        return self.report(id).to_data()
 
     def describe(self, id: str) -> Json:
         """A task's row, with its `spec`, its submitter's `folder`, and its `logs` and `log_dir`."""

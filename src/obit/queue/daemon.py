@@ -85,7 +85,7 @@ def main(path: str, foreground: bool) -> int:
 
 
 def _take_lock(home: Home) -> bool:
-    """False if another daemon answers. One that holds the lock in silence is starting or ending."""
+    """False if another daemon answers. One that only holds the lock is waited for."""
     lock = os.open(home.daemon_lock, os.O_CREAT | os.O_RDWR, 0o600)
     deadline = time.monotonic() + _LOCK_PATIENCE
     while time.monotonic() < deadline:
@@ -138,7 +138,7 @@ def _end_on_signals(server: Server) -> None:
 
 
 def _end_with_home(server: Server, home: Home) -> None:
-    """A daemon whose socket has gone can be reached by nobody. A commit restores the database."""
+    """End the daemon when its socket is deleted. If only the database is, a commit restores it."""
     path = home.run + "/socket"
     ours = os.stat(path)
 

@@ -1,6 +1,11 @@
-"""What the queue asks of whatever runs its attempts, and what it is told in return.
+"""The interface between the queue and an engine, which is what runs its attempts.
 
-Attempts are named by their task's id, since a task has one at a time. No method may block.
+The queue calls an `Engine`, and the engine calls back a `Listener`. Attempts are named by their
+task's id, since a task has one at a time. No method may block.
+
+An engine keeps a record on disk of each attempt that it is given, so that after a crash the next
+daemon can tell whether the attempt ran. It deletes a record only once the queue has stored the
+attempt's ending.
 """
 
 from __future__ import annotations
@@ -27,57 +32,56 @@ def engine_module(name: str, part: str = "engine") -> ModuleType:
 
 
 class Listener(Protocol):
+    """What an engine tells the queue. The `found` methods are for `Engine.adopt`."""
+
     def found(
         self, id: str, attempt: int, started: float | None, gpus: Sequence[int] | None
     ) -> bool:
-        """An earlier daemon handed this attempt over. False if the queue knows how it ended.
+        """This attempt may have run. Returns False if the queue has stored its ending already.
 
-        What a damaged journal no longer says is None.
+        `started` and `gpus` are None if a damaged record has lost them.
         """
 
     def found_unrun(self, id: str, attempt: int) -> None:
-        """An earlier daemon was about to hand it over, and it is certain that nothing has run."""
+        """This attempt was about to be started, and it is certain that none of it ran."""
 
     def found_waiting(self, id: str, attempt: int) -> bool:
-        """The same, from a cluster, where it may have yet to begin."""
+        """This attempt was given to a cluster. Returns False if the queue no longer wants it."""
 
     def began(self, id: str, started: float) -> None:
-        """A cluster has found room for it."""
+        """A cluster has found room for the attempt, and it is running."""
 
-    def followed(self, offered: str, started: float) -> None:
-        """An offered task has taken over the room of the one whose ending is told next."""
+    def prefetched_began(self, id: str, started: float) -> None:
+        """A prefetched task has started, in the room of the attempt whose ending is told next."""
 
-    def declined(self, offered: Collection[str]) -> None: ...
+    def prefetched_returned(self, ids: Collection[str]) -> None:
+        """These prefetched tasks have not been started, and the engine will not start them."""
 
-    def stopping(self, id: str, reason: Kind | None) -> None: ...
+    def stopping(self, id: str, reason: Kind | None) -> None:
+        """The attempt's stop has begun."""
 
     def ended(self, id: str, report: Report) -> None:
-        """Its tree is empty."""
+        """No process of the attempt is left."""
 
     def never_started(self, id: str, cause: str) -> None:
         """It is certain that nothing of the attempt has run, or ever will. The task waits."""
 
-    def tidy(self) -> None:
-        """The engine has traces to drop, and asks for a call of `recorded`."""
+    def commit_soon(self) -> None:
+        """The engine has records to delete, and asks for a commit and a call of `recorded`."""
 
 
 class Engine(Protocol):
-    saw_damage: bool  # `adopt` found a damaged trace, so a task that is `queued` may have run
+    saw_damage: bool  # `adopt` found a damaged record, so a task that is `queued` may have run
 
     def adopt(self) -> None:
         """Tell the listener of every attempt that earlier daemons handed over, and follow it."""
 
-    def start(
-        self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
-    ) -> None:
-        """Before anything runs, there must be a trace by which `adopt` finds the attempt.
+    def start(self, assignment: Assignment, prefetched: Sequence[Assignment] = ()) -> None:
+        """Run the attempt. Its record must be on disk before any of it runs.
 
-        `offer` holds very short tasks that may follow it in its room without a word from the
-        queue. An engine that has no use for them calls `declined` at once.
+        The engine may run the `prefetched` tasks after it, in turn, without asking the queue. Only
+        the local engine is given any.
         """
-
-    def withdraw_prefetched(self) -> None:
-        """Before it returns, every task on offer has `followed` or been `declined`."""
 
     def stop(self, id: str, request: StopRequest) -> None: ...
 
@@ -87,38 +91,43 @@ class Engine(Protocol):
         """Set the time limit, counted from the attempt's start."""
 
     def report(self, id: str) -> Report | None:
-        """As it stands. None if the attempt has said nothing yet."""
+        """The report so far. None if the attempt has written nothing yet."""
 
     def silent_keepers(self) -> list[str]:
         """Words about each keeper that has left a request unanswered for `SILENT` seconds."""
 
     def recorded(self) -> None:
-        """Everything that the listener was told is on disk, so its traces can go."""
+        """All that the listener was told is in the database, so ended attempts' records can go."""
 
 
 class Local(Engine, Protocol):
-    """The engine of this machine, whose tasks are stored as running before they start."""
+    """The engine of this machine. The queue calls `reserve`, stores the task as running, and then
+    calls `start`.
+    """
 
     def reserve(self, id: str, attempt: int, gpus: tuple[int, ...]) -> str | None:
-        """Before that: find it a keeper and leave its trace, or else say why it cannot start."""
+        """Find the attempt a worker, and write its record. Returns the obstacle, if that fails."""
 
     def cancel(self, id: str) -> None:
-        """In place of `start`, after `reserve`."""
+        """Undo `reserve`, since the task could not be stored as running."""
+
+    def withdraw_prefetched(self) -> None:
+        """By its return, the listener knows of each prefetched task whether it has begun."""
 
 
 class Cluster(Engine, Protocol):
     """An engine with a scheduler of its own. A task that it is given stays queued until `began`.
 
-    It is the `engine` of the module `obit.engines.NAME.engine`, with traces in `OBIT_HOME/NAME`.
+    `obit.engines.NAME.engine.engine()` makes one, and its records are in `OBIT_HOME/NAME`.
     """
 
     def recall(self, id: str) -> bool:
-        """True if the attempt will never run. Otherwise the listener has been told of it."""
+        """Take back an attempt. False if it is too late, and the listener knows that it began."""
 
     def is_submitting(self, id: str) -> bool:
-        """Whether the cluster has yet to take or reject it, and can be expected to soon."""
+        """True if the cluster has yet to take or reject the attempt, and is likely to soon."""
 
     def obstacle(self, id: str) -> str:
-        """Why it has not begun."""
+        """Why the attempt has not begun, in words."""
 
     def host(self, id: str) -> str | None: ...

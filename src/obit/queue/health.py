@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from obit import __version__
 from obit.linux import login, systemd
 from obit.linux.cgroup.base import Unavailable
 from obit.linux.systemd import scope
 from obit.model.errors import ObitError
+from obit.model.version import __version__
 from obit.queue import config, repair
 from obit.queue.client import Client
 from obit.queue.home import Home

@@ -7,7 +7,6 @@ or with `"error"`, and other lines may come before that. See requests.py and rep
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from obit.model.errors import BadInput
 
@@ -37,13 +36,3 @@ def distinct_ids(ids: Iterable[str]) -> list[tuple[int, int]]:
     """Parsed, in order, each once, and without the tasks of an array that is named as a whole."""
     keys = dict.fromkeys(map(parse_id, ids))
     return [key for key in keys if key[1] == NO_INDEX or (key[0], NO_INDEX) not in keys]
-
-
-def with_later_keys(known: Any, stored: Any) -> Any:
-    """JSON data as this release has read it, with the keys that a later one added to `stored`."""
-    if isinstance(known, dict) and isinstance(stored, dict):
-        both = {key: with_later_keys(value, stored.get(key)) for key, value in known.items()}
-        return both | {key: value for key, value in stored.items() if key not in known}
-    if isinstance(known, list) and isinstance(stored, list) and len(known) == len(stored):
-        return list(map(with_later_keys, known, stored))
-    return known

@@ -49,7 +49,7 @@ def _is_gone(home: Home) -> bool:
 
 
 def replace_if_gone(home: Home) -> None:
-    """For a daemon that is starting. With nothing to save, there is nothing to ask the user."""
+    """Make a new database if the old one was deleted. A daemon does so unasked as it starts."""
     if _is_gone(home):
         words = "; ".join(_account(home, _rebuilt(home)))
         damage.note(

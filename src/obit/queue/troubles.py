@@ -11,7 +11,7 @@ from obit.queue.home import Home
 
 
 def moved_installation() -> str | None:
-    """Keepers and hooks are started from it, and load parts of it as they need them."""
+    """Words for the user, if the Python or the obit that new processes would run has gone."""
     for path in (sys.executable, os.path.dirname(__file__)):
         if not os.path.exists(path):
             return (
@@ -22,6 +22,7 @@ def moved_installation() -> str | None:
 
 
 def own_trouble(home: Home) -> str | None:
+    """Words for what keeps any job from starting. A deleted folder is first made again."""
     for folder in (home.journals, home.logs):
         if not os.path.isdir(folder):
             with suppress(OSError):  # the next line says what is wrong

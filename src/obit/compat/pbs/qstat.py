@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from itertools import groupby
 from xml.etree import ElementTree
 
-from obit import __version__
 from obit.compat import Refusal, complain
 from obit.compat.jobs import HOST, LIVE, WAITING, Jobs, JobView, clock
 from obit.compat.options import Given
@@ -24,6 +23,7 @@ from obit.compat.pbs.words import (
 )
 from obit.linux.login import user
 from obit.model.text import printable
+from obit.model.version import __version__
 from obit.queue.replies import Rules
 
 Entry = tuple[str, JobView]  # a job, or the task that speaks for an array, and the id to show

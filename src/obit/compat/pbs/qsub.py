@@ -1,12 +1,12 @@
 """qsub"""
 
-from obit import __version__
 from obit.compat import Refusal
 from obit.compat.jobs import Jobs
 from obit.compat.pbs.words import USAGE, exit_status, job_id
 from obit.formats import JobFile, pbs, read_source
 from obit.formats.batch.options import Option
 from obit.model.errors import BadInput
+from obit.model.version import __version__
 
 
 def qsub(words: list[str]) -> int:

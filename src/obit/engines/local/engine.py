@@ -1,4 +1,4 @@
-"""The engine that runs attempts on this machine, each under a resident keeper."""
+"""The engine that runs attempts on this machine, each under a worker that the zygote forks."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from math import inf
-from operator import itemgetter
+from typing import NamedTuple
 
 from obit.engines.local import journal_recovery
 from obit.engines.local.messages import Fork, ForkFailed
@@ -34,14 +34,27 @@ from obit.queue.troubles import descriptor_limit
 from obit.wire.channel import Channel
 from obit.wire.loop import Loop, Timer
 
-_IDLE = 0.5  # how long a keeper waits for another attempt
+_IDLE = 0.5  # how long a worker waits for another attempt
 _LONG_JOURNAL = 4 << 20
 _SPARE_DESCRIPTORS = 4  # kept from keepers, so that clients can still be answered
 
 log = logging.getLogger(__name__)
 
 
+class _Found(NamedTuple):
+    """An attempt in the journal of an earlier daemon's worker."""
+
+    worker: WorkerLink
+    assigned: Assigned
+    events: list[Event]
+    ran: bool  # the journal shows that it began
+    may_run: bool  # it began, may have, or still can
+    rebooted: bool
+
+
 class LocalEngine:
+    """See queue/engine.py for its public methods."""
+
     def __init__(self, home: Home, loop: Loop, listener: Listener, jobs_limit: int) -> None:
         """`jobs_limit` is the soft limit on descriptors that jobs get."""
         self.loop, self.listener, self.boot = loop, listener, boot_id()
@@ -57,36 +70,38 @@ class LocalEngine:
 
     def adopt(self) -> None:
         self._resumer.look()
-        living = journal_recovery.living_keepers(self._home)
+        living = journal_recovery.of_living_workers(self._home)
         with os.scandir(self._home.journals) as entries:
             names = {entry.name for entry in entries if entry.is_file()}
-        workers, traced = [], []
+        workers, found = [], list[_Found]()
         for name in sorted(names | living.keys()):
-            path, kept = f"{self._home.journals}/{name}", living.get(name)
+            path, journal = f"{self._home.journals}/{name}", living.get(name)
             try:
-                workers.append(worker := WorkerLink(self, path, kept and kept.link))
-            except OSError:  # its keeper has just ended, and left a file by the name
+                workers.append(worker := WorkerLink(self, path, journal and journal.link))
+            except OSError:  # its worker has just ended, and left a file by the name
                 workers.append(worker := WorkerLink(self, path))
-            alive = worker.is_locked()  # first, since only then is a free journal's end its last
-            for events in worker.attempts(kept.retold if kept else b""):
-                ran, assigned = attempt_log.may_have_run(events), attempt_log.assigned(events)
-                rebooted = not alive and assigned.boot not in (None, self.boot)
-                possible = (ran or alive or rebooted) and not last(Declined, events)
-                order = possible, ran, assigned.order or inf
-                traced.append((order, assigned, worker, events, rebooted))
+            found += self._attempts_of(worker, journal.missing if journal else b"")
             self.saw_damage |= worker.reader.damaged
-        # Of several keepers that were given one attempt, only the last can still accept it.
-        traced.sort(key=itemgetter(0))
-        latest = {(entry[1].id, entry[1].attempt): entry for entry in traced}
-        for (id, attempt), ((possible, *_), assigned, worker, events, rebooted) in latest.items():
-            if not possible:
+        # Of several workers that were given one attempt, only the last can still accept it.
+        found.sort(key=lambda each: (each.may_run, each.ran, each.assigned.order or inf))
+        for each in {(f.assigned.id, f.assigned.attempt): f for f in found}.values():
+            id, attempt = each.assigned.id, each.assigned.attempt
+            if not each.may_run:
                 self.listener.found_unrun(id, attempt)
-            elif self.listener.found(id, attempt, assigned.time, assigned.gpus):
-                self._take_over(id, worker, events, rebooted)
+            elif self.listener.found(id, attempt, each.assigned.time, each.assigned.gpus):
+                self._take_over(id, each.worker, each.events, each.rebooted)
         for worker in workers:
             if worker.id is None:
                 self.let_go(worker)
         self._resumer.patrol()
+
+    def _attempts_of(self, worker: WorkerLink, missing: bytes) -> Iterator[_Found]:
+        alive = worker.is_locked()  # before the read, since a journal can grow until it is free
+        for events in worker.attempts(missing):
+            ran, assigned = attempt_log.may_have_run(events), attempt_log.assigned(events)
+            rebooted = not alive and assigned.boot not in (None, self.boot)
+            may_run = (ran or alive or rebooted) and not last(Declined, events)
+            yield _Found(worker, assigned, events, ran, may_run, rebooted)
 
     def _take_over(self, id: str, worker: WorkerLink, events: list[Event], rebooted: bool) -> None:
         self._note_damage(worker, id)
@@ -103,7 +118,7 @@ class LocalEngine:
             damage.note(self._home, f"the journal of job {id} was damaged or deleted")
 
     def reserve(self, id: str, attempt: int, gpus: tuple[int, ...]) -> str | None:
-        trace = Assigned(
+        assigned = Assigned(
             id=id,
             attempt=attempt,
             gpus=gpus,
@@ -115,8 +130,8 @@ class LocalEngine:
             self.let_go(self._idle[-1])
         worker = None
         try:
-            worker = self._idle.pop() if self._idle else self._new_keeper()
-            worker.reserve(trace)
+            worker = self._idle.pop() if self._idle else self._new_worker()
+            worker.reserve(assigned)
         except OSError as error:  # the disk is full, or descriptors or processes have run out
             if worker:
                 self.let_go(worker)
@@ -133,10 +148,8 @@ class LocalEngine:
     def cancel(self, id: str) -> None:
         self.let_go(self._busy.pop(id))
 
-    def start(
-        self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
-    ) -> None:
-        self._busy[assignment.id].assign(assignment, offer)
+    def start(self, assignment: Assignment, prefetched: Sequence[Assignment] = ()) -> None:
+        self._busy[assignment.id].assign(assignment, prefetched)
 
     def withdraw_prefetched(self) -> None:
         for worker in list(self._busy.values()):
@@ -145,7 +158,7 @@ class LocalEngine:
     def rename(self, old: str, new: str) -> None:
         self._busy[new] = self._busy.pop(old)
 
-    def _new_keeper(self) -> WorkerLink:
+    def _new_worker(self) -> WorkerLink:
         self.zygote_error = None
         worker = WorkerLink(self, f"{self._home.journals}/{os.urandom(8).hex()}")
         fds: list[int] = []
@@ -161,7 +174,7 @@ class LocalEngine:
         except OSError:
             for fd in fds:
                 os.close(fd)
-            worker.cut()
+            worker.close()
             os.unlink(worker.path)
             raise
         return worker
@@ -194,7 +207,7 @@ class LocalEngine:
         self.loop.call_later(0, self._resumer.look)
 
     def release(self, worker: WorkerLink, id: str) -> None:
-        """Its attempt is over."""
+        """The worker's attempt is over. It is kept a moment for another, if it can be reused."""
         self._note_damage(worker, id)
         if self._busy.get(id) is worker:
             del self._busy[id]
@@ -209,13 +222,13 @@ class LocalEngine:
         while self._idle and time.monotonic() - self._idle[0].idle_since > _IDLE / 2:
             self.let_go(self._idle[0])
         self._idle_timer = self.loop.call_later(_IDLE, self._dismiss_idle) if self._idle else None
-        self.listener.tidy()
+        self.listener.commit_soon()
 
     def let_go(self, worker: WorkerLink) -> None:
-        """A keeper ends when its work socket does."""
+        """End the worker, by closing its sockets. Its journal goes at the next commit."""
         if worker in self._idle:
             self._idle.remove(worker)
-        if worker.cut():
+        if worker.close():
             self._spent.append(worker)
 
     def recorded(self) -> None:
@@ -241,4 +254,4 @@ class LocalEngine:
         return self._busy[id].report()
 
     def silent_keepers(self) -> list[str]:
-        return [words for worker in self._busy.values() if (words := worker.silence())]
+        return [words for worker in self._busy.values() if (words := worker.unanswered())]

@@ -17,20 +17,20 @@ from obit.queue.state import attempt_log
 _PATIENCE = 1.0
 
 
-class Kept(NamedTuple):
+class OpenJournal(NamedTuple):
     link: str  # opens the journal, even if it has been deleted
-    retold: bytes  # the lines that it lacks
+    missing: bytes  # the lines that it lacks
 
 
-def living_keepers(home: Home) -> dict[str, Kept]:
-    """By the name of each one's journal. What a journal lacks is added to it, if there is room."""
+def of_living_workers(home: Home) -> dict[str, OpenJournal]:
+    """Their journals, by name. What a journal lacks is added to it, if there is room."""
     found = {}
     for process, held in resumer.parts(home):
         for path, link in held.items() if process.command == "obit-keeper" else ():
             with suppress(OSError), open(link, "r+b", 0, opener=_for_appending) as journal:
-                retold = _missing(journal.fileno(), process.pid)
-                found[os.path.basename(path)] = Kept(link, retold)
-                journal.write(retold)
+                missing = _missing(journal.fileno(), process.pid)
+                found[os.path.basename(path)] = OpenJournal(link, missing)
+                journal.write(missing)
     return found
 
 
@@ -55,7 +55,7 @@ def _missing(journal: int, pid: int) -> bytes:
 
 
 def _ask(pid: int) -> list[Event]:
-    """The events of the attempt that it is keeping, if it is keeping one."""
+    """The events of the attempt that this worker is keeping, if it is keeping one."""
     for address in survey.listening_at(pid):
         with suppress(ObitError, OSError), KeeperClient(address, _PATIENCE) as keeper:
             return keeper.events_so_far()

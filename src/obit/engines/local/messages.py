@@ -17,16 +17,16 @@ class Work(Record):
     """Daemon to worker. The daemon sends no other until the worker has said that it is idle."""
 
     fields: Difference  # from the last `fields`
-    trace: Assigned
-    offer: tuple[Difference, ...]  # the batch that it may start afterwards; each is from `fields`
+    trace: Assigned  # as the daemon has written it to the journal
+    offer: tuple[Difference, ...]  # the prefetched tasks; each is from `fields`
 
 
 class Withdraw(Record):
-    """Daemon to worker: start no more of the batch. On the wire it is `{}`."""
+    """Daemon to worker: start no more prefetched tasks. On the wire it is `{}`."""
 
 
 class Progress(Record):
-    """Worker to daemon: its journal has news, and it starts no more of its batch."""
+    """Worker to daemon: its journal has news, and it starts no more prefetched tasks."""
 
     idle: bool = False
     leaving: bool = False  # it takes no further work

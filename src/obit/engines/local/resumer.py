@@ -46,30 +46,30 @@ class Resumer:
         self._timer: Timer | None = None
 
     def add_child(self, pid: int) -> None:
-        """A zygote that has just been started, and has neither its name nor its lock yet."""
+        """Watch a zygote that has just been started, and has neither its name nor its lock yet."""
         with suppress(OSError):  # descriptors have run out
             if process := procfs.read(pid):
                 self._known.add(process.identity)
                 self._child = pid
 
     def look(self) -> None:
-        """Take in all that there are now."""
+        """Find all the queue's processes, and resume any that is suspended."""
         with suppress(OSError):  # descriptors have run out
             self._known |= {process.identity for process, _ in parts(self._home)}
-            self._wake()
+            self._resume()
 
     def patrol(self) -> None:
-        """Go on looking at them for as long as that is needed."""
+        """Check the known ones every second, for as long as `is_needed` says."""
         if self._timer is None and self._is_needed():
             self._timer = self._loop.call_later(_PATROL, self._round)
 
     def _round(self) -> None:
         self._timer = None
         with suppress(OSError):  # descriptors have run out, until the next round
-            self._wake()
+            self._resume()
         self.patrol()
 
-    def _wake(self) -> None:
+    def _resume(self) -> None:
         for pid, start in list(self._known):
             process = procfs.read(pid)
             ours = process and (process.command in _PARTS or pid == self._child)

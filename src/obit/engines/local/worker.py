@@ -39,11 +39,11 @@ class Worker:
         self._keeper.serve(socket.socket(fileno=control))
         self._daemon = socket.socket(fileno=work)
         self._daemon.setblocking(True)
-        self._word_from_daemon = select.poll()
-        self._word_from_daemon.register(work, select.POLLIN)
+        self._news_from_daemon = select.poll()
+        self._news_from_daemon.register(work, select.POLLIN)
         self._journal = journal
         self._path = os.readlink(f"/proc/self/fd/{journal}").removesuffix(" (deleted)")
-        self._batch: list[Difference] = []  # the next one last
+        self._prefetched: list[Difference] = []  # the next one last
 
     def serve(self) -> None:
         job: Assignment | None = None
@@ -54,11 +54,11 @@ class Worker:
                 self._tell(Progress(idle=True, leaving=True, error="the machine is shutting down"))
                 return
             job = _changed(job, work.fields) if job else Assignment.from_data(work.fields)
-            self._batch = list(reversed(work.offer))
-            timer = self._batch and self._keeper.loop.call_later(PREFETCH_SECONDS, self._tell)
+            self._prefetched = list(reversed(work.offer))
+            timer = self._prefetched and self._keeper.loop.call_later(PREFETCH_SECONDS, self._tell)
             try:
                 unwritten = self._keep(job.replace(brief=True) if work.offer else job)
-                while not unwritten and (following := self._next_of_batch(job, work.trace)):
+                while not unwritten and (following := self._next_prefetched(job, work.trace)):
                     unwritten = self._keep(following.replace(brief=True))
             except _Unable as error:
                 self._tell(Progress(idle=True, leaving=True, error=str(error)))
@@ -122,12 +122,12 @@ class Worker:
             if not unwritten:
                 return
 
-    def _next_of_batch(self, first: Assignment, assigned: Assigned) -> Assignment | None:
-        if not self._batch or self._keeper.process.dismissed:
+    def _next_prefetched(self, first: Assignment, assigned: Assigned) -> Assignment | None:
+        if not self._prefetched or self._keeper.process.dismissed:
             return None
-        job = _changed(first, self._batch.pop())
+        job = _changed(first, self._prefetched.pop())
         self._write(assigned.replace(id=job.id, attempt=job.attempt, time=time.time()))
-        if self._word_from_daemon.poll(0):
+        if self._news_from_daemon.poll(0):
             self._write(Declined())
             return None
         return job
@@ -144,7 +144,7 @@ class Worker:
 
     def _tell(self, progress: Progress | None = None) -> bool:
         """False if the daemon has died. The next will read the journal."""
-        self._batch = []
+        self._prefetched = []
         try:
             self._daemon.sendall(line(progress or Progress(idle=False)), socket.MSG_NOSIGNAL)
         except ConnectionError:

@@ -1,4 +1,4 @@
-"""The daemon's hold on one keeper: one that it has had forked, or one that it has adopted."""
+"""The daemon's connection to one worker and its journal, be it new or an earlier daemon's."""
 
 from __future__ import annotations
 
@@ -61,15 +61,15 @@ class WorkerLink:
         self.path = path
         self.id: str | None = None  # of the task that it is keeping
         self.idle_since = 0.0
-        # Not once it has been sent a request, which if left unread would reach the next attempt.
+        # False once it has been sent a request, which if left unread would reach the next attempt.
         self.reusable = False
         self._journal = os.open(link or path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         self.reader = attempt_log.Reader(self._journal)
-        self._trace = Assigned(id="", attempt=0)  # of that attempt
+        self._assigned = Assigned(id="", attempt=0)  # of that attempt
         self._events: list[Event] = []  # of that attempt, as far as they have been read
         self._watched: list[Event] = []  # the same, as an adopted keeper has told them
         self._prefetched: dict[str, int] = {}  # attempts, by id
-        self._withdrawn = False  # what is being read is of an attempt whose offer was withdrawn
+        self._withdrawn = False  # what is being read is of an attempt that was withdrawn
         self._rescuing = False
         self._work: Channel | None = None
         self._control: Channel | None = None
@@ -81,7 +81,7 @@ class WorkerLink:
         return attempt_log.is_locked(self._journal)
 
     def is_intact(self) -> bool:
-        """Whether the journal of an idle keeper is still there, and as long as it was."""
+        """True if the journal of an idle worker is still there, and as long as it was."""
         found = os.fstat(self._journal)
         return (
             found.st_nlink > 0
@@ -109,20 +109,20 @@ class WorkerLink:
         self._control = Channel(self._loop, control, self._hear_reply)
         self.reusable = True
 
-    def reserve(self, trace: Assigned) -> None:
-        attempt_log.write(self._journal, trace)
-        self.id, self._trace, self._events = trace.id, trace, []
+    def reserve(self, assigned: Assigned) -> None:
+        attempt_log.write(self._journal, assigned)
+        self.id, self._assigned, self._events = assigned.id, assigned, []
 
-    def assign(self, assignment: Assignment, offer: Sequence[Assignment]) -> None:
+    def assign(self, assignment: Assignment, prefetched: Sequence[Assignment]) -> None:
         assert self._work is not None
-        self._prefetched = {offered.id: offered.attempt for offered in offer}
+        self._prefetched = {each.id: each.attempt for each in prefetched}
         before, self._last = self._last, vars(assignment)
-        others = [{**_changes(self._last, vars(one)), "attempt": one.attempt} for one in offer]
+        others = [{**_changes(self._last, vars(one)), "attempt": one.attempt} for one in prefetched]
         fields = _changes(before, self._last)
-        self._work.send(Work(fields=fields, trace=self._trace, offer=tuple(others)))
+        self._work.send(Work(fields=fields, trace=self._assigned, offer=tuple(others)))
 
     def withdraw(self) -> None:
-        """Afterwards, `id` is the last attempt of the offer that the keeper will run."""
+        """Take back the prefetched tasks. Afterwards `id` is the last that the worker will run."""
         if self._prefetched and self._work:
             self._work.send(Withdraw())
             self._catch_up()
@@ -136,12 +136,15 @@ class WorkerLink:
                 self._conclude(progress.error)
 
     def _catch_up(self, unwritten: bytes = b"") -> None:
-        """Read the journal, now that the keeper can take no more of an offer."""
+        """Read the journal. The worker must by now be unable to start another prefetched task."""
         for event in self.reader.read(unwritten):
             if isinstance(event, Assigned):
                 if self._prefetched.get(event.id) == event.attempt:
                     self._move_on(event)
-                self._withdrawn = (event.id, event.attempt) != (self._trace.id, self._trace.attempt)
+                self._withdrawn = (event.id, event.attempt) != (
+                    self._assigned.id,
+                    self._assigned.attempt,
+                )
                 if not self._withdrawn:
                     self._events = []
             if not self._withdrawn:
@@ -149,23 +152,24 @@ class WorkerLink:
                 self._note(event)
         if not self._events or not isinstance(self._events[0], Assigned):
             self.reader.damaged = True
-            self._events[:0] = [self._trace, Unreadable()]
-        offer, self._prefetched = self._prefetched, {}
-        for id in offer if self.reader.damaged else ():
-            self._listener.followed(id, time.time())
+            self._events[:0] = [self._assigned, Unreadable()]
+        left, self._prefetched = self._prefetched, {}
+        for id in left if self.reader.damaged else ():
+            self._listener.prefetched_began(id, time.time())
             self._listener.ended(
                 id, without_a_run(Kind.SUPERVISOR_LOST, attempt_log.UNKNOWN_ENDING)
             )
         if not self.reader.damaged:
-            self._listener.declined(offer)
+            self._listener.prefetched_returned(left)
 
     def _move_on(self, assigned: Assigned) -> None:
-        # A keeper takes its offer in order, so a gap shows that lines have been lost.
+        """The worker has ended its attempt, and started this prefetched one."""
+        # It takes them in order, so a gap shows that lines have been lost.
         self.reader.damaged |= assigned.id != next(iter(self._prefetched))
-        over, self.id, self._trace = self.id or "", assigned.id, assigned
+        over, self.id, self._assigned = self.id or "", assigned.id, assigned
         del self._prefetched[assigned.id]
         self._engine.rename(over, assigned.id)
-        self._listener.followed(assigned.id, assigned.time or time.time())
+        self._listener.prefetched_began(assigned.id, assigned.time or time.time())
         self._listener.ended(over, report_from(self._events, over=True))
 
     def _note(self, event: Event) -> None:
@@ -179,8 +183,8 @@ class WorkerLink:
         self._engine.release(self, id)
         return id
 
-    def cut(self) -> bool:
-        """False if it had been cut already."""
+    def close(self) -> bool:
+        """Close the journal and the sockets, which ends an idle worker. False if done already."""
         journal, self._journal, self.id, self.reusable = self._journal, -1, None, False
         if journal < 0:
             return False
@@ -200,7 +204,7 @@ class WorkerLink:
             self._control.send(message)
 
     def _pass_to_rescuer(self) -> None:
-        """It has no socket, but reads the journal. It can only stop the job."""
+        """A rescuer has no socket, and can only stop the job. It reads stops from the journal."""
         requests, self._requests = self._requests, {}
         for message, answer, when in requests.values():
             if isinstance(message, protocol.Stop):
@@ -214,7 +218,8 @@ class WorkerLink:
                     attempt_log.write(self._journal, stop)
             answer(Reply(error="its keeper has died, or cannot be reached"))
 
-    def silence(self) -> str | None:
+    def unanswered(self) -> str | None:
+        """Words for the user, if a request has waited too long for its reply."""
         oldest = next(iter(self._requests.values()), None)
         if oldest is None or time.monotonic() - oldest.when < SILENT:
             return None
@@ -229,22 +234,23 @@ class WorkerLink:
             self._watched.append(event := decode_event(message))
             self._note(event)
 
-    def attempts(self, retold: bytes) -> list[list[Event]]:
+    def attempts(self, missing: bytes) -> list[list[Event]]:
         """All that the journal of an earlier daemon's keeper holds."""
         self.reader.damaged = os.fstat(self._journal).st_nlink == 0
-        found = attempt_log.attempts(self.reader.read(retold))
+        found = attempt_log.attempts(self.reader.read(missing))
         if found and self.reader.file.torn and not self.is_locked():
             found[-1].append(Unreadable())
         self._events = found[-1] if found else []
         return found
 
     def is_past(self, events: list[Event]) -> bool:
+        """True unless these are the events of the journal's last attempt."""
         return events is not self._events
 
     def adopt(self, events: list[Event], rebooted: bool) -> None:
-        """Nothing is signalled or connected to after a reboot: every pid is somebody else's."""
-        self._trace = attempt_log.assigned(events)
-        self.id = self._trace.id
+        """Follow an earlier daemon's attempt. After a reboot it is lost, and no pid is touched."""
+        self._assigned = attempt_log.assigned(events)
+        self.id = self._assigned.id
         if rebooted:
             self._lose(Kind.NODE_FAILED, "the machine went down while it was running")
         else:
@@ -298,7 +304,7 @@ class WorkerLink:
                 afterwards()
 
     def _restore_journal(self) -> None:
-        """If it has been cut short, give the rescuer what is known here."""
+        """If the journal has been cut short, write into it what is known here, for the rescuer."""
         known = max(self._events[1:], self._watched, key=len)
         with suppress(OSError):  # the disk is full
             if os.fstat(self._journal).st_size < self.reader.file.offset and last(Opened, known):
@@ -306,12 +312,12 @@ class WorkerLink:
                 os.write(self._journal, attempt_log.rewritten(known))
 
     def _attempt(self) -> list[Event]:
-        """The keeper's own word is better than a journal on a disk that may be full."""
+        """The attempt's events: as the keeper told them if it has, since the disk may be full."""
         self._catch_up()
         return self._watched if last(Ended, self._watched[-1:]) else self._events
 
     def _conclude(self, refusal: str | None = None) -> None:
-        """By what the journal says, now that nobody will add to the attempt."""
+        """Tell the listener how the attempt ended, now that nobody will add to its events."""
         events, engine = self._attempt(), self._engine
         if last(Ended, events):
             self._listener.ended(self._release(), report_from(events))
@@ -328,7 +334,7 @@ class WorkerLink:
 
 
 def _changes(old: Difference, new: Difference) -> Difference:
-    """By identity, so that an array's spec and environment are neither compared nor sent again."""
+    """The fields that differ. Identity is compared, which is quick for a spec or an environment."""
     return {key: value for key, value in new.items() if key not in old or old[key] is not value}
 
 

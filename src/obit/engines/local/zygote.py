@@ -1,9 +1,8 @@
-"""The small process from which keepers are forked, so that they share its memory and not the
-daemon's.
+"""The zygote: the small process from which workers are forked, so that they share its memory.
 
-It is also their subreaper, and stays for as long as they do. When a keeper is killed, the job's
-processes come to it, and it forks a *rescuer* that stops them, whether or not a daemon is alive.
-When a keeper or a rescuer is suspended, it resumes it.
+It is also their subreaper, and stays for as long as they do. When a worker is killed, the job's
+processes come to it, and it forks a rescuer that stops them, whether or not a daemon is alive.
+When a worker or a rescuer is suspended, it resumes it.
 """
 
 from __future__ import annotations
@@ -16,30 +15,23 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
-from obit.engines.local.messages import AskOrphans, Fork, ForkFailed, Orphans, Rescued
+from obit.engines.local.messages import AskOrphans, Fork, ForkFailed, Orphans
+from obit.engines.local.rescuer import marker_of, rescue_job
 from obit.engines.local.worker import Worker
-from obit.front.rescue import Rescue
 from obit.keeper.protocol import SOCKET_VARIABLE
 from obit.linux import pidfd, procfs
 from obit.linux.libc import become_subreaper, name_process
 from obit.linux.signalfd import SignalFd
-from obit.model.errors import ObitError
-from obit.model.events import Ended, Event, Opened, every, last
 from obit.model.record import Data
 from obit.queue.home import PART_MARKER, Home
 from obit.queue.state import attempt_log
-from obit.queue.state.damage import GARBLED
 from obit.wire.channel import Channel
-from obit.wire.codec import line
-from obit.wire.journal import Journal
 from obit.wire.loop import Loop
 from obit.wire.sockets import Connection, peer_of
 
-_LOOK_FOR_STOPS = 0.02
-_SUSPENSION = 0.5  # how long one lasts, so that a job that repeats it does not keep this busy
+_SUSPENSION = 0.5  # seconds before SIGCONT, so that a loop of SIGSTOP cannot keep this busy
 
 
 class Zygote:
@@ -72,7 +64,7 @@ class Zygote:
             os.close(fd)
 
     def _fork(self, name: str, kept: list[int], life: Callable[[], object]) -> int:
-        """0 if the fork fails. The daemon sees the descriptors close, and tries again."""
+        """Run `life` in a child that has only the descriptors `kept`. Returns its pid, or 0."""
         gc.freeze()  # a collection would write to every object, and so unshare its page
         try:
             pid = os.fork()
@@ -115,7 +107,7 @@ class Zygote:
             pass
 
     def _resume_soon(self, pid: int) -> None:
-        """An orphan is a job's, and may have been suspended on purpose."""
+        """Only a worker or a rescuer. A job's orphan may have been suspended on purpose."""
         if pid in self._forks and (fork := procfs.read(pid)):
             self._loop.call_later(_SUSPENSION, partial(pidfd.send, pid, fork.start, signal.SIGCONT))
 
@@ -123,7 +115,7 @@ class Zygote:
         ours, theirs = socket.socketpair()
         with theirs:
             kept = [journal, theirs.fileno(), *done]
-            self._fork("obit-rescuer", kept, lambda: _rescue(journal, Connection(theirs), *done))
+            self._fork("obit-rescuer", kept, lambda: rescue_job(journal, Connection(theirs), *done))
 
         def answer(message: Data) -> None:
             channel.send(Orphans(pids=self._orphans(AskOrphans.from_data(message).marker)))
@@ -131,7 +123,10 @@ class Zygote:
         channel = Channel(self._loop, ours, answer)
 
     def _orphans(self, marker: str) -> tuple[int, ...]:
-        """One that has shed its marker goes to the first rescuer that asks. It is a lost job's."""
+        """This process's children that belong to the lost job with this marker.
+
+        An orphan that has cleared its environment is given to the first rescuer that asks.
+        """
         for pid in procfs.children(os.getpid()):
             if pid not in self._forks and pid not in self._owners:
                 self._owners[pid] = self._owner(pid, marker)
@@ -146,13 +141,13 @@ class Zygote:
         if part and part != os.environ[PART_MARKER]:
             return ""  # a later daemon that was started from here, or one of its processes
         others = {
-            _marker(attempt_log.last_attempt(attempt_log.Reader(fd).read()))
+            marker_of(attempt_log.last_attempt(attempt_log.Reader(fd).read()))
             for fd in self._journals.values()
         }
         return marker if marker and marker in others else asker
 
     def _start_daemon(self) -> None:
-        """For a client inside a job, whose own child would be stopped as the job's leftover."""
+        """Start a daemon for a client inside a job, whose own child would be stopped with it."""
         try:
             client, _ = self._starter.accept()
         except OSError:  # it has gone again
@@ -175,49 +170,6 @@ def _keep_only(kept: list[int]) -> None:
         os.closerange(first, fd)
         first = fd + 1
     os.closerange(first, 1 + max(first, *map(int, os.listdir("/proc/self/fd"))))
-
-
-def _marker(events: list[Event]) -> str:
-    job = last(Opened, events)
-    return job.keeper.address if job else ""
-
-
-def _rescue(journal: int, zygote: Connection, *done: int) -> None:
-    """The lock is waited for, so a keeper that lives, or an earlier rescuer, finishes first."""
-    fcntl.flock(journal, fcntl.LOCK_EX)
-    reader = attempt_log.Reader(journal)
-    events = attempt_log.last_attempt(reader.read())
-    marker, unheard = _marker(events), list(events)
-
-    def roots() -> list[int]:
-        orphans: tuple[int, ...] = ()
-        with suppress(OSError, ObitError):  # the zygote has been killed too
-            zygote.send(line(AskOrphans(marker=marker)))
-            orphans = Orphans.from_data(zygote.receive() or {}).pids
-        return list({*orphans, *procfs.marked(SOCKET_VARIABLE, marker)})
-
-    def run(known: list[Event]) -> None:
-        resumed = Journal.resumed(journal)
-        resumed.events = known
-        rescue = Rescue(resumed, roots)
-
-        def pass_on_stops() -> None:
-            for stop in every(attempt_log.StopForRescuer, [*unheard, *reader.read()]):
-                rescue.stop(stop, stop.deadline)
-            unheard.clear()
-            rescue.loop.call_later(_LOOK_FOR_STOPS, pass_on_stops)
-
-        rescue.loop.call_later(0, pass_on_stops)
-        rescue.run()
-
-    if (job := last(Opened, events)) and not last(Ended, events):
-        try:
-            run(events)
-        except GARBLED:  # its events contradict each other, but the marker is enough
-            run([job])
-    with suppress(ConnectionError):  # the daemon has died, and the next will read the journal
-        for fd in done:
-            os.write(fd, line(Rescued(rescued=True)))
 
 
 def main() -> None:

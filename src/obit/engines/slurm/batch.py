@@ -84,12 +84,12 @@ class BatchTask:
         return (job, int(rest[0])) if rest else None
 
     @property
-    def standing(self) -> SlurmStatus | None:
+    def status(self) -> SlurmStatus | None:
         if self.said is None or self.said[0] != self.slurm_id:
             return None
-        standing = self.said[1]
-        since = standing.restarts - self.claimed_by[1] if self.claimed_by else 0
-        return standing._replace(restarts=since)
+        status = self.said[1]
+        since = status.restarts - self.claimed_by[1] if self.claimed_by else 0
+        return status._replace(restarts=since)
 
     @property
     def slurm_id(self) -> str | None:

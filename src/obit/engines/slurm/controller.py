@@ -39,7 +39,7 @@ class Round:
     # What came of it.
     refusals: dict[str, str] = field(default_factory=dict)  # by token
     cancelled: list[str] = field(default_factory=list)
-    standings: dict[str, SlurmStatus] | None = None  # by Slurm's id
+    statuses: dict[str, SlurmStatus] | None = None  # by Slurm's id
     found: dict[str, str] = field(default_factory=dict)  # the id of each token
     trouble: str | None = None  # why it was cut short
 
@@ -93,19 +93,19 @@ class Round:
         listing = call(
             "squeue", whose, "--noheader", "--all", "--array", "--states=all", "-O", form
         )
-        standings = {}
+        statuses = {}
         for line in listing.splitlines():
             if len(parts := line.split("|", len(_FIELDS) - 1)) < len(_FIELDS):
                 continue
-            id, state, status, restarts, host, end, reason, script = map(str.strip, parts)
+            id, state, code, restarts, host, end, reason, script = map(str.strip, parts)
             ran_on = None if host in ("n/a", "(null)", "") else host
-            standings[id] = SlurmStatus(
-                state, _number(status), _number(restarts), ran_on, reason, _number(end)
+            statuses[id] = SlurmStatus(
+                state, _number(code), _number(restarts), ran_on, reason, _number(end)
             )
             if token := _TOKEN.search(script):
                 self.found.setdefault(token[1], id.partition("_")[0])
-        forgotten = {id.partition("_")[0] for id in self.followed if id not in standings}
-        self.standings = _accounts(sorted(forgotten)) | standings
+        forgotten = {id.partition("_")[0] for id in self.followed if id not in statuses}
+        self.statuses = _accounts(sorted(forgotten)) | statuses
 
 
 def _number(text: str) -> int:
@@ -122,9 +122,9 @@ def _accounts(jobs: Sequence[str]) -> dict[str, SlurmStatus]:
     except Refused:
         return {}
     rows = (line.split("|") for line in listing.splitlines() if line.count("|") == 2)
-    standings = {
+    statuses = {
         # A state can go on, as in "CANCELLED by 1000".
         id: SlurmStatus(state.partition(" ")[0], host=None if nodes.startswith("None") else nodes)
         for id, state, nodes in rows
     }
-    return {id: standing for id, standing in standings.items() if standing.over}
+    return {id: status for id, status in statuses.items() if status.over}

@@ -32,7 +32,7 @@ from obit.wire.loop import Loop, Timer
 
 _LOOK, _LOOK_WHEN_QUIET = 0.1, 0.5  # between two looks at the shared folder
 _LONGEST_REST = 5.0
-_VERDICT_PATIENCE = 10.0  # after which a whole journal stands without Slurm's word
+_VERDICT_PATIENCE = 10.0  # after which a whole journal stands without Slurm's verdict
 _CAUSE_PATIENCE = 600.0  # the same, if Slurm stopped it; it says why only after its epilog
 _LAST_LINES = 3.0  # how long a journal that is there may take to show its end
 _ANSWER_PATIENCE = 20.0
@@ -58,7 +58,7 @@ class SlurmEngine:
         self._asked: dict[str, tuple[BatchTask, float]] = {}  # by a request's seq, whom and when
 
     def adopt(self) -> None:
-        """The latest first: an attempt is in two batches only if the earlier was recalled."""
+        # The latest first: an attempt is in two batches only if the earlier was recalled.
         batches = filter(None, map(self._stored, list(Path(self._records).glob("batch-*.json"))))
         for batch in sorted(batches, key=lambda batch: batch.record.created, reverse=True):
             self._batches.insert(0, batch)
@@ -82,15 +82,13 @@ class SlurmEngine:
             damage.note(self._settings.home, f"{kept} cannot be read, so jobs for Slurm were held")
             return None
 
-    def start(
-        self, assignment: Assignment, gpus: tuple[int, ...], offer: Sequence[Assignment]
-    ) -> None:
+    def start(self, assignment: Assignment, prefetched: Sequence[Assignment] = ()) -> None:
         if not self._new:
             self._loop.call_later(0, self._gather)
         self._new.append(assignment)
 
     def _gather(self) -> None:
-        """The tasks of an array that became ready together share one call of sbatch."""
+        """Make batches. An array's tasks that became ready together share one call of sbatch."""
         groups: dict[object, list[Assignment]] = {}
         asked: dict[int, tuple[str, ...]] = {}
         new, self._new = self._new, []
@@ -145,7 +143,7 @@ class SlurmEngine:
         while slot.awaited:
             _, answer = slot.awaited.popitem()[1]
             answer(Reply(error="the job has ended"))
-        self._listener.tidy()
+        self._listener.commit_soon()
 
     def _refused(self, batch: Batch, words: str) -> None:
         for slot in list(batch.slots.values()):
@@ -177,7 +175,7 @@ class SlurmEngine:
                 self._conclude_if_over(slot, began)
             self._poller.turn()
             if any(not batch.slots for batch in self._batches):
-                self._listener.tidy()
+                self._listener.commit_soon()
 
         self._loop.in_thread(lambda: list(map(Batch.read, batches)), review)
 
@@ -198,10 +196,10 @@ class SlurmEngine:
             if awaited := slot.awaited.pop(reply.get("seq"), None):
                 request, answer = awaited
                 answer(request.read_reply(reply))
-        word = slot.standing
-        if slot.begun and word and word.state == "RUNNING" and word.end != slot.told_end:
-            slot.told_end = word.end
-            slot.unsent.append(spool.AllocationEnd(op="allocation", end=word.end, seq=""))
+        status = slot.status
+        if slot.begun and status and status.state == "RUNNING" and status.end != slot.told_end:
+            slot.told_end = status.end
+            slot.unsent.append(spool.AllocationEnd(op="allocation", end=status.end, seq=""))
         self._send(slot)
         if slot.journal.ended:
             slot.ended_at = slot.ended_at or monotonic()
@@ -210,23 +208,23 @@ class SlurmEngine:
             slot.batch.recalled.append(slot)
 
     def _conclude_if_over(self, slot: BatchTask, looked_at: float) -> None:
-        standing = slot.standing
-        if standing is None:  # what Slurm said may have been of a copy that lost the claim
+        status = slot.status
+        if status is None:  # what Slurm said may have been of a copy that lost the claim
             slot.over_at = None
         if slot.ended_at:
             if self._awaits_more(slot, looked_at - slot.ended_at):
                 return
-        elif slot.over_at is None or standing is None:
+        elif slot.over_at is None or status is None:
             return
         else:
             delay = self._settings.config.slurm.file_delay
-            never_placed = standing.over and not standing.host and not slot.begun
+            never_placed = status.over and not status.host and not slot.begun
             wait = 0 if never_placed else min(delay, _LAST_LINES) if slot.journal.events else delay
             if looked_at < slot.over_at + wait:
                 return
         report = self._final_report(slot)
         # The next attempt is the queue's to submit, so Slurm's own is not needed.
-        self._drop(slot, cancel=bool(standing and standing.requeued))
+        self._drop(slot, cancel=bool(status and status.requeued))
         self._listener.ended(slot.id, report)
 
     def _awaits_more(self, slot: BatchTask, waited: float) -> bool:
@@ -240,16 +238,16 @@ class SlurmEngine:
         return not (whole and (slot.over_at or certain)) and waited < _VERDICT_PATIENCE
 
     def _final_report(self, slot: BatchTask) -> Report:
-        id, standing = slot.slurm_id or "?", slot.standing if slot.over_at else None
+        id, status = slot.slurm_id or "?", slot.status if slot.over_at else None
         if last(Opened, slot.journal.events):
             parts = slot.journals_of_parts()
             try:
-                return verdict.merged(id, slot.journal.events, parts, standing, time.time())
+                return verdict.merged(id, slot.journal.events, parts, status, time.time())
             except (LookupError, TypeError, ValueError):  # a node's death has left holes in it
                 return without_a_run(Kind.NODE_FAILED, "its journal is damaged")
         ran, words = not self._claim(slot), storable(slot.last_words())
         return without_a_run(
-            *verdict.without_a_journal(id, standing or verdict.FORGOTTEN, ran, words)
+            *verdict.without_a_journal(id, status or verdict.FORGOTTEN, ran, words)
         )
 
     def recorded(self) -> None:
@@ -257,9 +255,6 @@ class SlurmEngine:
             if not (batch.sent and (batch.recalled or not batch.job)):
                 self._batches.remove(batch)
                 batch.remove()
-
-    def withdraw_prefetched(self) -> None:
-        """No task is prefetched to a cluster."""
 
     def _request(self, id: str, request: Request[Any], answer: Answer | None = None) -> None:
         slot, seq = self._slots[id], os.urandom(8).hex()
@@ -323,6 +318,6 @@ class SlurmEngine:
             return storable(f"waiting to reach Slurm: {self._poller.trouble}")
         if slot is None or slot.slurm_id is None:
             return "about to be submitted to Slurm"
-        reason = slot.standing.reason if slot.standing else ""
+        reason = slot.status.reason if slot.status else ""
         why = "" if reason in ("", "None") else f" ({storable(reason)})"
         return f"waiting in Slurm as job {slot.slurm_id}{why}"

@@ -52,7 +52,7 @@ class SlurmPoller:
             interval = min(interval, _HURRIED)
         followed = {slot.slurm_id: slot for slot in slots if slot.slurm_id and not slot.over_at}
         ready = self._ready()
-        too_long = {s.batch for s in slots if s.standing and s.standing.too_long}
+        too_long = {s.batch for s in slots if s.status and s.status.too_long}
         too_long = {b for b in too_long if b.record.bare_time and not b.shortened}
         round = Round(
             lock=self._settings.home.run + "/sbatch.lock",
@@ -103,15 +103,15 @@ class SlurmPoller:
             if batch.token in round.refusals:
                 batch.note_job(None)
                 self._refused(batch, round.refusals[batch.token])
-        if round.standings is None:
+        if round.statuses is None:
             return
         for batch in unsure:
             batch.read_receipt()
             ran_as = next((s.claimed_by[0] for s in batch.slots.values() if s.claimed_by), None)
             batch.note_job(batch.job or round.found.get(batch.token) or ran_as)
         for id, slot in followed.items():
-            slot.said = id, round.standings.get(id, FORGOTTEN)
-            if (word := slot.standing) and (word.over or word.forgotten or word.requeued):
+            slot.said = id, round.statuses.get(id, FORGOTTEN)
+            if (status := slot.status) and (status.over or status.forgotten or status.requeued):
                 slot.over_at = monotonic()
 
     def _rest_after(self, trouble: str | None, answered: bool) -> None:

@@ -87,17 +87,17 @@ def host_of(journal: Sequence[Event]) -> str | None:
     return opened.host if opened else None
 
 
-def without_a_journal(id: str, standing: SlurmStatus, ran: bool, output: str) -> tuple[Kind, str]:
+def without_a_journal(id: str, status: SlurmStatus, ran: bool, output: str) -> tuple[Kind, str]:
     """`ran` is false only if it is certain that no keeper began it."""
-    if standing.state in _VERDICTS:
-        kind, words = _VERDICTS[standing.state]
-        return kind, f"{words} (job {id}, {standing.state})"
-    if standing.state == "FAILED" and not ran:
-        cause = output or f"{standing.reason}; can the node read obit, its Python and its folder?"
+    if status.state in _VERDICTS:
+        kind, words = _VERDICTS[status.state]
+        return kind, f"{words} (job {id}, {status.state})"
+    if status.state == "FAILED" and not ran:
+        cause = output or f"{status.reason}; can the node read obit, its Python and its folder?"
         return Kind.LAUNCH_FAILED, f"Slurm's job {id} failed before obit began it: {cause}"
-    if standing.forgotten:
+    if status.forgotten:
         return Kind.SUPERVISOR_LOST, f"Slurm has forgotten its job {id}, which left no journal"
-    return Kind.SUPERVISOR_LOST, f"Slurm's job {id} is {standing.state}, and left no journal"
+    return Kind.SUPERVISOR_LOST, f"Slurm's job {id} is {status.state}, and left no journal"
 
 
 def so_far(journal: Sequence[Event], parts: Parts) -> list[Event]:
@@ -121,14 +121,14 @@ def _start(journal: Sequence[Event]) -> float:
 
 
 def merged(
-    id: str, journal: Sequence[Event], parts: Parts, standing: SlurmStatus | None, now: float
+    id: str, journal: Sequence[Event], parts: Parts, status: SlurmStatus | None, now: float
 ) -> Report:
-    """The final report. `standing` is None if Slurm has not said how the job ended."""
+    """The final report. `status` is None if Slurm has not said how the job ended."""
     events = so_far(journal, parts)
     ended = last(ev.Ended, journal) is not None
     latest = max((event.at or 0 for event in journal), default=0)
     signalled = next(filter(is_from_slurm, events), None)
-    verdict = _verdict(id, standing, killed=not ended and not signalled) if standing else None
+    verdict = _verdict(id, status, killed=not ended and not signalled) if status else None
     if verdict:
         # Slurm's SIGTERM looked like a request to the keeper, which could not know what lay behind.
         at = signalled.at if signalled else latest
@@ -137,7 +137,7 @@ def merged(
         later = (place for place, its_time in reasons if at and its_time > at)
         events.insert(next(later, len(events)), verdict.replace(at=at))
     elif not ended:
-        state = "has forgotten its" if standing and standing.forgotten else "ended its"
+        state = "has forgotten its" if status and status.forgotten else "ended its"
         words = f"its keeper ended without a word, and Slurm {state} job {id}"
         events.append(ReasonGiven(at=latest, kind=Kind.SUPERVISOR_LOST, message=words))
     if not ended and verdict and verdict.kind.state is State.STOPPED:
@@ -150,7 +150,7 @@ def merged(
         )
     if not ended:
         events.append(ev.Ended(at=latest, time=now))
-    events.append(SlurmEnded(at=latest, job=id, state=standing.state if standing else None))
+    events.append(SlurmEnded(at=latest, job=id, state=status.state if status else None))
     report = fold(events)
     if not ended:  # nobody saw its tree empty
         report = report.replace(timeline=tuple(e for e in report.timeline if e["event"] != "end"))
@@ -169,16 +169,16 @@ def _lost(parts: Parts) -> list[str]:
     return [f"its keeper on {host_of(part)} died" for part in journals if is_lost(part)]
 
 
-def _verdict(id: str, standing: SlurmStatus, killed: bool) -> ReasonGiven | None:
-    if standing.requeued and killed:
+def _verdict(id: str, status: SlurmStatus, killed: bool) -> ReasonGiven | None:
+    if status.requeued and killed:
         # Slurm queues a job again without a signal only when it has lost the job's node.
         words = f"lost its node, by Slurm's account (job {id}, requeued)"
         return ReasonGiven(kind=Kind.NODE_FAILED, message=words)
-    if standing.requeued:
+    if status.requeued:
         words = f"was stopped by Slurm, to be queued again (job {id}, requeued)"
         return ReasonGiven(kind=Kind.PREEMPTED, message=words, then=NextAction.REQUEUE)
-    if standing.state not in _VERDICTS:
+    if status.state not in _VERDICTS:
         return None
-    kind, words = _VERDICTS[standing.state]
-    reason = ReasonGiven(kind=kind, message=f"{words} (job {id}, {standing.state})")
+    kind, words = _VERDICTS[status.state]
+    reason = ReasonGiven(kind=kind, message=f"{words} (job {id}, {status.state})")
     return reason.replace(then=NextAction.END) if kind is Kind.STOP_REQUESTED else reason

@@ -39,7 +39,7 @@ class Setback(NamedTuple):
 
 
 class Attempts:
-    """Every engine's Listener."""
+    """The Listener of every engine: see engine.py. `holders` has the tasks that hold room."""
 
     def __init__(
         self,
@@ -47,11 +47,11 @@ class Attempts:
         settings: QueueSettings,
         notices: CompanionNotices,
         wake: Callable[[], None],
-        tidy: Callable[[], None],
+        commit_soon: Callable[[], None],
     ) -> None:
-        """`wake` asks for a new plan, and `tidy` for a commit."""
+        """`wake` asks for a new plan, and `commit_soon` for a commit."""
         self._table, self._settings, self._notices = table, settings, notices
-        self._wake, self._tidy = wake, tidy
+        self._wake, self._commit_soon = wake, commit_soon
         self.holders: dict[Task, Holder] = {}
         self.failures = ArrayFailures(table)
         self.prefetch = Prefetch(table)
@@ -96,25 +96,25 @@ class Attempts:
         if (task := self._table.task(id)) and task.state is State.QUEUED:
             task.started = started
             self._table.move(task, State.RUNNING)
-            self.tidy()
+            self.commit_soon()
 
-    def followed(self, offered: str, started: float) -> None:
-        task, shape = self.prefetch.take(offered)
+    def prefetched_began(self, id: str, started: float) -> None:
+        task, shape = self.prefetch.take(id)
         task.started = started
         self.holders[task] = Holder(task.rank, shape, (), time.monotonic())
         self._table.move(task, State.RUNNING)
 
-    def declined(self, offered: Collection[str]) -> None:
-        if offered:
-            self._table.line_up(self.prefetch.take(id)[0] for id in offered)
+    def prefetched_returned(self, ids: Collection[str]) -> None:
+        if ids:
+            self._table.line_up(self.prefetch.take(id)[0] for id in ids)
             self._wake()
-            self.tidy()
+            self.commit_soon()
 
     def stopping(self, id: str, reason: Kind | None) -> None:
         if (task := self._table.task(id)) and task.state is State.RUNNING:
             self._table.move(task, State.STOPPING, reason)
             self.holders[task] = self.holders[task]._replace(leaving=True)
-            self.tidy()
+            self.commit_soon()
 
     def ended(self, id: str, report: Report) -> None:
         if task := self._table.task(id):
@@ -139,11 +139,11 @@ class Attempts:
             log.warning("%s; jobs wait", cause)
             self._logged = cause
 
-    def tidy(self) -> None:
-        self._tidy()
+    def commit_soon(self) -> None:
+        self._commit_soon()
 
     def reshape(self, task: Task) -> None:
-        """After a change to the spec of a running task."""
+        """Tell the scheduler that the spec of a running task has changed."""
         if holder := self.holders.get(task):
             self.holders[task] = holder._replace(
                 rank=task.rank, shape=shape_of(task.job, task.spec)
@@ -160,11 +160,12 @@ class Attempts:
             self._review(task)
 
     def _review(self, task: Task) -> None:
-        """A job that it depends on may have been rerun, and have failed, while it ran."""
+        """Check its dependencies again: one may have been rerun, and have failed, while it ran."""
         if task.job.waits_for:
             self._table.review([task.job])
 
     def conclude(self, task: Task, report: Report) -> None:
+        """An attempt is over: retry the task, queue it again, hold it, or finish it."""
         self.holders.pop(task, None)
         self._notices.attempt_over(task, report)
         then, spec = next_in_queue(task.spec, report, task.stop)

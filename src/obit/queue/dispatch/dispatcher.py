@@ -1,7 +1,7 @@
 """Carries out the scheduler's plans: hands attempts and stops to engines, once they are on disk.
 
 No attempt runs twice, even if the power fails, because none is handed to its engine before the
-disk says that it is running or on offer.
+disk says that it is running or prefetched.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from obit.model.stop import NextAction, StopRequest
 from obit.queue import troubles
 from obit.queue.dispatch.assign import Assigner
 from obit.queue.dispatch.attempts import Attempts
+from obit.queue.dispatch.clusters import Clusters
 from obit.queue.dispatch.companions import CompanionNotices
-from obit.queue.dispatch.engines import Engines
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.engine import Engine, Listener, Local
 from obit.queue.home import Home
@@ -42,11 +42,13 @@ class Dispatcher:
         self.table = JobTable(store, loop, self.wake)
         self.notices = CompanionNotices(home, self.table, loop)
         self.settings = QueueSettings(home, store, loop, self.wake)
-        self.attempts = Attempts(self.table, self.settings, self.notices, self.wake, self._tidy)
+        self.attempts = Attempts(
+            self.table, self.settings, self.notices, self.wake, self._commit_soon
+        )
         self.holders, self._prefetch = self.attempts.holders, self.attempts.prefetch
         self.obstacles: dict[Shape, Obstacle] = {}
         self._engine = engine(self.attempts)
-        self.clusters = Engines(self.settings, loop, self.attempts)
+        self.clusters = Clusters(self.settings, loop, self.attempts)
         self._assigner = Assigner(home, store)
         self._stops: list[Task] = []  # to be sent once they are on disk
         self._timers: dict[str, Timer] = {}
@@ -66,7 +68,7 @@ class Dispatcher:
                 raise store.database.damaged("a job's environment is missing") from None
         self._engine.adopt()
         self.clusters.adopt()
-        self._lose_unseen()
+        self._lose_missing()
         behind = store.get("behind", False)  # a repair has found that changes were lost
         for task in self._without_engine_record(State.QUEUED):
             if behind or ((cluster := self.clusters.of(task.spec)) and cluster.saw_damage):
@@ -88,8 +90,8 @@ class Dispatcher:
         tasks = (task for job in self.table.jobs.values() for task in job.tasks.values())
         return [task for task in tasks if task.state in states and task not in self.holders]
 
-    def _lose_unseen(self) -> None:
-        """An attempt that may have started, and has left no trace, is never started again."""
+    def _lose_missing(self) -> None:
+        """An attempt that may have started, and that no engine found, is lost: never run again."""
         store, unseen = self.table.store, self._without_engine_record(*LIVE)
         rebooted = store.get("boot", boot_id()) != boot_id()
         in_doubt = (
@@ -141,7 +143,7 @@ class Dispatcher:
         """Plan again, once the events that are waiting have all been taken in."""
         self._set_timer("plan", 0, self.schedule)
 
-    def _tidy(self) -> None:
+    def _commit_soon(self) -> None:
         self._set_timer("commit", _GROUP, self.commit)
 
     def _set_timer(self, name: str, delay: float, action: Callable[[], object]) -> None:
@@ -153,6 +155,7 @@ class Dispatcher:
             self._timers[name] = self._loop.call_later(delay, ring)
 
     def schedule(self) -> None:
+        """Ask the scheduler for a plan, and carry it out."""
         table = self.table
         if table.trouble and not self.commit():
             return
@@ -172,9 +175,10 @@ class Dispatcher:
         if table.pressing or self._stops:
             self.commit()
         elif table.unsaved:
-            self._tidy()
+            self._commit_soon()
 
     def _survey(self) -> Machine:
+        """The machine as the scheduler is to see it. What sends no event gets a timer."""
         settings, line = self.settings, self.table.line
         shapes = [shape for shape in line.shapes() if line.first(shape)]
         gates, short = settings.gates(), False
@@ -204,6 +208,7 @@ class Dispatcher:
         self.wake()
 
     def _start(self, holders: list[Holder]) -> None:
+        """Reserve workers, commit, and only then hand the attempts over."""
         tasks: list[Task] = []
         placed: list[Task] = []  # by a cluster's own scheduler
         for holder in holders:
@@ -225,16 +230,16 @@ class Dispatcher:
         for task in placed:
             if stored:
                 assignment = self._assigner.assignment(task, has_gpus=False)
-                self.engine_of(task).start(assignment.replace(at_once=task.job.at_once), (), [])
+                self.engine_of(task).start(assignment.replace(at_once=task.job.at_once))
             else:
                 self.attempts.take_back(task)
         assign = partial(self._assigner.assignment, has_gpus=bool(self.settings.devices))
-        for task, offer in zip(tasks, prefetch, strict=True):
+        for task, following in zip(tasks, prefetch, strict=True):
             if stored:
-                self.engine_of(task).start(assign(task), task.gpus, list(map(assign, offer)))
+                self.engine_of(task).start(assign(task), list(map(assign, following)))
             else:
                 self._engine.cancel(task.id)
-                self.attempts.declined([offered.id for offered in offer])
+                self.attempts.prefetched_returned([each.id for each in following])
                 self.attempts.take_back(task)
 
     def _reserve(self, task: Task, holder: Holder) -> bool:
@@ -253,12 +258,12 @@ class Dispatcher:
         return True
 
     def withdraw_prefetched(self) -> None:
-        """Before anything that changes which tasks should start."""
+        """Take back the prefetched tasks. Call it before anything that changes what should start."""
         if self._prefetch.open:
             self._engine.withdraw_prefetched()
 
     def recall(self, tasks: Collection[Task]) -> None:
-        """Before a change to waiting tasks. One that a cluster has begun is then `running`."""
+        """Take waiting tasks back from their clusters. One that has begun becomes `running`."""
         for task in tasks:
             cluster = self.clusters.of(task.spec)
             if cluster and task.state is State.QUEUED and task in self.holders:
@@ -267,8 +272,9 @@ class Dispatcher:
                 self.wake()
 
     def commit(self) -> bool:
+        """Store all changes, and then send the stops that awaited that. False if it failed."""
         table = self.table
-        self._prefetch.note()
+        self._prefetch.remember()
         if timer := self._timers.pop("commit", None):
             timer.cancel()
         self.notices.write()
@@ -285,7 +291,7 @@ class Dispatcher:
         return stored
 
     def stop(self, task: Task, request: StopRequest) -> None:
-        """Begin the stop of a running task at the next commit. Once it is to end, it is to end."""
+        """Begin a running task's stop at the next commit. The more final `then` stands."""
         if task.stop and task.stop.then and request.then:
             then = max(task.stop.then, request.then, key=lambda action: action.finality)
             request = request.replace(then=then)

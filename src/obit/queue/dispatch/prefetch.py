@@ -1,8 +1,8 @@
-"""Offers: the next few tasks of an array, for a keeper to take one after another by itself.
+"""Prefetching: a worker is given the next few tasks of an array, and starts them by itself.
 
-For a task of a millisecond, a word with the daemon and a sync of the disk cost more than the task.
-An offer pays for them once. Its tasks stay `queued`, out of the scheduler's sight, and the disk
-lists them, so that after a power cut those with no known ending are `lost` and not run again.
+For a task of a millisecond, a message to the daemon and a sync of the disk cost more than the task.
+Prefetching pays for them once. The tasks stay `queued`, out of the scheduler's line, and the
+database lists them, so that after a power cut those with no known ending are `lost`, not rerun.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Prefetch:
         self._changed = False
 
     def after(self, task: Task, shape: Shape, obstacles: Mapping[Shape, Obstacle]) -> list[Task]:
-        """Those that the scheduler would put in this task's room next, taken out of the line."""
+        """Take from the line the tasks that the scheduler would put in this one's room next."""
         job, line = task.job, self._table.line
         if job.pace is None or shape.preemptible or shape.need.gpus or task.spec.give_up_after:
             return []
@@ -35,7 +35,7 @@ class Prefetch:
             for other, obstacle in obstacles.items()
             if other != shape and obstacle.kind != "gate" and (rank := line.first(other))
         ]
-        offer: list[Task] = []
+        taken: list[Task] = []
         in_time = int(PREFETCH_SECONDS / (job.pace + _OVERHEAD) / 2)
         fair_share = len(line) // job.counts[State.RUNNING]  # so that the slots finish together
         for _ in range(min(_MOST, in_time, fair_share)):
@@ -43,17 +43,17 @@ class Prefetch:
             if rank is None or rank[1] != job.number or any(rival < rank for rival in rivals):
                 break
             line.discard(rank)
-            offer.append(job.tasks[rank[2]])
-            self.open[offer[-1].id], self._changed = (offer[-1], shape), True
-        return offer
+            taken.append(job.tasks[rank[2]])
+            self.open[taken[-1].id], self._changed = (taken[-1], shape), True
+        return taken
 
     def take(self, id: str) -> tuple[Task, Shape]:
         self._changed = True
         return self.open.pop(id)
 
-    def note(self) -> None:
-        """For the commit that comes next."""
+    def remember(self) -> None:
+        """Have the next commit store the list of prefetched tasks."""
         if self._changed:
-            offered = [(id, task.attempt) for id, (task, _) in self.open.items()]
-            self._table.remember("offered", offered)
+            listed = [(id, task.attempt) for id, (task, _) in self.open.items()]
+            self._table.remember("offered", listed)
             self._changed = False

@@ -28,7 +28,7 @@ class QueueSettings:
     def __init__(self, home: Home, store: Store, loop: Loop, on_news: Callable[[], None]) -> None:
         self.home, self._store = home, store
         self.gpus = Gpus(home, loop, on_news)
-        self.paused: list[str] = store.get("paused", [])  # gates
+        self.paused: list[str] = store.get("paused", [])  # as the scheduler's gates
         self.config = Config()
         self.problem: str | None = None  # what is wrong with config.toml
         self.capacity = Room(0, 0)  # nothing starts until a configuration has been read
@@ -63,10 +63,11 @@ class QueueSettings:
         )
 
     def positions(self, gpus: Collection[int]) -> tuple[int, ...]:
-        """The scheduler knows a GPU by its place in `devices`."""
+        """The places of these GPUs in `devices`, by which the scheduler knows them."""
         return tuple(at for at, number in enumerate(self.devices) if number in gpus)
 
     def gates(self) -> dict[str, int]:
+        """For the scheduler: how many tasks each queue may run at once."""
         queues = self.config.queues.items()
         slots = {f"queue:{name}": rules.slots for name, rules in queues if rules.slots is not None}
         return slots | dict.fromkeys(self.paused, 0)
@@ -77,7 +78,7 @@ class QueueSettings:
         return available < (total * _FREE_SHARE if least is None else least)
 
     def admit(self, spec: JobSpec) -> JobSpec:
-        """The job with its defaults, or a refusal."""
+        """The job with its defaults. Raises BadInput if it could never start."""
         if self.problem:
             raise BadInput(self.problem)
         spec = self.config.settle(spec)
@@ -91,7 +92,7 @@ class QueueSettings:
         return spec
 
     def excess(self, spec: JobSpec) -> str | None:
-        """What the job needs more of than there is."""
+        """Words for what the job needs more of than the queue has."""
         need, room = need_of(spec), self.capacity
         match room.lacks(need):
             case "counted", str(name) if name in room.counted:
@@ -134,7 +135,7 @@ class QueueSettings:
         self.paused = gates
 
     def set_default(self, queue: str | None, name: str, value: object) -> None:
-        """A queue that config.toml does not name comes into being by this."""
+        """Set a default over config.toml's. It creates the queue, if the file does not name it."""
         defaults = {**self._overrides.get(queue or "", {}), name: value}
         defaults = {key: value for key, value in defaults.items() if value is not None}
         overrides = {**self._overrides, queue or "": defaults}

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from obit import __version__
 from obit.model.arrays import MAX_ARRAY
 from obit.model.errors import BadField, BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.record import Data
 from obit.model.spec import MAX_STEPS, JobSpec
+from obit.model.version import __version__
 from obit.queue.protocol import VERSION
 from obit.queue.requests import Request, Submit
 

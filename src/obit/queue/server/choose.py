@@ -20,7 +20,7 @@ Pick = tuple[JobEntry, int | None]  # a job, and the index of one of its tasks o
 
 
 def named(table: JobTable, ids: Sequence[str]) -> list[Pick]:
-    """In the order given, each once. One unknown id refuses them all."""
+    """The jobs and tasks with these ids, in order and each once. Raises BadInput."""
     keys = distinct_ids(ids)
     jobs = {number: table.job(number) for number in {number for number, _ in keys}}
     picks: list[Pick] = []
@@ -40,7 +40,10 @@ def picks(
     beyond: int | None = None,
     newest_first: bool = False,
 ) -> Iterator[Pick]:
-    """Without ids, only jobs that have a task in one of `states`. `beyond` is a job's number."""
+    """The chosen jobs and tasks that come after the job numbered `beyond`.
+
+    If no ids were given, only jobs that have a task in one of `states`.
+    """
     found: Iterator[Pick]
     if chosen.ids:
         given = named(table, chosen.ids)
@@ -88,7 +91,7 @@ def tasks_of(
 def to_act_on(
     table: JobTable, chosen: Chosen, states: Sequence[State]
 ) -> tuple[list[Task], list[str]]:
-    """The chosen tasks that are in one of `states`, and a word on each id that had none."""
+    """The chosen tasks that are in one of `states`, and a note on each id that had none."""
     require_choice(chosen)
     wanted = [state for state in states if not chosen.states or state in chosen.states]
     tasks: list[Task] = []

@@ -19,7 +19,7 @@ _HAS_DEPENDENCIES = '"after":[{'  # in a stored spec
 
 
 def clean(table: JobTable, request: Clean) -> Cleaned:
-    """A part at a time, so that the daemon stays responsive; the client deletes the logs.
+    """Forget some of the chosen jobs. The client deletes their logs, and asks for the next part.
 
     The newest go first, so that few of the jobs that depend on a part are left to be told of it.
     """

@@ -104,7 +104,7 @@ def update(
     done: Callable[[Outcome], None],
     again: Callable[[], None],
 ) -> None:
-    """A task has one update at a time, so that each builds on the last. `again` repeats it."""
+    """Change tasks' specs. If one is in the middle of another update, `again` is called later."""
     table, changes = dispatcher.table, request.changes
     tasks, notes = choose.to_act_on(table, request.chosen, (*WAITING, State.RUNNING))
     if busy := next((task for task in tasks if task in dispatcher.updating), None):
@@ -129,7 +129,7 @@ def _apply(
     specs: dict[Task, JobSpec],
     done: Callable[[list[Task], list[str]], None],
 ) -> None:
-    """All are stored before any keeper is asked, so that a crash leaves no update half made."""
+    """Store the new specs, and only then ask the keepers, so that a crash leaves none half made."""
     table, updating = dispatcher.table, dispatcher.updating
 
     def respecify(task: Task, spec: JobSpec) -> None:

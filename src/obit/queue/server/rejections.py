@@ -18,7 +18,10 @@ _LOOK = 0.02
 def await_rejections(
     dispatcher: Dispatcher, loop: Loop, ids: Sequence[str], done: Callable[[tuple[str, ...]], None]
 ) -> None:
-    """Call it once a plan has been asked for. Jobs that must wait their turn are not waited for."""
+    """Call `done` with the clusters' words about the jobs that they reject, within a few seconds.
+
+    A plan must have been asked for. Jobs that must wait their turn here are not waited for.
+    """
     firsts: dict[int, Task] = {}  # tasks that share a spec share their fate
     for job in filter(None, map(dispatcher.table.jobs.get, map(int, ids))):
         for task in job.tasks.values() if dispatcher.clusters.of(job.spec) else ():

@@ -12,8 +12,8 @@ from itertools import zip_longest
 from obit.model.errors import BadInput
 from obit.model.reasons import State
 from obit.model.spec import JobSpec
+from obit.queue.dispatch.clusters import check_engine
 from obit.queue.dispatch.dispatcher import Dispatcher
-from obit.queue.dispatch.engines import check_engine
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.protocol import NO_INDEX, parse_id
 from obit.queue.replies import Outcome
@@ -133,7 +133,7 @@ def _ask_dependencies_again(dispatcher: Dispatcher, rerun: list[Task]) -> list[J
 
 
 def outcome(tasks: list[Task], notes: list[str]) -> Outcome:
-    """An array of which every task was acted on is named once."""
+    """The reply for a request that acted on these tasks."""
     counts = Counter(task.job for task in tasks)
     whole = {job for job, count in counts.items() if count == job.counts.total()}
     ids = dict.fromkeys(str(task.job.number) if task.job in whole else task.id for task in tasks)

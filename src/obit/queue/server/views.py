@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from obit import __version__
 from obit.decide.schedule import WHOLE
 from obit.linux import procfs
 from obit.linux.login import user
@@ -17,6 +16,7 @@ from obit.model.reasons import State
 from obit.model.report import FORMAT, Report
 from obit.model.status import Exit
 from obit.model.text import storable
+from obit.model.version import __version__
 from obit.queue import replies
 from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.protocol import NO_INDEX, VERSION

@@ -8,9 +8,9 @@ never run, and one with no `Ended` was lost.
 The daemon writes `Assigned` before it stores the task as running. So a running task with no
 `Assigned` has lost its journal, and may have run.
 
-An attempt may come with a batch of further tasks, which the worker starts by itself. For each, the
-worker first writes `Assigned`, and then checks that the batch has not been withdrawn and that the
-daemon is alive. The daemon first withdraws the batch, or dies, and only then is the journal read.
+An attempt may come with prefetched tasks, which the worker starts by itself. For each, the worker
+first writes `Assigned`, and then checks that they have not been withdrawn and that the daemon is
+alive. The daemon first withdraws them, or dies, and only then is the journal read.
 So a task that the reader does not find in a sound journal will never run.
 """
 
@@ -52,7 +52,7 @@ class Accepted(Event, tag="accepted"):
 
 
 class Declined(Event, tag="declined"):
-    """The worker found the batch withdrawn, and will not run the attempt."""
+    """The worker found its prefetched tasks withdrawn, and will not run the attempt."""
 
 
 class Rewritten(Event, tag="retold"):

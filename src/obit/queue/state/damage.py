@@ -71,7 +71,7 @@ class LastCommit(NamedTuple):
 
     @classmethod
     def read(cls, home: Home) -> Self:
-        """Without the file, the logs still show ids that must not be given out again."""
+        """If the file is missing, the logs' names give the highest id."""
         try:
             return cls(*map(int, Path(home.last_commit).read_bytes().split()))
         except (OSError, ValueError, TypeError):  # an older obit kept none, or it is damaged too
@@ -80,7 +80,7 @@ class LastCommit(NamedTuple):
             return cls(0, max(numbers, default=0))
 
     def write(self, home: Home) -> None:
-        """In place and always of one size, which a full disk allows. To lag does no harm."""
+        """Written in place at one size, which a full disk allows. A failure does no harm."""
         with suppress(OSError):
             fd = os.open(home.last_commit, os.O_WRONLY | os.O_CREAT, 0o600)
             try:

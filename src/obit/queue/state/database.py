@@ -44,7 +44,7 @@ def is_damage(error: Exception) -> bool:
 
 
 def read_only(path: str) -> closing[sqlite3.Connection]:
-    """Unlike any other connection, it leaves the write-ahead log as it is when it closes."""
+    """A read-only connection, which unlike others leaves the write-ahead log alone as it closes."""
     uri = f"file:{quote(os.fsencode(path))}?mode=ro"
     return closing(sqlite3.connect(uri, uri=True, timeout=2))
 
@@ -87,7 +87,7 @@ def verify_file(path: str, commits: int, quick: bool = False) -> None:
 
 
 def put_in_place(home: Home, draft: str) -> None:
-    """The old write-ahead log goes first, since SQLite would apply it to the new file."""
+    """Make `draft` the database. The old write-ahead log goes first, or SQLite would apply it."""
     for end in DATABASE_FILES[1:]:
         Path(home.database + end).unlink(missing_ok=True)
     os.replace(draft, home.database)
@@ -133,7 +133,7 @@ class Database:
         self._seen = self._look()
 
     def _connect(self, unshared: bool) -> None:
-        """A connection that locks out all others needs no room on the disk for the -shm file."""
+        """An `unshared` connection locks out all others, and needs no room for a -shm file."""
         db = sqlite3.connect(self.path, isolation_level=None, timeout=1)
         try:
             db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if unshared else 'NORMAL'}")
@@ -148,7 +148,7 @@ class Database:
         self.connection, self._unshared = db, unshared
 
     def close(self) -> None:
-        """Closing would move the write-ahead log into a damaged file, which is best left alone."""
+        """A damaged database stays open, since closing it would write to it."""
         if not self.damage:
             self.connection.close()
 
@@ -200,7 +200,7 @@ class Database:
             raise CannotStore(str(self.damage))
 
     def _look(self) -> tuple[list[int], list[tuple[int, int]]]:
-        """Which files the names lead to, and what would show that another program wrote to them."""
+        """The files' inodes, sizes and times, which show whether another program changed them."""
         inodes, contents = [], []
         for end in DATABASE_FILES:
             with suppress(OSError):  # it has been deleted
@@ -210,7 +210,7 @@ class Database:
         return inodes, contents
 
     def _recover(self, moved: bool) -> None:
-        """The connection still has files that were deleted, and pages that were overwritten."""
+        """Write the database anew from the connection, which still has the old files and pages."""
         with suppress(Damaged, CannotStore):
             if not moved:
                 verify_file(self.path, self.last.commits)
@@ -252,7 +252,7 @@ class Database:
             os.unlink(self._home.ballast)
 
     def make_room(self) -> bool:
-        """After a failed write: False if it was not for want of room.
+        """Free disk space after a failed write. False if it did not fail for want of room.
 
         A write-ahead log that has been moved into the database is written over from its start.
         """

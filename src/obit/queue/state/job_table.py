@@ -50,7 +50,7 @@ class JobTable:
         # Each is told of a change at once, with the old state, and observers only at the commit.
         self.watchers: list[Callable[[Task, State | None], None]] = []
         self.trouble: str | None = None  # why the last commit failed
-        self.pressing = False  # a job has ended since the last commit
+        self.pressing = False  # a job has ended, so the next commit should not wait
         self._dependents: dict[tuple[int, int], set[JobEntry]] = {}
         self._tasks: dict[Task, None] = {}  # in order, so that the store finds neighbours
         self._jobs: set[JobEntry] = set()
@@ -67,7 +67,7 @@ class JobTable:
             self._enter(job)
 
     def task(self, id: str) -> Task | None:
-        """An unfinished one."""
+        """The task with this id, unless it has ended."""
         number, index = parse_id(id)
         task = self.jobs[number].tasks.get(index) if number in self.jobs else None
         return None if task is None or task.state in ENDED else task
@@ -76,7 +76,7 @@ class JobTable:
         return None if number in self.forgotten else self.jobs.get(number) or self.store.job(number)
 
     def add(self, jobs: list[JobEntry]) -> None:
-        """Take in jobs that have just been stored."""
+        """Take in jobs that have just been stored in the database."""
         for job in jobs:
             if self.observers:
                 self._changes += (
@@ -107,6 +107,7 @@ class JobTable:
             self._dependents.setdefault(parse_id(dependency.id), set()).add(job)
 
     def line_up(self, tasks: Iterable[Task]) -> None:
+        """Put those that are ready to start in the scheduler's line."""
         for task in tasks:
             if task.state is not State.QUEUED or task.job.waits_for:
                 continue
@@ -116,7 +117,7 @@ class JobTable:
             self.line.add(task.rank, self._shape_of(task))
 
     def _shape_of(self, task: Task) -> Shape:
-        """The tasks of an array come one after another, and mostly have one shape."""
+        """Cached for the last spec, since the tasks of an array come one after another."""
         last = self._last_shape
         if last is None or last[0] is not task.job or last[1] is not task.spec:
             last = self._last_shape = task.job, task.spec, shape_of(task.job, task.spec)
@@ -127,6 +128,7 @@ class JobTable:
         self._on_due()
 
     def move(self, task: Task, state: State, reason: Kind | None = None) -> None:
+        """Change a task's state. Every change of state goes through here."""
         job, old = task.job, task.state
         task.state, task.reason = state, reason
         job.counts[old] -= 1
@@ -143,6 +145,7 @@ class JobTable:
             self.line.discard(task.rank)
 
     def touch(self, task: Task) -> None:
+        """Have the next commit store this task."""
         self._tasks[task] = None
         self._jobs.add(task.job)
 
@@ -153,13 +156,14 @@ class JobTable:
         self.line_up([task])
 
     def remember(self, key: str, value: object) -> None:
+        """Have the next commit store this value in the database's `meta` table."""
         self._meta[key] = value
 
     def recall(self, key: str, default: Any) -> Any:
         return self._meta[key] if key in self._meta else self.store.get(key, default)
 
     def forget(self, jobs: Collection[JobEntry]) -> None:
-        """They vanish at once, even if the disk is too full to delete them."""
+        """Hide the jobs at once, and delete their rows as soon as the disk allows."""
         if jobs:
             self.forgotten.update(job.number for job in jobs)
             self.remember("forgotten", sorted(self.forgotten))
@@ -179,7 +183,7 @@ class JobTable:
         self.review(self._finish(tasks, report))
 
     def _finish(self, tasks: Iterable[Task], report: Report) -> list[JobEntry]:
-        """Returns the jobs that were waiting for these."""
+        """End the tasks with this report. Returns the jobs that depended on them."""
         text = codec.dumps(report)
         waiting: list[JobEntry] = []
         for job, its_tasks in groupby(tasks, attrgetter("job")):
@@ -211,7 +215,7 @@ class JobTable:
                     self.line_up(job.tasks.values())
 
     def state_of(self, dependency: Dependency, dependent: JobEntry) -> State | None:
-        """None if it has ended, and it is not known how."""
+        """The state of the job that is depended on. None if it has ended, it is not known how."""
         number, index = parse_id(dependency.id)
         if (job := self.job(number)) is None:
             word = self.recall(cleaned_key(dependent.number), {}).get(dependency.id)
@@ -245,7 +249,7 @@ class JobTable:
         return self.trouble is None
 
     def _purge(self) -> None:
-        """Apart from other changes, which a deletion that the disk refuses must not hold up."""
+        """Delete forgotten jobs, in a transaction of its own, which may fail harmlessly."""
         kept = {number for number in self.forgotten if self.needed[number]}
         try:
             if kept != self.forgotten:

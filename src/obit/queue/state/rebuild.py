@@ -144,7 +144,7 @@ class _JobRepairer:
         outcome.highest_id = number
 
     def _stand_in_for(self, job: JobEntry) -> None:
-        """Without its folder and environment it can be shown, and stopped, but never started."""
+        """Mark a job that has lost its environment: it can be shown and stopped, never started."""
         if not job.spec.steps:
             reports = (task.report or "" for task in job.tasks.values())
             told = (stored_report(Ending, text, "") for text in reports if salvage.is_report(text))
@@ -161,7 +161,7 @@ class _JobRepairer:
             task.own_spec = task.own_spec and _stand_in(task.own_spec)
 
     def _add_missing_tasks(self, job: JobEntry) -> None:
-        """A task of an array may have had an item or a command of its own, which are gone."""
+        """Add the tasks that only an index or a journal shows. An array's cannot be started."""
         states = dict.fromkeys(self._journalled.get(job.number, ()), State.RUNNING.value)
         states |= self._indexed.get(job.number, {})
         known = {*states, *job.tasks}
@@ -179,10 +179,10 @@ class _JobRepairer:
             job.tasks[index] = Task(job, index, state, attempt=attempt, own_spec=own)
 
     def _mend_task(self, task: Task) -> bool:
-        """False if something of it has been lost."""
-        traced = self._journalled.get(task.job.number, {}).get(task.index)
-        if traced and (traced.attempt, True) > (task.attempt, task.state not in WAITING):
-            task.attempt, task.state, task.report = traced.attempt, State.RUNNING, None
+        """Make the task agree with its journal and its log. False if a part of it is lost."""
+        journalled = self._journalled.get(task.job.number, {}).get(task.index)
+        if journalled and (journalled.attempt, True) > (task.attempt, task.state not in WAITING):
+            task.attempt, task.state, task.report = journalled.attempt, State.RUNNING, None
         elif self._outcome.behind and task.state in WAITING and task.has_logged(self._home):
             task.state = State.RUNNING
         if task.state in LIVE:

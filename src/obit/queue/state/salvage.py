@@ -57,7 +57,7 @@ TABLES: dict[str, tuple[str, Callable[..., object]]] = {
 
 
 def is_sound(table: str, row: Row) -> bool:
-    """But for a task's report, without which the rest of its row is still of use."""
+    """True if the row makes sense. A task's report is not checked: the rest is of use alone."""
     try:
         TABLES[table][1](*row)
     except (*GARBLED, Damaged):
@@ -101,7 +101,10 @@ def _has_tables(db: sqlite3.Connection) -> bool:
 
 
 def _graft(path: str, empty: str, length: int) -> None:
-    """The first page has the schema, and obit makes each table begin on the same page."""
+    """Overwrite the start of a damaged file with that of an empty database.
+
+    The first page has the schema, and each table begins on the same page in every database.
+    """
     with closing(sqlite3.connect(empty)) as db:
         schema.migrate(db, empty)
     pages, size = bytearray(Path(empty).read_bytes()), size_of(path)
@@ -112,7 +115,7 @@ def _graft(path: str, empty: str, length: int) -> None:
 
 
 def rows(db: sqlite3.Connection, table: str) -> Iterator[Row]:
-    """Each is sought by its rowid, so that a page that cannot be read hides no other."""
+    """The readable rows. Each is sought by its rowid, so that a bad page hides no other."""
     query = f"SELECT rowid, {TABLES[table][0]} FROM {table} WHERE rowid > ? ORDER BY 1 LIMIT 1"
     last = beyond = 0
     while beyond < _LAST_ROWID:
@@ -137,7 +140,7 @@ def meta(db: sqlite3.Connection) -> dict[str, Any] | None:
 
 
 def indexed_states(db: sqlite3.Connection) -> dict[int, dict[int, str]]:
-    """By job and index. An index has them on pages of its own."""
+    """Tasks' states by job and index, from SQLite's index, which may have outlived the table."""
     states: dict[int, dict[int, str]] = {}
     with suppress(sqlite3.Error, *GARBLED):  # the rest of the index is damaged too
         query = "SELECT job, idx, state FROM tasks INDEXED BY tasks_by_state"

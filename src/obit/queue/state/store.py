@@ -138,7 +138,7 @@ class Store:
         self.context.cache_clear()
 
     def job(self, number: int) -> JobEntry | None:
-        """Without its tasks, as are the jobs of the methods below."""
+        """The job, without its tasks. The methods below leave those out too."""
         return next(self._jobs("number = ?", number), None)
 
     def unfinished_jobs(self) -> Iterator[JobEntry]:
@@ -182,7 +182,7 @@ class Store:
 
 
 def add_context(db: sqlite3.Connection, context: Submitter) -> int:
-    """Jobs from one shell share one copy of its environment."""
+    """Store it unless it is there, and return its key. Jobs from one shell share one copy."""
     data = codec.dumps(context)
     digest = hashlib.sha256(data.encode()).digest()
     db.execute("INSERT OR IGNORE INTO contexts VALUES (NULL, ?, ?)", (digest, data))
@@ -232,7 +232,7 @@ def task_row(task: Task) -> tuple[object, ...]:
 
 
 def task_from_row(job: JobEntry, specs: dict[str, JobSpec], *row: Any) -> Task:
-    """By way of `specs`, tasks that shared a spec do so again."""
+    """`specs` caches specs by their text, so that tasks with the same one share an object."""
     index, state, reason, attempt, retries, not_before, started, gpus, stop, item, spec = row[:-1]
     if spec and spec not in specs:
         specs[spec] = _spec(spec)
@@ -269,7 +269,7 @@ def _changeable(job: JobEntry) -> tuple[object, ...]:
 
 
 def _stretches(tasks: Iterable[Task]) -> Iterator[tuple[object, ...]]:
-    """Neighbours that were changed alike, as a whole array is, share one statement."""
+    """Arguments for UPDATE. Adjacent tasks that were changed alike share one statement."""
 
     def same_change(entry: tuple[int, Task]) -> tuple[int, int, tuple[Any, ...]]:
         place, task = entry

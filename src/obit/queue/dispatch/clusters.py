@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-from importlib import import_module
 
 from obit.model.errors import BadInput
 from obit.model.spec import JobSpec
 from obit.queue.dispatch.settings import QueueSettings
-from obit.queue.engine import Cluster, Listener
+from obit.queue.engine import Cluster, Listener, engine_module
 from obit.wire.loop import Loop
 
 _NAMES = ("slurm",)
 
 
-class Engines:
+class Clusters:
     def __init__(self, settings: QueueSettings, loop: Loop, listener: Listener) -> None:
         self._settings, self._loop, self._listener = settings, loop, listener
         self._loaded: dict[str, Cluster] = {}
@@ -26,7 +25,7 @@ class Engines:
         """None for the local engine, and for one that this obit lacks."""
         if name in _NAMES and name not in self._loaded:
             try:
-                module = import_module(f"obit.engines.{name}.engine")
+                module = engine_module(name)
             except ImportError:  # the installation has been moved
                 return None
             self._loaded[name] = module.engine(self._settings, self._loop, self._listener)
@@ -48,7 +47,7 @@ class Engines:
 
 
 def check_engine(asked: JobSpec, settled: JobSpec) -> None:
-    """A job that was meant for a cluster must not start on its login node."""
+    """Refuse a job with a cluster's options and the local engine: it would run on a login node."""
     if settled.engine == "local":
         # A foreign file runs here whatever cluster it was written for.
         in_file = {**asked.foreign.get("options", {}), "account": asked.foreign.get("account")}
