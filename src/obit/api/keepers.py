@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import os
+import time
 from dataclasses import dataclass, replace
 from threading import Lock
 
 from obit.linux import procfs
+from obit.model.errors import BadInput, ObitError
 from obit.model.events import Ended, HelperStarted, Opened
+from obit.model.reasons import State
+from obit.queue.client import Client
 from obit.queue.home import Home
 from obit.queue.state import attempt_log
+
+_LOOKS = 10
 
 
 @dataclass(frozen=True)
@@ -60,3 +66,18 @@ class Keepers:
             elif isinstance(event, Ended):
                 keeper = None
         return reader.file.offset, keeper
+
+
+def running_keeper(client: Client, id: str, lacks: str, instead: str) -> Keeper:
+    """Raises ObitError, with `lacks` if the job is not running, and `instead` if not here."""
+    row = client.describe(id)
+    if row["state"] != "running":
+        advice = "obit why tells of it" if row["started_at"] else "ask again once it runs"
+        state = "has ended" if State(row["state"]).ended else f"is {row['state']}"
+        raise BadInput(f"job {id} {state}, {lacks}; {advice}")
+    keepers = Keepers(client.home)
+    for _ in range(_LOOKS):  # the queue calls a job running just before its keeper begins
+        if keeper := keepers.of(row["id"], row["attempt"]):
+            return keeper
+        time.sleep(0.05)
+    raise ObitError(f"job {id} has no keeper on this machine; {instead} where it runs")

@@ -5,22 +5,20 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from obit.api.keepers import Keepers
+from obit.api.keepers import running_keeper
 from obit.decide.rehearse import Scene
 from obit.decide.stop import unsettled
 from obit.keeper import protocol
-from obit.keeper.client import KeeperClient, KeeperGone
+from obit.keeper.client import KeeperClient
 from obit.keeper.log import Log
 from obit.keeper.stop.scene import look_at
 from obit.keeper.stop.tree import Trees
 from obit.linux import procfs, survey
 from obit.model.errors import BadInput, ObitError
 from obit.model.process import Process
-from obit.model.reasons import State
 from obit.model.spec import JobSpec
 from obit.model.stop import Rules
 from obit.queue.client import Client
@@ -42,21 +40,9 @@ class Subject:
 
 
 def of_job(id: str, changes: Changes) -> Subject:
-    client = Client()
-    row = client.describe(id)
-    if row["state"] != "running":
-        advice = "obit why tells of it" if row["started_at"] else "ask again once it runs"
-        state = "has ended" if State(row["state"]).ended else f"is {row['state']}"
-        raise BadInput(f"job {id} {state}, so there is no stop to rehearse; {advice}")
-    keepers = Keepers(client.home)
-    for _ in range(_LOOKS):  # the queue calls a job running just before its keeper begins
-        if keeper := keepers.of(row["id"], row["attempt"]):
-            with suppress(KeeperGone):  # it has died, or the job has just ended
-                return _settled(_ask, keeper.address, changes, row["id"])
-        time.sleep(0.05)
-    raise ObitError(
-        f"job {id} has no keeper on this machine; run obit rehearse --pid PID where it runs"
-    )
+    lacks, instead = "so there is no stop to rehearse", "run obit rehearse --pid PID"
+    keeper = running_keeper(Client(), id, lacks, instead)
+    return _settled(_ask, keeper.address, changes, keeper.job)
 
 
 def of_process(pid: int, changes: Changes) -> Subject:
