@@ -22,13 +22,6 @@ def pytest_configure(config):
     config.addinivalue_line("markers", f"destructive: {words}")
 
 
-def pytest_collection_modifyitems(items):
-    """Those of Slurm's verdicts that end in a lost job."""
-    for item in items:
-        if item.path.name == "test_verdicts.py" and re.search("is_lost|has_forgotten", item.name):
-            item.add_marker("destructive")
-
-
 @pytest.fixture(autouse=True)
 def private_folders(tmp_path, monkeypatch):
     """Every test works in a folder of its own, and never sees the user's queue or job."""

@@ -8,7 +8,7 @@
     hangs.py        the wait at the root of the others
     wording.py      the message, the evidence and the fix
 
-A keeper does not load this package: see keeper/cause/examiner.py.
+A keeper does not load this package: see keeper/examiner/link.py.
 """
 
 from obit.cause.find import find_cause

@@ -1,8 +1,8 @@
 """The text of `--help`."""
 
 import textwrap
+from collections.abc import Mapping
 
-from obit.cli.main import COMMANDS
 from obit.cli.parser import Command
 from obit.formats.batch.commands import SYSTEMS
 
@@ -10,8 +10,8 @@ _WIDTH = 100
 _COLUMN = 30
 
 
-def overview() -> str:
-    rows = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
+def overview(commands: Mapping[str, str]) -> str:
+    rows = "\n".join(f"  {name:12}{summary}" for name, summary in commands.items())
     others = "\n".join(f"  {' '.join(names)}" for names in SYSTEMS.values())
     return (
         "usage: obit COMMAND [OPTIONS]\n\n"
@@ -22,9 +22,8 @@ def overview() -> str:
     )
 
 
-def command_help(command: Command) -> str:
+def command_help(command: Command, summary: str) -> str:
     forms = "\n       ".join(f"obit {command.name} {form}".rstrip() for form in command.usage)
-    summary = COMMANDS[command.name]
     parts = [f"usage: {forms}", f"{summary[0].upper()}{summary[1:]}."]
     shorts = {name: f"{short}, " for short, name in command.short.items()}
     for heading, options in command.options.items():

@@ -98,7 +98,7 @@ def _dispatch(words: list[str]) -> int:
     if name in ("", "-h", "--help"):
         from obit.cli.help import overview
 
-        print(overview(), end="", file=sys.stdout if name else sys.stderr, flush=True)
+        print(overview(COMMANDS), end="", file=sys.stdout if name else sys.stderr, flush=True)
         return 0 if name else OWN_ERROR
     if name not in COMMANDS:
         from obit import compat
@@ -119,7 +119,7 @@ def _dispatch(words: list[str]) -> int:
     except HelpWanted:
         from obit.cli.help import command_help
 
-        print(command_help(module.COMMAND), end="")
+        print(command_help(module.COMMAND, COMMANDS[name]), end="")
         return 0
     status: int = module.main(arguments)
     return status

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from obit.cause import find_cause
 from obit.cause.programs import SHELLS, base_name
-from obit.keeper.cause.protocol import Answer, Question, Survey
+from obit.keeper.examiner.protocol import Answer, Question, Survey
 from obit.linux import procfs, waits
 from obit.linux.libc import name_process
 from obit.model.process import Table

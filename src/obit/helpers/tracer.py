@@ -12,7 +12,7 @@ from collections import Counter
 from time import monotonic
 
 from obit.keeper.cause.members import is_background, rank_of
-from obit.keeper.cause.protocol import Traced
+from obit.keeper.examiner.protocol import Traced
 from obit.linux import procfs, ptrace
 from obit.linux.libc import name_process
 from obit.model.evidence import ProcessEnd

@@ -11,7 +11,7 @@ from obit.decide.lifecycle import EARLY, STEPS, Phase
 from obit.decide.triggers import StopAsked
 from obit.keeper import protocol
 from obit.keeper.attempt import Attempt
-from obit.keeper.cause.protocol import Answer
+from obit.keeper.examiner.protocol import Answer
 from obit.keeper.peer import Peer
 from obit.keeper.process import KeeperProcess
 from obit.keeper.protocol import VERSION, Reply, Request

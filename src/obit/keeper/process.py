@@ -7,7 +7,7 @@ import signal
 import socket
 from contextlib import suppress
 
-from obit.keeper.cause.examiner import Examiners
+from obit.keeper.examiner.link import Examiners
 from obit.keeper.spawn.reaper import OwnReaper
 from obit.linux import procfs
 from obit.linux.cgroup.base import Unavailable

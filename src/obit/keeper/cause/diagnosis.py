@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection
 from obit.decide import suspicion
 from obit.decide.triggers import Diagnosed, Emit
 from obit.keeper.cause.deaths import DeathWatch, Ended
-from obit.keeper.cause.examiner import Examiner, Reply
-from obit.keeper.cause.protocol import Answer, Question, Survey
 from obit.keeper.cause.trace import Trace
 from obit.keeper.context import Context
+from obit.keeper.examiner.link import Examiner, Reply
+from obit.keeper.examiner.protocol import Answer, Question, Survey
 from obit.keeper.log import Log
 from obit.keeper.output.streams import Output
 from obit.keeper.process import KeeperProcess

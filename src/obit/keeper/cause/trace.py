@@ -6,7 +6,7 @@ import os
 import socket
 
 from obit.keeper.cause.deaths import DeathWatch
-from obit.keeper.cause.protocol import Traced
+from obit.keeper.examiner.protocol import Traced
 from obit.keeper.log import Log
 from obit.keeper.spawn.helper import Helper
 from obit.keeper.spawn.reaper import OwnReaper

@@ -162,3 +162,17 @@ def test_an_endless_stream_of_later_tasks_never_starves_a_large_one(large, kinds
     stream = [(at, *kinds[at % len(kinds)]) for at in range(1, 60)]
     longest_wait = 9 + 2  # the limit of those ahead of it, and the stop of a preempted task
     assert simulate([*before, (0, large, 1), *stream], until=40)[2] <= longest_wait
+
+
+def test_counted_resources_are_kept_for_the_first_that_waits_for_them():
+    def licensed(count):
+        return Shape(Need(1, counted=(("licences", count),)))
+
+    line = Line()
+    for number, its_shape in {2: licensed(2), 3: licensed(1), 4: shape()}.items():
+        line.add(rank(number), its_shape)
+    machine = Machine(CAPACITY._replace(counted={"licences": 2}))
+    decided = plan(machine, [running(1, licensed(1))], line, 0)
+    assert started(decided) == [4]
+    assert decided.obstacles[licensed(2)] == ("counted", "licences")
+    assert decided.obstacles[licensed(1)] == ("reserved", rank(2))

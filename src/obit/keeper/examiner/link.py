@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from obit.keeper.cause.protocol import Answer, Question
+from obit.keeper.examiner.protocol import Answer, Question
 from obit.keeper.log import Log
 from obit.keeper.spawn.helper import Helper
 from obit.keeper.spawn.reaper import OwnReaper

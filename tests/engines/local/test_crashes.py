@@ -1,6 +1,6 @@
 """SIGKILL the daemon at random moments under a mixed load.
 
-The long form is `CRASHES=200 pytest tests/queue/test_crashes.py`, and CRASH_SEED gives it another
+The long form is this file with `CRASHES=200`, and CRASH_SEED gives it another
 load. Every attempt writes its id and number to a file, which is checked against the reports.
 """
 

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 from harness import until
 from stage import events, kinds, ready, saved, signals, timeline
 
@@ -57,6 +59,7 @@ def test_slurms_preemption_and_time_limit_are_reasons_and_can_be_continued(own_c
     assert signals("") == ["SIGTERM"] * 4
 
 
+@pytest.mark.destructive
 def test_a_job_whose_keeper_or_node_dies_is_lost(own_cluster):
     cluster = own_cluster(SlurmdTimeout=5)
     places = {"keeper": "-wn1", "both": "-wn1", "slurmd": "-wn2", "node": "-wn2"}
@@ -147,12 +150,14 @@ def forget_a_cancelled_and_a_finished_job(cluster, accounting=False):
     return ids
 
 
+@pytest.mark.destructive
 def test_a_job_that_slurm_has_forgotten_and_that_left_no_journal_is_lost(own_cluster):
     cluster = own_cluster()
     for report in map(cluster.ending, forget_a_cancelled_and_a_finished_job(cluster)):
         assert report["state"] == "lost" and "forgotten" in report["reasons"][0]["message"]
 
 
+@pytest.mark.destructive
 def test_the_accounts_tell_what_the_controller_has_forgotten(own_cluster):
     cluster = own_cluster(accounting=True)
     ids = forget_a_cancelled_and_a_finished_job(cluster, accounting=True)
