@@ -64,12 +64,15 @@ def test_tail_counts_a_redraw_as_a_line(queue):
 
 def test_timestamps_say_when_each_line_came(queue):
     began = time.time()
-    queue.ending(queue.shell("date +%s.%N; sleep 0.5; date +%s.%N; date +%s.%N"))
-    lines = [line.split() for line in logs(1, "--timestamps").decode().splitlines()]
-    stamps = [datetime.fromisoformat(stamp).timestamp() for stamp, _ in lines]
-    assert began - 0.1 <= stamps[0] <= float(lines[0][1])
-    assert float(lines[1][1]) - 0.21 <= stamps[1] <= stamps[2] <= time.time()
-    assert stamps[1] - stamps[0] >= 0.29
+    id = queue.shell(f"echo one; {awaited('go')}; echo two")
+    until(lambda: logs(id) == b"one\n")
+    between = time.time()
+    until(lambda: time.time() > between + 0.3)  # times are kept to a tenth of a second
+    Path("go").touch()
+    queue.ending(id)
+    first, one, second, two = logs(id, "--timestamps").decode().split()
+    first, second = (datetime.fromisoformat(stamp).timestamp() for stamp in (first, second))
+    assert (one, two) == ("one", "two") and began - 0.1 <= first <= between < second <= time.time()
     queue.client.wait(ids=queue.client.submit([queue.spec("echo", "hi").replace(stdout="out")]))
     done = obit("logs", 2, "-t")
     assert (done.stdout, "out has no times" in done.stderr) == ("hi\n", True)

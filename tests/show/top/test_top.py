@@ -275,3 +275,20 @@ def test_one_key_lists_an_arrays_failed_tasks_and_their_errors_come_first(queue)
         for path in Path("runs").glob("*/*/*"):
             path.unlink()
         await user.sees("deleted")
+
+
+def test_a_double_click_on_hold_does_not_release(queue, monkeypatch):
+    monkeypatch.setattr("obit.show.top.screen._DOUBLE_CLICK", 3600)  # however slow the machine
+    queue.client.pause()
+    queue.submit("true")
+
+    @watch(queue)
+    async def _(user):
+        await user.sees("○ queued", "Hold")
+        (hold,) = [key for key in user.app.query("FooterKey") if key.description == "Hold"]
+        place = (hold.region.x + 1, hold.region.y)
+        await user.pilot.click(offset=place)
+        await user.sees("◇ held", "is held", without="Release")
+        await user.pilot.click(offset=place)
+
+    assert queue.states() == {"1": "held"}

@@ -15,8 +15,10 @@ from obit.show.logs.canvas import REACH
 from obit.show.logs.escapes import REDRAW, VERTICAL, rows_moved
 from obit.show.logs.open_log import BLOCK, OpenLog, is_zeros
 
-MOST_READ = 256 << 20  # bytes, for one page
-_MOST_MOVES = 400_000  # of the cursor, in the bytes that are to be rendered
+# The bounds on the work for one page. Past any of them it has fewer lines, and can still be turned.
+_MOST_READ = 256 << 20  # bytes
+_MOST_MOVES_READ = 4_000_000  # of the cursor
+_MOST_MOVES_RENDERED = 400_000
 
 # The end of a frame of nested bars: the cursor has gone back to the first of them.
 _FRAME_END = re.compile(rb"\x1b\[[0-9]*+[AF](?:\r|\x1b\[[02]?K|\x1b\[[0-9]*+[AF])*+")
@@ -52,11 +54,12 @@ class _Block:
 
 def offset_after(log: OpenLog, start: int, size: int, lines: int) -> int:
     """An offset that is at least `lines` shown lines after `start`, unless that is too far."""
-    read = 0
-    while start < size and lines >= 0 and read < MOST_READ // 2:
+    read = moves = 0
+    while start < size and lines >= 0 and read < _MOST_READ / 2 and moves < _MOST_MOVES_READ / 2:
         if not (data := log.read(start, min(start + BLOCK, size))):
             break
-        lines -= max(_Block(data).rows_added(), -REACH)
+        block = _Block(data)
+        lines, moves = lines - max(block.rows_added(), -REACH), moves + block.moves.total()
         read, start = read + len(data), start + len(data)
         if is_zeros(data):
             start = min(log.hole_end(start), size)
@@ -98,23 +101,28 @@ class _Skim:
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self.rows = 0
-        self._read = self._moves = 0
+        self._read = self._moves_read = self._moves_rendered = 0
         self._overwritten: set[object] = set()  # the kinds of redraw that come later, on these rows
         self._in_long_line = 0  # how many blocks in a row have been plain text within one line
 
     def is_within_bounds(self) -> bool:
-        return self._read < MOST_READ and self._moves < _MOST_MOVES
+        return (
+            self._read < _MOST_READ
+            and self._moves_read < _MOST_MOVES_READ
+            and self._moves_rendered < _MOST_MOVES_RENDERED
+        )
 
     def add(self, span: Span, block: _Block, is_first: bool) -> None:
         """`is_first` says that an attempt begins with it."""
         self._read += span.end - span.start
+        self._moves_read += block.moves.total()
         added = block.rows_added()
         self.rows = max(self.rows + added, -REACH)
         redraws = set() if added or is_first else block.redraws()
         if redraws and redraws <= self._overwritten:
             return
         self._overwritten = set() if added or is_first else self._overwritten | redraws
-        self._moves += block.moves.total()
+        self._moves_rendered += block.moves.total() + block.data.count(b"\x1b[J")
         plain = block.is_within_a_line and not redraws
         self._in_long_line = self._in_long_line + 1 if plain else 0
         if self._in_long_line > 2:  # only the two ends of the line are read
