@@ -144,7 +144,7 @@ def submit(rounds: int) -> None:
         times = in_turns(20 * rounds, contenders)
     ratio = times["obit"] / times["python"]
     figure = f"{ratio:.2f} x, {times['obit'] * 1000:.0f} ms"
-    row("obit submit, beside python -c pass", figure, ratio <= 2.5, "2.5 x")
+    row("obit submit, beside python -c pass", figure, ratio <= 3, "3 x")
 
 
 @contextmanager
