@@ -4,8 +4,6 @@ The tree is looked over for new processes often while it changes, less as it sta
 for more than a small share of a core.
 """
 
-from __future__ import annotations
-
 import signal
 from collections import deque
 from collections.abc import Callable, Iterator

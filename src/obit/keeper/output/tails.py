@@ -1,7 +1,5 @@
 """The last of what each run wrote, kept so that a cause can be sought in it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
