@@ -152,6 +152,13 @@ class Record:
         return cls._holding(values)
 
 
+def prepare_all(base: type[Record] = Record) -> None:
+    """Work out the fields of every Record now, in a process whose forks would each have to."""
+    for cls in base.__subclasses__():
+        cls.field_names()
+        prepare_all(cls)
+
+
 class Tagged(Record):
     """One of a family of Records that share a stream, and are told apart by one key.
 

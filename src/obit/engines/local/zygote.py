@@ -24,7 +24,7 @@ from obit.keeper.protocol import SOCKET_VARIABLE
 from obit.linux import pidfd, procfs
 from obit.linux.libc import become_subreaper, name_process
 from obit.linux.signalfd import SignalFd
-from obit.model.record import Data
+from obit.model.record import Data, prepare_all
 from obit.queue.home import PART_MARKER, Home
 from obit.queue.state import attempt_log
 from obit.wire.channel import Channel
@@ -173,6 +173,7 @@ def _keep_only(kept: list[int]) -> None:
 
 
 def main() -> None:
+    prepare_all()
     become_subreaper()
     name_process("obit-zygote")
     Zygote(Home(sys.argv[1]), int(sys.argv[2])).run()
