@@ -29,8 +29,7 @@ from obit.queue.home import Home
 from obit.queue.logs import delete_logs
 from obit.queue.protocol import distinct_ids, format_id
 from obit.queue.requests import Chosen, R, Request
-from obit.queue.start_daemon import await_exit, connect_to_new_daemon
-from obit.queue.unresponsive import Unresponsive
+from obit.queue.unresponsive import Unresponsive, await_exit
 
 __all__ = ["Client", "Connection", "DaemonGone"]
 
@@ -45,7 +44,11 @@ class Client:
         self.home = Home(home)
 
     def open(self, op: str, **fields: Any) -> Connection:
-        sock = self.home.connect() or connect_to_new_daemon(self.home)
+        if (sock := self.home.connect()) is None:
+            # It is seldom needed, and its imports would add half to the time of `obit submit`.
+            from obit.queue.start_daemon import connect_to_new_daemon
+
+            sock = connect_to_new_daemon(self.home)
         return Connection(sock, op, fields, self.on_silence)
 
     def on_silence(self, daemon: Unresponsive) -> None:

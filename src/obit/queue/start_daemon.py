@@ -1,4 +1,4 @@
-"""Starts the daemon on demand, and waits for it to end."""
+"""Starts the daemon on demand."""
 
 from __future__ import annotations
 
@@ -8,24 +8,27 @@ import select
 import signal
 import socket
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from math import inf
 
 from obit.linux import pidfd, procfs
 from obit.linux.spawn import SpawnPlan, spawn
 from obit.model.errors import ObitError
-from obit.queue import locks
+from obit.queue import locks, unit
 from obit.queue.home import PART_MARKER, Home
-from obit.queue.unresponsive import DAEMON, PATIENCE, Unresponsive, keep_waiting, tell
+from obit.queue.unresponsive import (
+    DAEMON,
+    PATIENCE,
+    Unresponsive,
+    Whom,
+    await_exit,
+    keep_waiting,
+    tell,
+    wait_until,
+)
 from obit.wire.sockets import peer_of
 
 _TRIES = 20
-_EXIT_PATIENCE = 30.0
-_POLL = 0.005
-
-Whom = Callable[[], Unresponsive]  # the process to name to the user, if a wait is long
 
 
 def connect_to_new_daemon(home: Home) -> socket.socket:
@@ -75,18 +78,10 @@ def turn_to_start(home: Home) -> Iterator[None]:
     except OSError as error:
         raise ObitError(home.unwritable() or f"{error.filename}: {error.strerror}") from None
     try:
-        _wait_until(take, holder)
+        wait_until(take, holder)
         yield
     finally:
         os.close(turn)
-
-
-def await_exit(pid: int, start: int) -> None:
-    def has_ended() -> bool:
-        return not procfs.is_running(pid, start)
-
-    if not _wait_until(has_ended, lambda: Unresponsive(DAEMON, pid), _EXIT_PATIENCE):
-        raise ObitError(f"the queue's daemon (pid {pid}) was asked to end, but has not")
 
 
 def command(home: Home) -> list[str]:
@@ -106,8 +101,6 @@ def environment() -> dict[str, str]:
 
 
 def _start_by_unit(home: Home) -> None:
-    from obit.queue import unit  # it is optional, and its imports would slow every `obit submit`
-
     try:
         if name := unit.installed(home):
             unit.start(home, name)
@@ -161,17 +154,3 @@ def _read_to_end(fd: int, whom: Whom) -> bytes:
     if not ready.poll(PATIENCE * 1000):
         keep_waiting(whom())
     return b"".join(iter(lambda: os.read(fd, 4096), b""))
-
-
-def _wait_until(done: Callable[[], bool], whom: Whom, longest: float = inf) -> bool:
-    """False if it was not done within `longest` seconds."""
-    began, told = time.monotonic(), False
-    while not done():
-        waited = time.monotonic() - began
-        if waited > longest:
-            return False
-        if waited > PATIENCE and not told:
-            keep_waiting(whom())
-            told = True
-        time.sleep(_POLL)
-    return True

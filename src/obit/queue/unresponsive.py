@@ -1,9 +1,12 @@
-"""Words for a process that is waited for and does not answer."""
+"""Waiting for one of the queue's processes, and telling the user of one that does not answer."""
 
 from __future__ import annotations
 
 import os
 import sys
+import time
+from collections.abc import Callable
+from math import inf
 
 from obit.linux import procfs
 from obit.linux.streams import say
@@ -11,6 +14,8 @@ from obit.model.errors import ObitError
 
 PATIENCE = 3.0  # how long a client waits before it says what for
 _NEEDED = 3  # descriptors, for a daemon to take a client
+_EXIT_PATIENCE = 30.0
+_POLL = 0.005
 DAEMON = "the queue's daemon"
 
 # By the state in /proc/PID/stat. A process in a frozen cgroup shows as asleep.
@@ -41,6 +46,9 @@ class Unresponsive:
         self.words = f"{who}, which {state.format(pid=pid)}"
 
 
+Whom = Callable[[], Unresponsive]  # the process to name to the user, if a wait is long
+
+
 def _lacks_descriptors(pid: int) -> bool:
     base = procfs.folder(pid)
     limit = procfs.contents(base + "/limits").partition(b"Max open files")[2].split()[:1]
@@ -66,3 +74,25 @@ def give_up(process: Unresponsive) -> None:
 
 def wait_only_if_busy(process: Unresponsive) -> None:
     (keep_waiting if process.busy else give_up)(process)
+
+
+def wait_until(done: Callable[[], bool], whom: Whom, longest: float = inf) -> bool:
+    """False if it was not done within `longest` seconds."""
+    began, told = time.monotonic(), False
+    while not done():
+        waited = time.monotonic() - began
+        if waited > longest:
+            return False
+        if waited > PATIENCE and not told:
+            keep_waiting(whom())
+            told = True
+        time.sleep(_POLL)
+    return True
+
+
+def await_exit(pid: int, start: int) -> None:
+    def has_ended() -> bool:
+        return not procfs.is_running(pid, start)
+
+    if not wait_until(has_ended, lambda: Unresponsive(DAEMON, pid), _EXIT_PATIENCE):
+        raise ObitError(f"the queue's daemon (pid {pid}) was asked to end, but has not")
