@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,28 +9,8 @@ import pytest
 from obit.linux import pidfd, procfs
 
 from harness import read_json
+from kernels import KCMP, PIDFD_OPEN, PIDFD_SEND_SIGNAL, refusing
 from stage import Running, saved, signals
-
-REFUSE = """
-import ctypes, os, struct, sys
-# A seccomp filter that answers these system calls with ENOSYS.
-rules = [(0x20, 0, 0, 0)]
-for number in map(int, sys.argv[1].split(",")):
-    rules += [(0x15, 0, 1, number), (0x06, 0, 0, 0x50000 | 38)]
-code = ctypes.create_string_buffer(
-    b"".join(struct.pack("HBBI", *rule) for rule in [*rules, (0x06, 0, 0, 0x7FFF0000)])
-)
-libc, long = ctypes.CDLL(None), ctypes.c_long
-assert libc.prctl(38, long(1), long(0), long(0), long(0)) == 0
-assert libc.prctl(22, long(2), struct.pack("HP", len(rules) + 1, ctypes.addressof(code))) == 0
-os.execv(sys.argv[2], sys.argv[2:])
-"""
-PIDFD_SEND_SIGNAL, PIDFD_OPEN = 424, 434
-KCMP = {"x86_64": 312}.get(os.uname().machine, 272)
-
-
-def refusing(*calls):
-    return [sys.executable, "-c", REFUSE, ",".join(map(str, calls))]
 
 
 @pytest.mark.parametrize(

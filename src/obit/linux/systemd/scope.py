@@ -10,11 +10,10 @@ keeps the user's manager while any session has a process. So jobs outlive a logo
 import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from obit.linux import systemd
 from obit.linux.cgroup.base import Unavailable, write
-from obit.linux.cgroup.place import MEMORY, UNIFIED, memberships
+from obit.linux.cgroup.place import MEMORY, UNIFIED, memberships, read
 from obit.linux.cgroup.v2 import has_memory
 
 if systemd.BOOTED:  # elsewhere, no start pays for importing D-Bus
@@ -32,19 +31,20 @@ def enter(ask_anew: bool = False) -> str:
     A manager that gave no answer is not asked again for some minutes, unless `ask_anew`.
     """
     check_place(os.getpid())
-    silence = Path(systemd.runtime_folder(), "obit-no-scope")
+    silence = os.path.join(systemd.runtime_folder(), "obit-no-scope")
     with suppress(OSError):  # there has been no silence
         if ask_anew:
-            silence.unlink()
-        elif time.time() - silence.stat().st_mtime < _SILENCE_REMEMBERED:
-            raise Unavailable(silence.read_text())
+            os.unlink(silence)
+        elif time.time() - os.stat(silence).st_mtime < _SILENCE_REMEMBERED:
+            raise Unavailable(read(silence).decode())
     try:
         manager.enter_scope(f"obit-{os.getpid()}-{os.urandom(2).hex()}.scope", "A job of obit's")
     except BusError as error:
         why = f"the user's systemd gave no scope: {error}"
         if isinstance(error, BusSilent):
-            with suppress(OSError):  # the folder is not ours, or is full
-                silence.write_text(why)
+            # The folder may not be ours, or may be full.
+            with suppress(OSError), open(silence, "wb") as file:
+                file.write(why.encode())
         raise Unavailable(why) from None
     folder = _ROOT + memberships()[UNIFIED]
     try:
@@ -80,9 +80,9 @@ def check_place(pid: int) -> None:
         raise Unavailable("this machine has cgroup v1, which systemd does not delegate to users")
     if not (path := paths.get(UNIFIED, "")).startswith(own_slice):
         raise Unavailable("it was not started in a session or a service of this user's")
-    folder = Path(_ROOT + own_slice)
+    folder = _ROOT + own_slice
     for name in path.removeprefix(own_slice).split("/"):
-        folder /= name
+        folder = os.path.join(folder, name)
         if name.startswith("obit-") and name.endswith(".scope"):
             raise Unavailable("it was started inside another job")
         # The new scope is beneath these two as well.
@@ -90,6 +90,6 @@ def check_place(pid: int) -> None:
             raise Unavailable(f"a job must stay under the limits of {name}")
 
 
-def _is_limited(folder: Path) -> bool:
-    files = (folder / name for name in _LIMITS)
-    return any(file.exists() and not file.read_text().startswith("max") for file in files)
+def _is_limited(folder: str) -> bool:
+    files = (f"{folder}/{name}" for name in _LIMITS)
+    return any(os.path.exists(file) and not read(file).startswith(b"max") for file in files)
