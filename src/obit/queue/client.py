@@ -19,7 +19,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from obit.linux.environ import environment
+from obit.linux.environ import environment, umask
 from obit.model.errors import BadInput
 from obit.model.report import Report
 from obit.model.spec import JobSpec
@@ -131,7 +131,7 @@ class Client:
         submitter = requests.Submitter(
             folder=_absolute(folder),
             environ=environment() if environ is None else dict(environ),
-            umask=_umask(),
+            umask=umask(),
         )
         request = requests.Submit(
             token=os.urandom(16).hex(),
@@ -299,14 +299,3 @@ def _absolute(folder: str | None) -> str:
         return os.path.abspath(folder or ".")
     except FileNotFoundError:
         raise BadInput("the current folder has been deleted; submit from one that exists") from None
-
-
-def _umask() -> int:
-    """`os.umask` can only read it by changing it, which other threads would see."""
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        digits = status.read().partition(b"\nUmask:")[2].split()[:1]
-    if digits:
-        return int(digits[0], 8)
-    mask = os.umask(0o077)  # some sandboxes leave it out
-    os.umask(mask)
-    return mask

@@ -10,8 +10,8 @@ from obit.model.reasons import Kind, State
 from obit.model.text import storable
 from obit.queue.client import Client
 from obit.queue.history import History
+from obit.queue.replies import Status
 from obit.queue.unresponsive import NoAnswer, tell
-from obit.show.jobs.status import QueueStatus
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _UNITS = {"cpus": ("cpus", "CPUs"), "memory": ("memory_bytes", "Memory"), "gpus": ("gpus", "GPUs")}
@@ -26,7 +26,7 @@ def prometheus_text(client: Client) -> str:
         status = None
     lines = [*_gauge("up", "Whether the queue's daemon answers.", {"": status is not None})]
     lines += _of_jobs(History(client.home))
-    lines += _of_daemon(QueueStatus.from_data(status)) if status else ()
+    lines += _of_daemon(Status.from_data(status)) if status else ()
     return "".join(line + "\n" for line in lines)
 
 
@@ -48,7 +48,7 @@ def _of_jobs(history: History) -> Iterator[str]:
     yield from _gauge("oldest_queued_seconds", "The age of the oldest queued job.", {"": age})
 
 
-def _of_daemon(status: QueueStatus) -> Iterator[str]:
+def _of_daemon(status: Status) -> Iterator[str]:
     yield from _gauge("info", "The daemon's version.", {_labels(version=status.version): 1})
     for key, (unit, noun) in _UNITS.items():
         has, held = getattr(status.capacity, key), getattr(status.reserved, key)

@@ -16,9 +16,9 @@ from obit.model.text import printable
 from obit.model.units import format_size
 from obit.queue.client import Client
 from obit.queue.connection import Connection
+from obit.queue.replies import Status
 from obit.queue.unresponsive import NoAnswer, Unresponsive, give_up
 from obit.show.jobs.row import LIVE, JobRow, RowPage
-from obit.show.jobs.status import QueueStatus
 from obit.show.live.jobs import Choice, ListedJob, choice
 from obit.show.live.log import LogView, chosen_file, log_view
 from obit.show.live.tree import Tree, tree_of
@@ -138,7 +138,7 @@ class Board:
         """The daemon counts every unfinished job for this, so a long queue is asked less often."""
         if self._summary is None or time.monotonic() > self._summary[0]:
             began = time.monotonic()
-            summary = _summary(QueueStatus.from_data(self.reading_client.request("status")))
+            summary = _summary(Status.from_data(self.reading_client.request("status")))
             self._summary = began + min(50 * (time.monotonic() - began), 10), summary
         return self._summary[1]
 
@@ -204,7 +204,7 @@ class Board:
             raise ObitError("; ".join(outcome["notes"]))
 
 
-def _summary(status: QueueStatus) -> Summary:
+def _summary(status: Status) -> Summary:
     gauges = []
     for key, name in (("cpus", "CPUs"), ("memory", "Memory"), ("gpus", "GPUs")):
         reserved, capacity = getattr(status.reserved, key), getattr(status.capacity, key)
