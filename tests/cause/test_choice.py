@@ -5,13 +5,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
-from obit.linux import pidfd, procfs, waits
-from obit.model.evidence import Evidence, Footprint, deaths_among
-from obit.model.reasons import Kind
-from obit.model.report import Rank
-from obit.model.status import Exit
-
 from cause.real import (
     case,
     check,
@@ -23,6 +16,13 @@ from cause.real import (
     run,
     unwatched,
 )
+
+from obit.linux import pidfd, procfs, waits
+from obit.model.evidence import Evidence, Footprint, deaths_among
+from obit.model.reasons import Kind
+from obit.model.report import Rank
+from obit.model.status import Exit
+
 from harness import until
 from stage import needs
 
@@ -31,7 +31,9 @@ pytestmark = needs("cc")
 CRASH = "c solver 'return *(volatile int *)0';"
 KILLED = "c solver 'raise(SIGKILL)';"
 FIT = "py fit 'raise ValueError(\"loss is nan\")';"
-POOL = "'import concurrent.futures as f, multiprocessing as m, signal' 'm.set_start_method(\"fork\")'"
+POOL = (
+    "'import concurrent.futures as f, multiprocessing as m, signal' 'm.set_start_method(\"fork\")'"
+)
 HANDLED = "'import logging, traceback' 'try: 1 / 0' "
 FLAKY = "py flaky 'import os' 'if not os.path.exists(\"ok\"): os.mkdir(\"ok\"); os.{}';"
 SEGV, NAN = "crash solver was killed by SIGSEGV", "exception .*ValueError: loss is nan"
@@ -40,9 +42,12 @@ BAR = r"printf '\r\033[32m 45%%|████▌   | 45/100 [00:01<00:01, 30it/s]
 # A pair has what is expected when every death is seen, and when only the leader's is.
 # fmt: off
 WRONG = [
-    case("error-then-noise", FIT, "trap 'seq -f \"shard %g is gone\" 12000' EXIT; python3 fit.py", NAN),
+    case("error-then-noise", FIT, "trap 'seq -f \"shard %g is gone\" 12000' EXIT; python3 fit.py",
+         NAN),
     case("error-then-failed-clean-up", FIT, "trap 'rm a; cp b c' EXIT; python3 fit.py", NAN),
-    case("error-then-own-code", FIT, "python3 fit.py || { echo 'ERROR: fit failed'; exit 9; }", NAN),
+    case("error-then-own-code", FIT, "python3 fit.py || { echo 'ERROR: fit failed'; exit 9; }",
+         NAN),
+    case("error-after-its-script-was-read", FIT, "cat fit.py >copy; python3 fit.py", NAN),
     case("error-then-echo", FIT, "python3 fit.py; echo finished", (NAN + ".*bash went on", None)),
     case("error-into-tee", FIT, "python3 fit.py 2>&1 | tee log", (NAN, None)),
     case("error-by-shebang", "py fit '#!/usr/bin/env python3' '1 / 0'; chmod +x fit.py",
@@ -56,7 +61,8 @@ WRONG = [
          " sed 's/$/\\nEpoch: 3 of 9/'", NAN),
     case("error-after-a-handled-one", f"py fit {HANDLED} 'except Exception: traceback.print_exc()'"
          " 'raise ValueError(\"loss is nan\")'", "python3 fit.py", NAN),
-    case("error-after-a-probe", FIT, "nvidia-smj\npython3 -c 'import cupy' || true\npython3 fit.py", NAN),
+    case("error-after-a-probe", FIT, "nvidia-smj\npython3 -c 'import cupy' || true\npython3 fit.py",
+         NAN),
     case("error-after-an-allowed-one", FIT + "py extra 1/0",
          "python3 extra.py || true\npython3 fit.py", NAN),
     case("error-then-missing-input", FIT + "py plot 'open(\"model.pt\")'",
@@ -71,7 +77,8 @@ WRONG = [
          " exit 1", NAN),
     case("error-after-a-retry", FIT + FLAKY.format("abort()"),
          "until python3 flaky.py; do echo retrying; done; python3 fit.py", NAN),
-    case("crash-then-echo", CRASH, "./solver; echo finished", SEGV + ".*; bash went on and exited 0$"),
+    case("crash-then-echo", CRASH, "./solver; echo finished",
+         SEGV + ".*; bash went on and exited 0$"),
     case("crash-in-pipe", CRASH, "./solver | gzip >out.gz", (SEGV, None)),
     case("crash-in-background", CRASH, "./solver & wait", SEGV),
     case("crash-under-timeout", CRASH, "timeout 60 ./solver", (SEGV, "crash .*SIGSEGV")),
@@ -86,14 +93,17 @@ WRONG = [
     case("killed-in-pipe", KILLED, "./solver | cat", ("killed solver was killed by SIGKILL", None)),
     case("killed-in-background", KILLED, "./solver & wait", ("killed solver .*SIGKILL", ...)),
     case("killed-worker", f"py fit {POOL} 'f.ProcessPoolExecutor(1).submit(signal.raise_signal, 9)"
-         ".result()'", "python3 fit.py", ("killed python3 fit.py .*SIGKILL", "exception .*BrokenProc")),
+         ".result()'", "python3 fit.py", ("killed python3 fit.py .*SIGKILL",
+         "exception .*BrokenProc")),
     case("not-installed", "", "set -e; trap 'seq 50' EXIT; samtoolz view", "not-found samtoolz"),
-    case("not-installed-in-pipe", "", "samtoolz view | gzip >out.gz", "not-found samtoolz.*went on"),
+    case("not-installed-in-pipe", "", "samtoolz view | gzip >out.gz",
+         "not-found samtoolz.*went on"),
     case("disk-full-in-pipe", "", "seq 99999 | dd of=/dev/full | cat", ("disk-full dd", None)),
     case("too-many-files", "py fit 'held = [open(\"fit.py\") for _ in range(99)]'",
          "ulimit -n 40; python3 fit.py", "resource-limit .*Too many open files"),
     case("file-size", "", "ulimit -f 1; seq 9999 >big", "resource-limit seq .*SIGXFSZ"),
-    case("pipefail-behind-head", "", "set -o pipefail; yes | head -1", ("killed yes .*SIGPIPE", None)),
+    case("pipefail-behind-head", "", "set -o pipefail; yes | head -1", ("killed yes .*SIGPIPE",
+         None)),
     case("own-time-out", "", "timeout .1 sleep 60", ("killed timeout ended its command", None)),
 ]
 
@@ -104,14 +114,16 @@ FINE = [
     case("grep-ends-the-job", "", "set -e; echo a | grep b", None),
     case("handled", f"py fit {HANDLED} 'except Exception: logging.exception(\"oops\")'",
          "python3 fit.py; python3 -c 'exit(1)'; true", None),
-    case("handled-then-silent-failure", f"py fit {HANDLED} 'except Exception: traceback.print_exc()'",
+    case("handled-then-silent-failure",
+         f"py fit {HANDLED} 'except Exception: traceback.print_exc()'",
          "python3 fit.py; seq -f 'epoch %g' 50; exit 3", None),
     case("handled-then-own-failure", "py fit 'import logging, sys' 'def load():' ' try: 1 / 0'"
          " ' except Exception: logging.exception(\"no cache\")' 'load()'"
          " 'print(\"epoch 1\", file=sys.stderr); exit(1)'", "python3 fit.py", None),
     case("ignored-at-exit", "py fit 'class A:' ' def __del__(self): 1 / 0' 'a = A(); exit(3)'",
          "python3 fit.py", None),
-    case("prints-an-old-log", FIT + "python3 fit.py 2>old.log || true", "cat old.log; false; :", None),
+    case("prints-an-old-log", FIT + "python3 fit.py 2>old.log || true", "cat old.log; false; :",
+         None),
     case("probes", "", "nvidia-smj || true\nif python3 -c 'import cupy'; then :; fi", None),
     case("retry-after-exception", FLAKY.format("nope"), "until python3 flaky.py; do :; done", None),
     case("retry-after-crash", FLAKY.format("abort()"),
@@ -126,8 +138,11 @@ FINE = [
     case("own-time-outs", "c server 'sleep(60)'",
          "timeout .1 ./server; timeout --foreground -s KILL .1 ./server; true", None),
     case("fails-without-a-word", "", "echo 'warning: error bars cannot be drawn'; exit 3", None),
-    case("fails-after-good-news", "", "echo 'error: 0.25'; echo '9 passed, 0 failed'; exit 1", None),
+    case("fails-after-good-news", "", "echo 'error: 0.25'; echo '9 passed, 0 failed'; exit 1",
+         None),
     case("fails-long-after-an-error", "", "cp a b; seq -f 'epoch %g' 50; exit 3", None),
+    case("fails-after-no-news", "", "echo 'no errors, and no new files'; exit 1", None),
+    case("quotes-a-crash", "echo Killed >old.log", "echo 'Segmentation fault'; cat old.log", None),
     case("exits-as-if-it-had-crashed", "", "exit 139", None),
 ]
 # fmt: on
@@ -147,7 +162,12 @@ def test_a_crash_has_the_designs_shape():
     prepare(CRASH)
     evidence = run("./solver\necho finished")
     cause, (death,) = judged(evidence), deaths_among(evidence.ends)
-    assert (cause.basis, cause.command, cause.pid, cause.at) == ("kernel", "solver", death.pid, death.at)
+    assert (cause.basis, cause.command, cause.pid, cause.at) == (
+        "kernel",
+        "solver",
+        death.pid,
+        death.at,
+    )
     assert cause.evidence[0].startswith(f"job.sh: line 1: {death.pid:5} Segmentation fault")
     assert cause.fix == "to fail the job when this happens, add --crashes fail"
     assert set(vars(death)) == {"pid", "ppid", "command", "at", "exit"}
@@ -165,7 +185,9 @@ RANKS = """for r in 2 0 1 3; do RANK=$r python3 rank.py {}; done; exit 1"""
 
 
 @pytest.mark.parametrize(
-    "redirection", ["", '2>&1 | sed "s/^/[$r] /"', "2>rank$r.log"], ids=["joined", "labelled", "own"]
+    "redirection",
+    ["", '2>&1 | sed "s/^/[$r] /"', "2>rank$r.log"],
+    ids=["joined", "labelled", "own"],
 )
 @pytest.mark.parametrize("echo", ["ConnectionResetError('reset by peer')", "OSError('told to go')"])
 def test_the_first_rank_is_named_and_not_its_victims(redirection, echo):
@@ -180,7 +202,9 @@ def test_the_first_rank_is_named_and_not_its_victims(redirection, echo):
 
 
 def test_a_rank_that_ends_in_silence_is_not_given_its_victims_words():
-    prepare("py rank 'import os' 'if os.environ[\"RANK\"] == \"2\": exit(3)' 'raise BrokenPipeError'")
+    prepare(
+        "py rank 'import os' 'if os.environ[\"RANK\"] == \"2\": exit(3)' 'raise BrokenPipeError'"
+    )
     first = Rank(rank=2, launch=1, step=None, host="h", exit=Exit(code=3))
     evidence = run(RANKS.format("")).replace(failed_rank=first)
     for view in (evidence, unwatched(evidence)):
@@ -232,7 +256,8 @@ HANGS = [
          "exec 9>data.lock; flock 9; python3 fit.py 9>&- | cat",
          ["blocked python3 .*lock on .*data.lock, held by bash"] * 2),
     case("holder-of-the-lock", "mkfifo in.fifo",
-         "exec 9>a; flock 9; flock a true 9>&- & cat in.fifo; :", ["blocked cat .*FIFO in.fifo"] * 2),
+         "exec 9>a; flock 9; flock a true 9>&- & cat in.fifo; :",
+         ["blocked cat .*FIFO in.fifo"] * 2),
     case("unread-pipe", py('s.Popen(["seq", "999999"], stdout=s.PIPE).wait()'), "python3 fit.py",
          ["blocked seq .*pipe, which is full and unread by python3.* in turn"] * 2),
     case("unread-pipe-of-a-poller", py('p = s.Popen(["seq", "999999"], stdout=s.PIPE)',
@@ -241,19 +266,23 @@ HANGS = [
          ["blocked cat .*pipe, which is empty and held open by python3"] * 2),
     case("fifo", "mkfifo reads.fifo", "sleep 60 & sort reads.fifo | cat",
          ["blocked sort .*reads.fifo"] * 2),
-    case("terminal", py("os.read(os.openpty()[1], 1)"), "python3 fit.py", ["blocked .*terminal"] * 2),
+    case("terminal", py("os.read(os.openpty()[1], 1)"), "python3 fit.py",
+         ["blocked .*terminal"] * 2),
     case("suspended", py("signal.raise_signal(signal.SIGSTOP)"), "python3 fit.py | cat",
          ["blocked python3 .*suspended"] * 2),
-    case("threads", py("t.Event().wait()"), "python3 fit.py | tee log", ["blocked python3 .*futex"] * 2),
+    case("threads", py("t.Event().wait()"), "python3 fit.py | tee log",
+         ["blocked python3 .*futex"] * 2),
     case("network", py("import socket", 'a = socket.create_server(("127.0.0.1", 0))',
          "socket.create_connection(a.getsockname()).recv(1)"), "python3 fit.py",
          ["blocked python3 .*network socket to 127.0.0.1"] * 2),
-    case("spinning", py("while True: pass"), "python3 fit.py | cat", ["blocked python3 .*spinning", None]),
+    case("spinning", py("while True: pass"), "python3 fit.py | cat", ["blocked python3 .*spinning",
+         None]),
     case("sleeping", "", "sleep 60; :", ["blocked sleep .*sleeping", None]),
     case("slow-reader", "", "seq 999999 | sleep 60", ["blocked seq .*unread by sleep", None]),
     case("dead-thread", py("t.Thread(target=lambda: 1 / 0).start(); t.Event().wait()"),
          "python3 fit.py", ["exception ZeroDivisionError.*the job then hung"] * 2),
-    case("dead-writer", CRASH + "mkfifo a", "./solver; cat a; :", [SEGV + ".*the job then hung"] * 2),
+    case("dead-writer", CRASH + "mkfifo a", "./solver; cat a; :",
+         [SEGV + ".*the job then hung"] * 2),
 ]
 # fmt: on
 

@@ -3,8 +3,11 @@
 from pathlib import Path
 
 import pytest
-
 from cause.real import case, check, prepare, run, unwatched
+
+from obit.cause.recognisers import RECOGNISERS
+from obit.model.excerpt import SHELL_NOTICES
+
 from stage import needs
 
 
@@ -87,15 +90,21 @@ CASES = [
            "raise SystemExit(p.exitcode)", "exception KeyError: 'k'"),
     python("recursion", "def f(): g()\ndef g(): f()\nf()", "exception RecursionError"),
     python("syntax", "x = (", r"exception SyntaxError: .* \(fit.py:1"),
-    python("faulthandler", "import ctypes, faulthandler\nfaulthandler.enable()\nctypes.string_at(0)",
+    python("faulthandler",
+           "import ctypes, faulthandler\nfaulthandler.enable()\nctypes.string_at(0)",
            "crash python3 fit.py was killed by SIGSEGV.*Fatal Python error"),
     python("gpu", "raise RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB')",
            "gpu-out-of-memory RuntimeError: CUDA out of memory"),
-    python("logged", "import logging\ntry: 1 / 0\nexcept Exception: logging.exception('no'); exit(2)",
+    python("logged", "import logging\ntry: 1 / 0\nexcept Exception:"
+           " logging.exception('no'); exit(2)",
            "exception ZeroDivisionError"),
     python("exit", "raise SystemExit('the input has an invalid header')", "error .*invalid header"),
     python("argparse", "import argparse as a\np = a.ArgumentParser()\np.add_argument('x')\n"
            "p.parse_args()", "error fit.py: error: the following arguments are required"),
+    python("lack", "raise SystemExit('the config has no model')", "error .*has no model"),
+    source("python3", "unittest", "test_a.py", "import unittest\nclass T(unittest.TestCase):\n"
+           "  def test_sum(s): s.assertEqual(1, 2)", "python3 -m unittest",
+           "assertion .*test_sum failed: AssertionError: 1 != 2"),
     case("python-no-script", "", "python3 fit.py", "not-found .*can't open file"),
     case("python-no-module", "", "python3 -m tortch", "not-found .*No module named tortch"),
     source("python3", "pytest", "test_a.py", TESTS, PYTEST,
@@ -113,11 +122,13 @@ CASES = [
       "-g -fsanitize=address"),
     c("ubsan", "return 2147483647 + argc", "crash .*signed integer overflow",
       "-fsanitize=undefined -fno-sanitize-recover"),
-    c("perror", 'fopen("/no/in.dat", "r"); perror("in.dat"); return 1', "not-found .*in.dat: No such"),
+    c("perror", 'fopen("/no/in.dat", "r"); perror("in.dat"); return 1',
+      "not-found .*in.dat: No such"),
     c("own-words", 'fputs("fatal: mesh is not closed\\n", stderr); abort()',
       "crash solver was killed by SIGABRT.*mesh is not closed"),
     c("illegal", "__builtin_trap()", "crash solver was killed by SIG(ILL|TRAP)"),
-    source("g++", "terminate", "a.cc", "#include <vector>\nint main() { std::vector<int>().at(3); }",
+    source("g++", "terminate", "a.cc",
+           "#include <vector>\nint main() { std::vector<int>().at(3); }",
            "./a", "exception a was killed by SIGABRT.*std::out_of_range: vector", "g++ a.cc -o a"),
     source("g++", "bad-alloc", "a.cc", "int main() { new char[1L << 60]; }",
            "./a", "out-of-memory .*std::bad_alloc", "g++ a.cc -o a"),
@@ -138,7 +149,8 @@ CASES = [
     case("java-start", "", "java -Xmx1k A", "error .*java cannot start: Too small", "java"),
     source("node", "throw", "a.js", "null.x", "node a.js", r"exception TypeError: .* \(a.js:1"),
     inline("node", "module", 'require("nope")', "not-found .*Cannot find module 'nope'"),
-    inline("node", "rejection", 'Promise.reject(new RangeError("far"))', "exception .*RangeError: far"),
+    inline("node", "rejection", 'Promise.reject(new RangeError("far"))',
+           "exception .*RangeError: far"),
     inline("node", "value", 'throw "boo"', "exception .*uncaught boo"),
     inline("node", "heap", "a = []; for (i = 0; i < 3e6; i++) a.push({i})",
            "out-of-memory .*JavaScript heap", "--max-old-space-size=16 -e"),
@@ -190,7 +202,8 @@ CASES = [
            "cmake .", r"build-error CMake: .*FindNope.* \(CMakeLists.txt:2"),
     source("ninja cc", "compile", "build.ninja", "rule c\n command = cc -c $in\nbuild a.o: c a.c",
            "echo 'int x = y;' >a.c; ninja", r"build-error error: .y. undeclared.* \(a.c:1"),
-    source("ninja", "input", "build.ninja", "build a: phony b", "ninja", "build-error ninja: error"),
+    source("ninja", "input", "build.ninja", "build a: phony b", "ninja",
+           "build-error ninja: error"),
 
     mpi("mpich", "abort", "MPI_Abort(MPI_COMM_WORLD, 7)", "error rank 1: .*MPI_Abort .* code 7"),
     mpi("mpich", "misuse", "MPI_Send(&r, 1, MPI_INT, 9, 0, MPI_COMM_WORLD)",
@@ -202,7 +215,9 @@ CASES = [
     case("dd", "", "seq 99999 | dd of=/dev/full", "disk-full dd: .*No space left"),
     case("sort", "", "sort in.dat", "not-found sort: cannot read: in.dat"),
     case("tar", "", "tar xf in.tar", "not-found tar: in.tar: Cannot open"),
-    case("gzip", "seq 9999 | gzip | head -c 99 >a.gz", "gzip -d a.gz", "error gzip: a.gz: unexpected"),
+    case("gzip", "seq 9999 | gzip | head -c 99 >a.gz", "gzip -d a.gz",
+         "error gzip: a.gz: unexpected"),
+    case("sed", "", "echo a | sed s/a", "error sed: .*unterminated"),
     case("git", "", "git -C / show nope", "error .*fatal: ", "git"),
     case("echo", "", "echo 'ERROR: no samples in sheet' >&2; exit 4", "error ERROR: no samples"),
     case("xargs", "c solver 'abort()'", "echo a | xargs ./solver", "crash solver .*SIGABRT", "cc"),
@@ -233,7 +248,8 @@ SHELL_FAULTS = {
 
 
 @pytest.mark.parametrize(
-    "shell", [pytest.param(s, marks=needs(s.split()[0])) for s in ("bash", "dash", "zsh", "busybox sh")]
+    "shell",
+    [pytest.param(s, marks=needs(s.split()[0])) for s in ("bash", "dash", "zsh", "busybox sh")],
 )
 def test_each_shells_own_errors_are_named(shell):
     prepare(
@@ -258,3 +274,10 @@ def test_a_shells_line_about_a_signal_is_enough(shell, signal):
     who = "solver" if shell == "bash" else "a command"
     cause = check(evidence, rf"\S+ {who} was killed by SIG{signal}.*; \w+ went on and exited 0")
     assert cause.basis == "output" and (cause.pid is not None) == (shell == "bash")
+
+
+def test_no_line_of_a_shells_escapes_the_keepers_quick_look():
+    """The keeper has a successful job's output examined only if it has one of SHELL_NOTICES."""
+    cues = {cue for row in RECOGNISERS if row.by_shell for cue in row.cues} - {"Terminated"}
+    cues = {cue.replace("required file", "required file not found") for cue in cues}
+    assert [cue for cue in cues if not any(words in cue for words in SHELL_NOTICES)] == []

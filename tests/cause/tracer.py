@@ -28,7 +28,9 @@ def read(pid, name):
 
 
 def facts(pid):
-    status = dict(line.split(":\t", 1) for line in read(pid, "status").splitlines() if ":\t" in line)
+    status = dict(
+        line.split(":\t", 1) for line in read(pid, "status").splitlines() if ":\t" in line
+    )
     if status.get("Tgid") != str(pid) or not (words := read(pid, "cmdline")):
         return {}
     rank = [v[5:] for v in read(pid, "environ").split("\0") if v.startswith("RANK=")]

@@ -77,7 +77,8 @@ class _Judge:
         if failure.end:
             return True
         if notice:
-            return (notice.row.by_shell or self._hung) and not (notice.retried and notice.after)
+            is_real = self._intent.is_shells_own(notice) if notice.row.by_shell else self._hung
+            return is_real and not (notice.retried and notice.after)
         if error and error.row.by_shell:
             return self._intent.is_guarded(failure) is False
         # A thread that has died, or a process that was not seen to, leaves the others waiting.

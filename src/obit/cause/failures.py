@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from obit.cause.findings import Finding
-from obit.cause.programs import CHORES, CRASHES, SHELLS, WRAPPERS, base_name
+from obit.cause.programs import CHORES, CRASHES, LAUNCHERS, SHELLS, WRAPPERS, base_name
 from obit.cause.recognisers.row import Weight
 from obit.cause.recognisers.shells import SIGNALS
 from obit.model.evidence import ProcessEnd
@@ -59,13 +59,16 @@ class Failure:
             return not self.command or self.command in SHELLS
         if name := base_name(finding.fields.get("program", "")):
             return name[:15] == self.command or name in self.names
+        if self.command.startswith(LAUNCHERS):
+            return False
         runs, script = finding.row.runs, base_name(finding.fields.get("script", ""))
+        is_runtime = any(
+            base_name(word).startswith(runs) for word in (self.command, *self.argv[:1])
+        )
         if script and self.argv:
-            return script in self.names and self.command not in WRAPPERS
+            return script in self.names and (is_runtime or self.command == script[:15])
         if runs:
-            return any(
-                name.startswith(runs) for name in (self.command, *map(base_name, self.argv[:1]))
-            )
+            return is_runtime
         return self.command not in CHORES and (self.command not in SHELLS or not self.exit.code)
 
 

@@ -24,7 +24,9 @@ _TIDYING = (
     r"|exit|quit|finish|done|end|sav|upload|sync|copy|flush|releas|wandb|elapsed|real|user|sys"
     r"|warn|usage|try '|see |leaving|fail)"
 )
-_RETRYING = r"(?i:retry|retri|try(?:ing)? again|fall(?:ing)? ?back|ignor|skipp|continuing|recover(?!able))"
+_RETRYING = (
+    r"(?i:retry|retri|try(?:ing)? again|fall(?:ing)? ?back|ignor|skipp|continuing|recover(?!able))"
+)
 # A full disk explains a failed build better than "build-error" does, but a missing header does not.
 EXHAUSTION = (
     CauseKind.OUT_OF_MEMORY,
@@ -57,7 +59,7 @@ class Finding:
 
     @cached_property
     def says(self) -> str:
-        blank = dict.fromkeys(compiled(self.row.pattern).groupindex, "")
+        blank = dict.fromkeys(("error", *compiled(self.row.pattern).groupindex), "")
         return " ".join(self.row.says.format_map(blank | self.fields).split()).rstrip(":")
 
     @cached_property

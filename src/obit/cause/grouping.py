@@ -8,7 +8,8 @@ from obit.model.cause import LONGEST_MESSAGE, Cause, CauseKind
 _LONGEST = 100
 # These depend on the task, or on how much of the failure obit happened to see.
 _CIRCUMSTANCES = (
-    rf"^(?:step \S++: )?(?:rank \d++: )?|; [^;]*{WENT_ON}$|{THEN_HUNG}$| \((?:core dumped|pid \d++)\)"
+    rf"^(?:step \S++: )?(?:rank \d++: )?|; [^;]*{WENT_ON}$|{THEN_HUNG}$| \((?:core"
+    rf" dumped|pid \d++)\)"
     r"| \([^\s():]++:\d++\)"
 )
 _SIGNAL_BEFORE_WORDS = r"^[^:]*? was killed by SIG\w++: "

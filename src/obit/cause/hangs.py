@@ -69,7 +69,7 @@ def _defers(wait: Wait, other: Wait) -> bool:
 
 
 def _beyond(root: Wait, by_pid: dict[int, Wait]) -> tuple[list[Wait], bool]:
-    """The waits that a wait leads to, and whether they lead back to it and to nothing that moves."""
+    """The waits that a wait leads to, and whether they lead only back to it."""
     reached, seen, is_circle = [root], {root.pid}, False
     for wait in reached:
         for peer in wait.peers:

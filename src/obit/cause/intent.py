@@ -8,6 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from obit.cause.failures import Failure
+from obit.cause.findings import Finding
 from obit.cause.patterns import compiled
 from obit.cause.programs import CRASHES, HELPERS, LIMITS, SHELLS, base_name
 from obit.model.evidence import Evidence, ProcessEnd
@@ -82,6 +83,12 @@ class Intent:
         if sibling is None or end.parent in SHELLS or sibling.command != end.command:
             return False
         return (end.born or 0) <= (sibling.at or 0) < at
+
+    def is_shells_own(self, notice: Finding) -> bool:
+        """False if the job only printed the words. bash, unlike dash, always gives a pid."""
+        leaders = {end.command for end in self._ends if end.leader}
+        is_bare = notice.pid is None and leaders == {"bash"}
+        return not is_bare and notice.lines[0].strip() not in self._script
 
     def was_outlasted(self, failure: Failure) -> bool:
         """True if the job went on for long after a process had ended."""

@@ -9,6 +9,8 @@ LIMITS = frozenset(("SIGXCPU", "SIGXFSZ"))
 SHELLS = frozenset(("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh", "busybox"))
 # These end as the command that they ran did.
 WRAPPERS = SHELLS | {"timeout", "time", "env", "nice", "flock", "sudo", "strace", "uv", "conda"}
+# These fail when a command that they ran does, and have its name among their arguments.
+LAUNCHERS = ("obit", "mpiexec", "mpirun", "hydra_", "orte", "prte", "srun", "xargs")
 # Scripts ask these questions, or tidy up with them, and go on whatever the answer is.
 CHORES = frozenset(
     (

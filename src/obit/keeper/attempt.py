@@ -123,13 +123,13 @@ class Attempt:
         )
 
     def _stop_steps(self, action: do.StopSteps) -> None:
-        self.diagnosis.freeze()
+        self.diagnosis.freeze(cut_short=action.request is not None)
         if action.request:
             self._limits.stop_began()
         self.steps.stop(action.request, action.run_hook, action.wait)
 
     def _kill_steps(self, _: do.KillSteps) -> None:
-        self.diagnosis.freeze()
+        self.diagnosis.freeze(cut_short=True)
         self._limits.stop_began()
         self.steps.kill()
 

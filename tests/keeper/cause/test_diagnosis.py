@@ -64,7 +64,8 @@ def told(report):
 DEATHS = {
     "crash-then-echo": (f"{CRASH}; echo done", SEGV + "; bash went on and exited 0$", False),
     "crash-in-pipe": (f"{CRASH} | cat", SEGV, True),
-    "crash-under-driver": ("$P 'sys.exit(2 * bool(subprocess.call([*sys.orig_argv[:3], \"os.abort()\"])))'",
+    "crash-under-driver": ("$P 'sys.exit(2 *"
+        " bool(subprocess.call([*sys.orig_argv[:3], \"os.abort()\"])))'",
                            "crash .*SIGABRT$", True),
     "crash-of-an-orphan": (f"({CRASH} &) | cat; sleep 0.1", SEGV, False),
     "error-fails-the-job": (FIT, NAN, False),
@@ -75,7 +76,8 @@ DEATHS = {
 WAYS = {
     "pidfd": pytest.param("pidfd", (), (), marks=needs_statuses, id="pidfd"),
     "old-kernel": pytest.param("output", (), refusing(PIDFD_GET_INFO), id="old-kernel"),
-    "trace": pytest.param("trace", ["--trace"], refusing(PIDFD_GET_INFO), marks=needs_ptrace, id="trace"),
+    "trace": pytest.param("trace", ["--trace"], refusing(PIDFD_GET_INFO), marks=needs_ptrace,
+    id="trace"),
 }
 # fmt: on
 

@@ -16,9 +16,16 @@ _ERRNO = (
 _TROUBLE = (
     "annot ", "an't ", "ould not ", "nable to ", "ailed", "FAILED", "nvalid ", "issing", "ot found",
     "oes not exist", "nexpected ", "nrecognized ", "nknown ", "orrupt", "runcated", "not in ",
-    "is empty", "is required", "sage: ",
+    "is empty", "is required", "n't ", "yntax error", "nterminated ", "imed out", "ismatch",
+    "must be ", "oo many ", "oo few ", "sage: ",
 )
-_NO_WARNING = r"(?![^:\n]{0,60}?(?i:warn|\binfo\b|\bdebug\b|\bnote\b)|[^:\n]*+: (?i:warn)|[WI]\d{4} |\+)"
+_LACK = ("no ", "No ", "not ", "bad ", "Bad ")
+_NO_WARNING = (
+    r"(?![^:\n]{0,60}?(?i:warn|\binfo\b|\bdebug\b|\bnote\b)|[^:\n]*+: (?i:warn)|[WI]\d{4} |\+)"
+)
+_GOOD_NEWS = (
+    r"(?i:.*?\b(?:not?|bad) (?:\w++ )?(?:err|fail|warn|prob|issue|change|need|more|new|yet|\d))"
+)
 _PROGRAM = r"(?:(?P<program>[^\s:\[]++)(?: [a-z]++)?: )"
 _LEVEL = r"(?:ERROR|FATAL|CRITICAL|Error|Fatal(?: [Ee]rror)?|error|fatal(?: error)?)"
 
@@ -46,6 +53,9 @@ ROWS = (
     Recogniser(
         (*_TROUBLE[:-1], *_ERRNO),
         _NO_WARNING + r"(?!.*?(?:\b0 |\bno |: 0\b|=0\b)(?<!\bno (?=such|space)))(?P<error>\S.++)",
+        Weight.LAST_WORD, K.ERROR),
+    Recogniser(  # as Perl's `die` and Python's `sys.exit` print it, with nothing to mark it
+        _LACK, _NO_WARNING + rf"(?!{_GOOD_NEWS})(?=.*?\b(?:{'|'.join(_LACK)}))(?P<error>\S.++)",
         Weight.LAST_WORD, K.ERROR),
 )
 # fmt: on

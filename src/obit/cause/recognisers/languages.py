@@ -45,7 +45,8 @@ ROWS = (
     # Node shows the source and a caret only for an error that nothing caught.
     Recogniser(
         ("^\n",),
-        r"[ \t]*+\^++\n\n?(?:<ref \*\d> )?\[?" + _NODE_ERROR + r"(?=(?:\n.*+){0,12}?\n(?:    at |Node))"
+        r"[ \t]*+\^++\n\n?(?:<ref \*\d> )?\[?" + _NODE_ERROR + r"(?="
+        r"(?:\n.*+){0,12}?\n(?:    at |Node))"
         r"(?:\n(?!    at |Node\.js).*+){0,12}+(?:\n    at .*?\bnode:.*+)*+"
         r"(?:\n    at (?:[^(\n]*+\()?(?P<file>[^\s\[]+?):(?P<line>\d++):\d++.*+)?"
         r"(?:\n  \[cause\]: (?P<inner>.*+)|\n[ }].*+)*+(?:\n++Node\.js v.*+)?",

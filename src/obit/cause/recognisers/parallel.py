@@ -18,11 +18,13 @@ NOTICES = (
         ("  rank      : ",), _TORCH_RANK + r"-(?P<signal>11|4|7|8)" + _PID, _NOTICE, says=""),
     Recogniser(
         ("DataLoader worker (pid ",),
-        r".*?DataLoader worker \(pid (?P<pid>\d{1,8})\) is killed by signal: (?P<signal>[^.\n]++).*",
+        r".*?DataLoader worker \(pid (?P<pid>\d{1,8})\) is killed by signal: "
+        r"(?P<signal>[^.\n]++).*",
         _NOTICE, says="a DataLoader worker"),
     Recogniser(
         (" terminated with signal SIG",),
-        r".*?process (?P<rank>\d{1,7}) terminated with signal (?P<signal>SIG\w++)", _NOTICE, says=""),
+        r".*?process (?P<rank>\d{1,7}) terminated with signal (?P<signal>SIG\w++)", _NOTICE,
+        says=""),
     Recogniser(
         (" died with <Signals.",),
         r"[\w.]++: Command '\[?'?(?P<program>[^\s']++).*? died with <Signals\.(?P<signal>\w++).*+",
@@ -32,7 +34,8 @@ NOTICES = (
         _NOTICE, says="a worker"),
     Recogniser(
         (" noticed that process rank ",),
-        r"\S++ noticed that process rank (?P<rank>\d{1,7}) .*? exited on\ssignal (?P<signal>\d\d?).*",
+        r"\S++ noticed that process rank (?P<rank>\d{1,7}) .*? exited on\ssignal "
+        r"(?P<signal>\d\d?).*",
         _NOTICE, says=""),
     Recogniser(
         ("  Process name: [",),
@@ -68,7 +71,8 @@ ROWS = (
         kind=K.ERROR),
     Recogniser(
         ("*** An error occurred in MPI",),
-        r".*?\*\*\* An error occurred in (?P<call>\w++)(?:\n.*+){0,3}?\n.*?\*\*\* (?P<error>MPI_ERR_.*+)"
+        r".*?\*\*\* An error occurred in (?P<call>\w++)(?:\n.*+){0,3}?\n.*?\*\*\* "
+        r"(?P<error>MPI_ERR_.*+)"
         r"(?:\n.*?\*\*\* .*+){0,3}+",
         kind=K.ERROR, says="{call} failed: {error}"),
     Recogniser(
@@ -84,9 +88,11 @@ ROWS = (
         ("Unexpected segmentation fault encountered in worker",), r"ERROR: Unexpected seg.*+",
         kind=K.CRASH, statuses=(139,), says="a DataLoader worker had a segmentation fault"),
     Recogniser(
-        ("oom-kill event", "oom_kill event"), r"slurmstepd\S*+ error: (?P<error>Detected [^.\n]*+).*+",
+        ("oom-kill event", "oom_kill event"),
+        r"slurmstepd\S*+ error: (?P<error>Detected [^.\n]*+).*+",
         kind=K.OUT_OF_MEMORY),
-    Recogniser(("srun: ", "slurmstepd"), r"(?:srun|slurmstepd\S*): .*(?:task|CANC|Term).*", Weight.NOISE),
+    Recogniser(("srun: ", "slurmstepd"), r"(?:srun|slurmstepd\S*): .*(?:task|CANC|Term).*",
+               Weight.NOISE),
 
     # Each thread of a CUDA kernel reports a failed assertion, and the host then hears only of that.
     Recogniser(

@@ -139,6 +139,11 @@ def _read_traceback(header: re.Match[str]) -> Reading:
 
 # fmt: off
 ROWS = (
+    Recogniser(  # unittest
+        ("=" * 70,),
+        r"={70}\n(?:FAIL|ERROR): (?P<test>\S++).*+\n(?:.*+\n)??-{70}\nTraceback.*+(?:\n .*+)++"
+        r"\n(?P<error>.*+)(?:\n.*+){0,400}?\nFAILED \(.*+",
+        says="{test} failed: {error}", runs=_PYTHONS, statuses=(1,)),
     Recogniser(
         (_HEADER,), rf"(?P<before>.*?){re.escape(_HEADER)}.*",
         runs=_PYTHONS, statuses=(1,), read=_read_traceback),
@@ -168,7 +173,8 @@ ROWS = (
         says="{test} failed: {error}", runs=(*_PYTHONS, "pytest"), statuses=(1,)),
     Recogniser(
         ("FAILED ", "ERROR "),
-        r"(?:FAILED|ERROR) (?P<test>[^\s:]++::\S++)(?: - (?P<error>.*))?(?:\n(?:FAILED|ERROR) .*)*+",
+        r"(?:FAILED|ERROR) (?P<test>[^\s:]++::\S++)(?: - (?P<error>.*))?(?:\n"
+        r"(?:FAILED|ERROR) .*)*+",
         says="{test} failed: {error}", runs=(*_PYTHONS, "pytest"), statuses=(1,)),
 )
 # fmt: on

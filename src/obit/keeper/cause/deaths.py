@@ -69,12 +69,13 @@ class DeathWatch:
             self._timer.cancel()
 
     def harvest(self) -> None:
-        ended = self.members.ended() if self._watching else ()
+        members = self.members
+        ended = [(m, members.exit_of(m)) for m in members.ended()] if self._watching else ()
         if self.hear_tracer:  # it tells of an end before the process's parent can go on
             self.hear_tracer()
-        for member in ended:
+        for member, exit in ended:
             if member.fd is not None:
-                self._ended(member, self.members.exit_of(member))
+                self._ended(member, exit)
 
     def ends(self) -> list[Ended]:
         """The earliest first."""
@@ -156,7 +157,7 @@ class DeathWatch:
             return
         ended = Ended(member, exit, self._log.at() or 0.0)
         sort = 0 if exit.code == 0 else 1 if exit.signal in (None, "SIGPIPE", "SIGTERM") else 2
-        first, last = self._ends.get(sort) or self._ends.setdefault(sort, ([], deque((), _KEPT)))
+        first, last = self._ends.get(sort) or self._ends.setdefault(sort, ([], deque(maxlen=_KEPT)))
         (first if len(first) < _KEPT else last).append(ended)
         if sort:
             self.any_bad = True

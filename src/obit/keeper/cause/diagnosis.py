@@ -81,8 +81,8 @@ class Diagnosis:
         self._deaths.harvest()
         self._output.excerpts({*self._suspects, *self._steps.runs}, read)
 
-    def freeze(self) -> None:
-        """A stop is about to begin. What follows is its doing, and is no evidence."""
+    def freeze(self, cut_short: bool) -> None:
+        """The steps are over, or about to be stopped. What follows is no evidence."""
         if self._frozen:
             return
         if Kind.MEMORY_LIMIT in self._log.reasons:
@@ -93,11 +93,11 @@ class Diagnosis:
         while self._surveyors:
             self._surveyors.pop().dismiss()
         hung = self._steps.runs if self._waits else ()
-        self._output.excerpts({*self._suspects, *hung}, self._read)
+        self._output.excerpts({*self._suspects, *hung}, self._read, cut_short)
 
     def diagnose(self) -> None:
         """The journal has the verdict. Emits Diagnosed."""
-        self.freeze()
+        self.freeze(cut_short=False)
         self._deaths.members.close()
         self._process.reaper.on_bad_end = None
         self._verdict_is_in = True

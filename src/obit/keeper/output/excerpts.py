@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Sequence
 from weakref import WeakValueDictionary
 
 from obit.keeper.output.link import HelperLink
+from obit.keeper.output.protocol import AskExcerpts
 from obit.keeper.output.tails import FileTail, Tail, Tails, tail_size
 from obit.model.excerpt import Excerpt
 from obit.wire.loop import Loop
@@ -25,6 +26,7 @@ class ExcerptReader:
         self._loop, self.size = loop, tail_size(steps)
         self._captured: WeakValueDictionary[int, Tail] = WeakValueDictionary()  # by pipe's inode
         self._in_memory, self._on_disk = Tails(), Tails()
+        self._held: dict[int, FileTail] = {}  # by the keeper's own descriptor
         self._stdout: tuple[str, int, int] | None = None  # the last that was followed
 
     def captured(self, sink: int, tail: Tail) -> None:
@@ -41,6 +43,7 @@ class ExcerptReader:
         if stat.S_ISREG(found.st_mode):
             file = FileTail(path or f"/proc/self/fd/{fd}", found.st_size, self.size)
             self._on_disk.put(step, name, file)
+            self._held |= {} if path else {fd: file}
         elif stat.S_ISFIFO(found.st_mode) and (tail := self._captured.get(found.st_ino)):
             tail.clear()
             self._in_memory.put(step, name, tail)
@@ -49,6 +52,7 @@ class ExcerptReader:
         self,
         steps: Collection[str],
         link: HelperLink | None,
+        exact: bool,
         then: Callable[[list[Excerpt]], object],
     ) -> None:
         """See `Tails.excerpts`. `then` is called once, and may be before this returns."""
@@ -67,8 +71,11 @@ class ExcerptReader:
 
         timer = self._loop.call_later(_PATIENCE, lambda: add((), awaited))
         if link:
-            link.ask_excerpts(steps, add)
+            link.ask_excerpts(AskExcerpts(steps=tuple(steps), catch_up=not exact), add)
         if self._on_disk:
+            for fd, file in self._held.items():
+                # The job shares the descriptor's position, which unlike a size needs no disk.
+                file.end = os.lseek(fd, 0, os.SEEK_CUR) if exact else None
             try:
                 self._loop.in_thread(lambda: self._on_disk.excerpts(steps), add)
             except OSError as error:  # descriptors have run out

@@ -58,7 +58,8 @@ class _Helper:
         if isinstance(message, AskIdle):
             self._channel.send(Idle(seq=message.seq, idle=self._relay.idle()))
         elif isinstance(message, AskExcerpts):
-            self._relay.pump()
+            if message.catch_up:
+                self._relay.pump()
             self._channel.send(Excerpts(excerpts=tuple(self._relay.tails.excerpts(message.steps))))
         elif isinstance(message, Route):
             for fd in self._channel.take_fds(data):

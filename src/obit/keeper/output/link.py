@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from obit.keeper.log import Log
 from obit.keeper.output.protocol import (
@@ -60,11 +60,11 @@ class HelperLink:
         self._channel.send(AskIdle(seq=0))
 
     def ask_excerpts(
-        self, steps: Collection[str], answer: Callable[[Sequence[Excerpt]], object]
+        self, question: AskExcerpts, answer: Callable[[Sequence[Excerpt]], object]
     ) -> None:
         if self.helper.running:
             self._readers.append(answer)
-            self._channel.send(AskExcerpts(steps=tuple(steps)))
+            self._channel.send(question)
         else:
             answer(())
 

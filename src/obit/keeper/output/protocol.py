@@ -39,6 +39,7 @@ class AskExcerpts(Message, tag="ask-excerpts"):
     """To the helper, which answers with Excerpts: see `Tails.excerpts`."""
 
     steps: tuple[str, ...]
+    catch_up: bool = True  # read first what is waiting in the streams
 
 
 class Excerpts(Message, tag="excerpts"):

@@ -115,10 +115,15 @@ class Output:
         """Bring the captured files up to date with all that has been written so far."""
         self._capture.flush()
 
-    def excerpts(self, steps: Collection[str], then: Callable[[list[Excerpt]], object]) -> None:
-        """`then` is given the last that these steps wrote, as far as obit can read it."""
+    def excerpts(
+        self, steps: Collection[str], then: Callable[[list[Excerpt]], object], exact: bool = False
+    ) -> None:
+        """`then` is given the last that these steps wrote, as far as obit can read it.
+
+        With `exact`, that has nothing which they write after this call.
+        """
         self.flush()
-        self._excerpts.read(steps, self._link, then)
+        self._excerpts.read(steps, self._link, exact, then)
 
     def drop(self, after_grace: bool) -> None:
         """Give up on output that is still unread after a moment, or after the job's grace."""

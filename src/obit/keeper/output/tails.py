@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 from obit.model.excerpt import BYTES, HEAD, SHELL_NOTICES, TAIL, Excerpt
 
@@ -41,17 +40,18 @@ class Tail:
         return self._first[:start], last, start
 
 
-class FileTail(NamedTuple):
+class FileTail:
     """The same for a regular file that the job writes itself, from `offset` on. It may block."""
 
-    path: str
-    offset: int
-    size: int
+    def __init__(self, path: str, offset: int, size: int) -> None:
+        self.path, self.offset, self.size = path, offset, size
+        self.end: int | None = None  # if not the file's own
 
     def read(self) -> tuple[bytes, bytes, int]:
         try:
             with open(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-                end = os.fstat(fd := file.fileno()).st_size
+                size = os.fstat(fd := file.fileno()).st_size
+                end = size if self.end is None else min(max(self.end, self.offset), size)
                 first = self.offset if self.offset <= end else 0  # the job may have emptied it
                 start = max(end - self.size, first)
                 head = os.pread(fd, min(HEAD, start - first), first)
