@@ -6,7 +6,7 @@ the client and the daemon can be of different releases.
 
 from typing import Literal
 
-from obit.model.cause import Cause
+from obit.model.cause import Cause, Watching
 from obit.model.reasons import Kind, State
 from obit.model.record import Record
 from obit.model.spec import JobSpec
@@ -60,6 +60,7 @@ class Row(Record):
     waiting: str | None  # `obstacle`, in words
     obstacle: Obstacle | None = None
     cause: Cause | None = None
+    watching: Watching | None = None
     resources: dict[str, int] = {}
     tasks: dict[str, int] = {}  # by state, in the row of a whole array
     causes: dict[str, int] = {}  # the same, by what went wrong in them

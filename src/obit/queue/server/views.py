@@ -126,6 +126,7 @@ class Views:
             message=message or None,
             waiting=waiting,
             obstacle=obstacle,
+            watching=ending.watching,
             cause=ending.cause and ending.cause.in_full(),
         )
 

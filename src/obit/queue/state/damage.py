@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
-from obit.model.cause import Cause
+from obit.model.cause import Cause, Watching
 from obit.model.errors import ObitError
 from obit.model.reasons import State
 from obit.model.record import Record
@@ -56,6 +56,7 @@ class Ending(Record):
     grace: float | None = None
     ended_by: str | None = None
     cause: Cause | None = None
+    watching: Watching | None = None
 
 
 def stored_report(kind: type[R], text: str, path: str) -> R:
