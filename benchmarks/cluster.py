@@ -19,7 +19,7 @@ from measure import OBIT, row
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from harness import until
-from pool import Pool, lacking
+from slurm_cluster import Pool, lacking
 
 POLL, INTERVALS = 1.0, 6
 REAL = {name: shutil.which(name) for name in ("sbatch", "squeue", "sacct", "scancel", "scontrol")}

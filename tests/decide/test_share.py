@@ -8,7 +8,17 @@ from math import inf
 import pytest
 
 from obit.decide.schedule import WHOLE, Holder, Line, Machine, Need, Room, Shape, plan
-from obit.decide.share import HALF_LIFE, Blocked, Booking, Held, User, Wanted, aged, amounts_of, share
+from obit.decide.share import (
+    HALF_LIFE,
+    Blocked,
+    Booking,
+    Held,
+    User,
+    Wanted,
+    aged,
+    amounts_of,
+    share,
+)
 
 HOUR, DAY = 3600, 86400
 TWO_GPUS = Room(8 * WHOLE, 0, (WHOLE,) * 2)
@@ -34,14 +44,19 @@ def granted(outcome):
 
 def test_two_users_with_long_queues_get_one_gpu_each():
     outcome = share(TWO_GPUS, EQUALS, [], [wants(ANN, 100), wants(BOB, 100)], 0)
-    assert sorted((want.user, devices) for want, devices in outcome.grants) == [(1, (0,)), (2, (1,))]
+    assert sorted((want.user, devices) for want, devices in outcome.grants) == [
+        (1, (0,)),
+        (2, (1,)),
+    ]
 
 
 def test_the_user_who_has_had_less_goes_first_and_the_other_is_told_whom_they_wait_for():
     users = {ANN: User(recent={"gpus": 10}), BOB: User()}
-    assert granted(share(TWO_GPUS._replace(gpus=(WHOLE,)), users, [], [wants(ANN), wants(BOB)], 0)) == [BOB]
+    assert granted(
+        share(TWO_GPUS._replace(gpus=(WHOLE,)), users, [], [wants(ANN), wants(BOB)], 0)
+    ) == [BOB]
     outcome = share(TWO_GPUS, users, [holds(BOB, 0), holds(BOB, 1)], [wants(ANN)], 0)
-    assert list(outcome.blocked.values()) == [Blocked("gpus", "gpus", (BOB,))]
+    assert [why for _, why in outcome.blocked] == [Blocked("gpus", "gpus", (BOB,))]
 
 
 def test_a_lone_user_gets_everything_however_much_they_have_had():
@@ -52,7 +67,7 @@ def test_a_lone_user_gets_everything_however_much_they_have_had():
 def test_only_a_preemptible_job_exceeds_a_maximum_and_it_gives_way():
     users = {ANN: User(most={"gpus": WHOLE}), BOB: User()}
     outcome = share(TWO_GPUS, users, [], [wants(ANN, 5)], 0)
-    assert (granted(outcome), *outcome.blocked.values()) == ([ANN], Blocked("maximum", "gpus"))
+    assert (granted(outcome), outcome.blocked[0][1]) == ([ANN], Blocked("maximum", "gpus"))
     assert granted(share(TWO_GPUS, users, [holds(ANN, 0)], [wants(ANN, preemptible=True)], 0))
     spare = holds(ANN, 1, preemptible=True)
     assert share(TWO_GPUS, users, [holds(ANN, 0), spare], [wants(BOB)], 0).preempt == [spare]
@@ -65,7 +80,9 @@ def test_room_is_kept_for_a_large_job_and_lent_only_to_one_that_is_out_in_time(s
     assert granted(outcome) == [ANN] * starts
 
 
-@pytest.mark.parametrize(("now", "span", "count"), [(0, HOUR, 2), (0, 3 * HOUR, 1), (2 * HOUR, 1, 1), (5 * HOUR, inf, 2)])
+@pytest.mark.parametrize(
+    ("now", "span", "count"), [(0, HOUR, 2), (0, 3 * HOUR, 1), (2 * HOUR, 1, 1), (5 * HOUR, inf, 2)]
+)
 def test_others_use_booked_room_only_if_they_will_be_out_of_it_in_time(now, span, count):
     bookings = [Booking(BOB, {"gpus": WHOLE}, 2 * HOUR, 4 * HOUR)]
     outcome = share(TWO_GPUS, EQUALS, [], [wants(ANN, 2, span=span)], now, bookings)

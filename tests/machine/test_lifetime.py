@@ -84,7 +84,7 @@ def test_after_a_power_cut_only_the_jobs_that_may_go_on_do(guest):
 
 
 def test_the_unit_takes_the_queue_over_and_spares_its_jobs_until_it_is_uninstalled(guest):
-    place = "cat /proc/$(obit daemon start --json | grep -oP 'pid\": \\K\\d+')/cgroup"
+    place = "cat /proc/$(obit daemon start --json | grep -oP 'pid\": ?\\K\\d+')/cgroup"
     guest.ssh(f"obit submit {trains('a')}; obit wait 1 >/dev/null 2>&1 & {started('a')}")
     assert guest.ssh(f"obit daemon install; {place}").endswith("/obit.service")
     assert guest.ssh(f"systemctl --user restart obit; {place}").endswith("/obit.service")

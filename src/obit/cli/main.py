@@ -38,6 +38,7 @@ COMMANDS = {
     "events": "print jobs' changes of state as JSON lines",
     "metrics": "print the queue's metrics for Prometheus",
     "daemon": "start, stop or ask after the queue's daemon",
+    "pool": "share this machine between several users' queues",
     "mpiexec": "run the ranks of a parallel program",
     "shims": "write qsub, sbatch, condor_submit and their kin into a folder",
     "doctor": "say which kernel features obit can use here",

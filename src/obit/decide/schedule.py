@@ -107,7 +107,7 @@ class Holder(NamedTuple):
 
 
 class Obstacle(NamedTuple):
-    kind: str  # cpus, memory, gpus, counted, gate, reserved, preempting or short-of-memory
+    kind: str  # cpus, memory, gpus, counted, gate, reserved, preempting, short-of-memory or pool
     subject: str | Rank | None = None  # the resource, the gate, or the task with the reservation
 
 
@@ -124,16 +124,23 @@ class Line:
     def __init__(self) -> None:
         self._heaps: dict[Shape, list[Rank]] = {}
         self._shapes: dict[Rank, Shape] = {}
+        self._counts: dict[Shape, int] = {}
 
     def __len__(self) -> int:
         return len(self._shapes)
 
     def add(self, rank: Rank, shape: Shape) -> None:
+        self.discard(rank)
         self._shapes[rank] = shape
+        self._counts[shape] = self._counts.get(shape, 0) + 1
         heapq.heappush(self._heaps.setdefault(shape, []), rank)
 
     def discard(self, rank: Rank) -> None:
-        self._shapes.pop(rank, None)
+        if (shape := self._shapes.pop(rank, None)) is not None:
+            self._counts[shape] -= 1
+
+    def count(self, shape: Shape) -> int:
+        return self._counts.get(shape, 0)
 
     def shapes(self) -> list[Shape]:
         return list(self._heaps)
@@ -145,6 +152,7 @@ class Line:
         if heap:
             return heap[0]
         self._heaps.pop(shape, None)
+        self._counts.pop(shape, None)
         return None
 
 

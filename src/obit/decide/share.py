@@ -1,7 +1,7 @@
 """How one machine is shared between users. `schedule.plan` does the planning; this sets its order.
 
-1. A user's *score* is their dominant share of the machine in recent use, plus a little for what they
-   hold now, over their weight. The lowest score goes first, and each grant adds to it.
+1. A user's *score* is their dominant share of the machine in recent use, plus a little for what
+   they hold now, over their weight. The lowest score goes first, and each grant adds to it.
 2. A user's own order, which has their priorities in it, decides only among their own jobs.
 3. Maxima and reservations become counted resources that only the planner sees, so that backfill,
    kept room and preemption work across users as they do in one queue.
@@ -10,10 +10,10 @@ Amounts are by resource: "cpus" and "gpus" in thousandths, "memory", and the cou
 """
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from obit.decide.schedule import (
     WHOLE,
@@ -62,7 +62,7 @@ class User(NamedTuple):
 
 
 class Held(NamedTuple):
-    key: Hashable
+    key: Any  # the caller's own
     user: int
     shape: Shape
     devices: Devices
@@ -71,12 +71,12 @@ class Held(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """`count` waiting jobs of one shape."""
+    """`jobs` waiting jobs of one shape."""
 
-    key: Hashable
+    key: Any  # the caller's own
     user: int
     shape: Shape
-    count: int  # type: ignore[assignment]
+    jobs: int
 
 
 class Booking(NamedTuple):
@@ -98,7 +98,7 @@ class Blocked(NamedTuple):
 class Outcome:
     grants: list[tuple[Wanted, Devices]] = field(default_factory=list)
     preempt: list[Held] = field(default_factory=list)
-    blocked: dict[Hashable, Blocked] = field(default_factory=dict)  # by the want's key
+    blocked: list[tuple[Wanted, Blocked]] = field(default_factory=list)
 
 
 class _Bound(NamedTuple):
@@ -157,7 +157,7 @@ class _Sharer:
         scores = {user: self._score(user) for user in {want.user for want in wanted}}
         for at, want in enumerate(wanted):
             if resource := self._over_maximum(want):
-                outcome.blocked[want.key] = Blocked("maximum", resource)
+                outcome.blocked.append((want, Blocked("maximum", resource)))
                 continue
             # The gate has no limit. It only keeps like wants of two users apart.
             shape = self._charged(want.user, want.shape, self._now)._replace(gates=(str(at),))
@@ -173,7 +173,7 @@ class _Sharer:
         outcome.grants = [(wants[holder.shape], holder.devices) for holder in planned.start]
         outcome.preempt = [by_rank[rank] for rank in planned.preempt]
         for shape, obstacle in planned.obstacles.items():
-            outcome.blocked[wants[shape].key] = self._explained(obstacle, ranks)
+            outcome.blocked.append((wants[shape], self._explained(obstacle, ranks)))
         return outcome
 
     def _score(self, user: int) -> float:
@@ -195,7 +195,7 @@ class _Sharer:
         """How many of a want to line up: all that might fit, and one to wait for room."""
         asked = amounts_of(want.shape.need).items()
         fit = min((self._spare[name] // amount for name, amount in asked if amount), default=inf)
-        return int(min(want.count, max(fit, 0) + 1, _MOST_AT_ONCE))
+        return int(min(want.jobs, max(fit, 0) + 1, _MOST_AT_ONCE))
 
     def _charged(self, user: int, shape: Shape, since: float) -> Shape:
         """The shape, with what it takes of its user's maxima and of the room outside bookings."""

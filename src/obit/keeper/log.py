@@ -87,6 +87,8 @@ class Log:
 
     def reason(self, request: StopRequest, at: float | None = None) -> None:
         """`at` is when it arose, if that was earlier."""
+        if request.reason is Kind.NODE_SHUTDOWN and request.reason in self.reasons:
+            return  # systemd and the queue may each tell of it
         self.reasons.append(request.reason)
         details = {
             "at": at,

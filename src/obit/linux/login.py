@@ -8,11 +8,15 @@ import pwd
 from obit.linux import procfs
 
 
-def user() -> str:
+def user_name(uid: int) -> str:
     try:
-        return pwd.getpwuid(os.geteuid()).pw_name
+        return pwd.getpwuid(uid).pw_name
     except KeyError:  # a container's user often has no name
-        return str(os.geteuid())
+        return str(uid)
+
+
+def user() -> str:
+    return user_name(os.geteuid())
 
 
 def lingers() -> bool:

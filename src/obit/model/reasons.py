@@ -79,7 +79,7 @@ class Kind(Word):
     POLICY = _kind("policy", Meaning(_STOPPED, user_may_give=True))
     PREEMPTED = _kind("preempted", Meaning(_STOPPED, continues=True, user_may_give=True))
     NODE_SHUTDOWN = _kind("node-shutdown", Meaning(
-        _STOPPED, continues=True, node_went_down=True,
+        _STOPPED, continues=True, node_went_down=True, client_may_give=True,
         advice="a queued job with --continues N or --preemptible goes on after the boot"))
     START_TIMEOUT = _kind("start-timeout", Meaning(
         _STOPPED, limits=("start_timeout",),

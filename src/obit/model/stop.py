@@ -53,6 +53,15 @@ class StopRequest(Record):
         return self.then or (NextAction.END if self.reason is Kind.STOP_REQUESTED else None)
 
 
+def shutdown_request(allowed: float, grace: float) -> StopRequest:
+    """The stop of a job with this grace, when all will be killed in `allowed` seconds."""
+    request = StopRequest(reason=Kind.NODE_SHUTDOWN, message="the machine was shut down")
+    allowed = max(allowed - _TIME_TO_RECORD, allowed / 2)
+    return request.replace(grace=allowed) if allowed < grace else request
+
+
+_TIME_TO_RECORD = 2.0  # for the kill and the journal
+
 # Limits on memory that are not the job's own.
 OUTER_LIMIT = "outer"  # that of a container or a systemd unit
 MACHINE_LIMIT = "machine"

@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import os
-import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from obit.model.errors import BadInput, nearest
-from obit.model.options import RESOURCES, parse_text
+from obit.model.options import parse_text
 from obit.model.settings import BY_NAME, check_together, spec_from_settings
 from obit.model.spec import JobSpec
-from obit.model.text import decode_file, storable
 from obit.model.units import (
-    parse_amount,
     parse_count,
     parse_duration,
     parse_size,
 )
+from obit.pool.client import PoolAddress, pool_named_in
 from obit.queue.home import Home, base_folder
 from obit.queue.replies import Rules
+from obit.wire.toml_file import MACHINE_KEYS, Table, read_toml, table_of, value_of
 
 DEFAULT_QUEUE = "default"
-_MAX_GPUS = 1024
 _PER_JOB = ("array", "after", "name")
 _BOUNDED = tuple(name for name, option in BY_NAME.items() if option.has_maximum)
 
-Table = dict[str, object]  # of the TOML file
 Overrides = Mapping[str, Mapping[str, object]]  # defaults by queue; "" is the server
 
 
@@ -45,6 +41,7 @@ class Config:
     gpus: tuple[int, ...] | None = None  # their numbers
     min_free_memory: int | None = None
     resources: Mapping[str, int] = field(default_factory=dict)  # the user's own, by name
+    pool: PoolAddress | None = None  # the one that it is a member of
     slurm: Slurm = Slurm()
     server: Rules = field(default_factory=Rules)
     queues: Mapping[str, Rules] = field(default_factory=lambda: {DEFAULT_QUEUE: Rules()})
@@ -99,36 +96,27 @@ def find(home: Home) -> tuple[str, int, int, int] | None:
 def load(path: str | None, overrides: Overrides) -> Config:
     if path is None:
         return _config({}, overrides)
-    try:
-        with open(path, "rb") as file:
-            text = decode_file(path, file.read())
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    if text != storable(text):
-        raise BadInput(f"{path}: it is not UTF-8 text")
-    try:
-        return _config(tomllib.loads(text), overrides)
-    except (tomllib.TOMLDecodeError, BadInput, RecursionError) as error:
-        raise BadInput(f"{path}: {error}") from None
+    return read_toml(path, lambda data: _config(data, overrides))
+
+
+def pool_of(home: Home) -> PoolAddress | None:
+    """The pool that the queue is a member of. Raises BadInput."""
+    found = find(home)
+    return load(found[0] if found else None, {}).pool
 
 
 def _config(data: Table, overrides: Overrides) -> Config:
-    parsers: dict[str, Callable[[Any], object]] = {
-        "cpus": parse_amount,
-        "memory": parse_size,
-        "gpus": _parse_gpus,
-        "min_free_memory": parse_size,
-        "resources": RESOURCES.parse,
-    }
-    top = _table(data, "", (*parsers, "defaults", "max", "queues", "slurm"))
-    sizes = {key: _value(key, parse, top[key]) for key, parse in parsers.items() if key in top}
+    parsers = {**MACHINE_KEYS, "min_free_memory": parse_size}
+    top = table_of(data, "", (*parsers, "defaults", "max", "queues", "slurm", "pool", "pool_owner"))
+    sizes = {key: value_of(key, parse, top[key]) for key, parse in parsers.items() if key in top}
     sizes["slurm"] = _slurm(top.get("slurm", {}))
+    sizes["pool"] = pool_named_in(top)
     named = top.get("queues", {})
     if not isinstance(named, dict):
         raise BadInput("queues must be a table: write [queues.NAME]")
     queues = {}
     for name in filter(None, dict.fromkeys((DEFAULT_QUEUE, *named, *overrides))):
-        table = _table(named.get(name, {}), f"queues.{name}.", ("defaults", "max", "slots"))
+        table = table_of(named.get(name, {}), f"queues.{name}.", ("defaults", "max", "slots"))
         queues[name] = _rules(table, f"queues.{name}.", overrides.get(name, {}))
     config = Config(**sizes, server=_rules(top, "", overrides.get("", {})), queues=queues)
     config.rules(config.server.defaults.queue or DEFAULT_QUEUE)
@@ -137,8 +125,8 @@ def _config(data: Table, overrides: Overrides) -> Config:
 
 def _slurm(data: object) -> Slurm:
     parsers = {"folder": _parse_folder, "poll": parse_duration, "file_delay": parse_duration}
-    table = _table(data, "slurm.", tuple(parsers))
-    return Slurm(**{key: _value(f"slurm.{key}", parsers[key], table[key]) for key in table})
+    table = table_of(data, "slurm.", tuple(parsers))
+    return Slurm(**{key: value_of(f"slurm.{key}", parsers[key], table[key]) for key in table})
 
 
 def _parse_folder(value: object) -> str:
@@ -148,46 +136,13 @@ def _parse_folder(value: object) -> str:
 
 
 def _rules(table: Table, where: str, overrides: Mapping[str, object]) -> Rules:
-    defaults = _table(table.get("defaults", {}), where + "defaults.") | dict(overrides)
-    maxima = _table(table.get("max", {}), where + "max.", _BOUNDED)
+    defaults = table_of(table.get("defaults", {}), where + "defaults.") | dict(overrides)
+    maxima = table_of(table.get("max", {}), where + "max.", _BOUNDED)
     for name in (*_PER_JOB, "queue") if where else _PER_JOB:
         if name in defaults:
             raise BadInput(f"{where}defaults: {name} cannot have a default")
     return Rules(
-        defaults=_value(where + "defaults", spec_from_settings, defaults),
-        max=_value(where + "max", spec_from_settings, maxima),
-        slots=_value(where + "slots", parse_count, table["slots"]) if "slots" in table else None,
+        defaults=value_of(where + "defaults", spec_from_settings, defaults),
+        max=value_of(where + "max", spec_from_settings, maxima),
+        slots=value_of(where + "slots", parse_count, table["slots"]) if "slots" in table else None,
     )
-
-
-def _table(data: object, where: str, known: tuple[str, ...] = ()) -> Table:
-    if not isinstance(data, dict):
-        raise BadInput(f"{where[:-1]} must be a table: write [{where[:-1]}]")
-    table = {key.lower().replace("-", "_"): value for key, value in data.items()}
-    for key in table:
-        if known and key not in known:
-            hint = nearest(key, known) or f"; there are: {', '.join(known)}"
-            if "defaults" in known and hasattr(JobSpec, key):
-                hint = f"; a job's settings go under [{where}defaults] or [{where}max]"
-            raise BadInput(f"there is no key {where}{key}{hint}")
-    return table
-
-
-def _value(where: str, parse: Callable[[Any], Any], value: object) -> Any:
-    try:
-        if isinstance(value, bool):
-            raise TypeError
-        return parse(value)
-    except BadInput as error:
-        raise BadInput(f"{where}: {error}") from None
-    except TypeError:  # a parser was handed a type that it does not read
-        raise BadInput(f"{where}: {value!r} is of the wrong type") from None
-
-
-def _parse_gpus(value: Any) -> tuple[int, ...]:
-    """How many there are, or a list of the numbers of those to use."""
-    if isinstance(value, list):
-        return tuple(sorted(set(map(parse_count, value))))
-    if (count := parse_count(value)) > _MAX_GPUS:
-        raise BadInput(f"{count} is more than any machine has")
-    return tuple(range(count))

@@ -18,6 +18,7 @@ from logging.handlers import RotatingFileHandler
 
 from obit.linux.inotify import watch_removals
 from obit.linux.streams import reserve_standard_descriptors
+from obit.linux.systemd import scope
 from obit.model.errors import OWN_ERROR, ObitError
 from obit.queue import locks, repair
 from obit.queue.dispatch.dispatcher import Dispatcher
@@ -33,6 +34,7 @@ from obit.wire.loop import Loop
 
 _LOCK_PATIENCE = 20.0
 _GC_THRESHOLD = 20_000  # reports are many objects that die young, and with no cycles among them
+_SHUTTING_DOWN = 0.1  # between two looks at whether the last job has ended
 _WITHOUT_INOTIFY = 60.0
 _DELETING = 0.5  # by when the deletion of the whole folder has reached the socket
 
@@ -134,7 +136,21 @@ def _end_on_signals(server: Server) -> None:
     signal.set_wakeup_fd(writer)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    server.loop.add_reader(reader, lambda: setattr(server, "finished", True))
+
+    def signalled() -> None:
+        server.loop.remove_reader(reader)
+        if (allowed := scope.time_to_shut_down()) is not None:
+            # A keeper that could get no scope hears of the shutdown from nobody else.
+            server.dispatcher.stop_for_shutdown(allowed)
+            end_once_idle()
+        else:
+            server.finished = True
+
+    def end_once_idle() -> None:
+        server.finished = not server.dispatcher.running_here()
+        server.loop.call_later(_SHUTTING_DOWN, end_once_idle)
+
+    server.loop.add_reader(reader, signalled)
 
 
 def _end_with_home(server: Server, home: Home) -> None:

@@ -38,6 +38,7 @@ class Home:
         self.unit = self.path + "/unit"  # has the name of the daemon's unit, if it is installed
         self.linger = self.path + "/linger"  # is there if obit turned linger on
         self.daemon_lock = self.run + "/daemon.lock"
+        self.leases = self.run + "/leases"  # is there while the queue holds some of a pool's
         self.start_lock = self.run + "/start.lock"
 
     def prepare(self) -> None:

@@ -1,7 +1,6 @@
 """The systemd user unit that runs a queue's daemon: its text, its installation, and its start."""
 
 import os
-import subprocess
 import sys
 import time
 import zlib
@@ -10,6 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from obit.linux import login, procfs, systemd
+from obit.linux.systemd.commands import PATIENCE, quoted, run
 from obit.model.errors import ObitError
 from obit.queue import locks
 from obit.queue.home import Home, base_folder
@@ -18,15 +18,14 @@ from obit.wire.sockets import peer_of
 
 # What the daemon needs of its user's shell: for its settings, and to find Slurm and nvidia-smi.
 _KEPT = ("PATH", "LD_LIBRARY_PATH", "XDG_CONFIG_HOME", "SLURM_CONF", "SLURM_CONF_SERVER")
-_PATIENCE = 20.0
 _ASK_AGAIN = 2.0  # `systemctl start` does nothing while the last daemon is still ending
 
 
 def text(home: Home) -> str:
     lines = [_home_line(home)]
-    lines += [f"Environment={_quoted(f'{n}={os.environ[n]}')}" for n in _KEPT if n in os.environ]
+    lines += [f"Environment={quoted(f'{n}={os.environ[n]}')}" for n in _KEPT if n in os.environ]
     template = files("obit.queue").joinpath("obit.service").read_text()
-    return template.format(environment="\n".join(lines), python=_quoted(sys.executable))
+    return template.format(environment="\n".join(lines), python=quoted(sys.executable))
 
 
 def path_of(home: Home) -> Path:
@@ -89,7 +88,7 @@ def uninstall(home: Home) -> list[str]:
         if any(Path(home.journals).glob("*")):
             done.append("left linger on, so that running jobs outlive a logout")
         else:
-            _run("loginctl", "--no-ask-password", "disable-linger", login.user())
+            run("loginctl", "--no-ask-password", "disable-linger", login.user())
             os.unlink(home.linger)
             done.append("turned linger off again")
     return done or ["this queue has no unit"]
@@ -104,7 +103,7 @@ def start(home: Home, name: str) -> None:
 def _await_daemon(home: Home, name: str) -> None:
     began = asked = time.monotonic()
     while not _serves(home, name):
-        if (now := time.monotonic()) > began + _PATIENCE:
+        if (now := time.monotonic()) > began + PATIENCE:
             raise ObitError(f"{name} did not start; see journalctl --user -u {name}")
         if now > asked + _ASK_AGAIN:
             if _systemctl("show", "--value", "-p", "SubState", name) in ("failed", "auto-restart"):
@@ -128,7 +127,7 @@ def _turn_linger_on(home: Home) -> str:
     if login.lingers():
         return "linger was on already, so the queue starts at boot and outlives a logout"
     try:
-        _run("loginctl", "--no-ask-password", "enable-linger", login.user())
+        run("loginctl", "--no-ask-password", "enable-linger", login.user())
     except ObitError as error:
         raise ObitError(
             f"{error}; without linger a logout would stop the queue, so have an administrator run"
@@ -139,29 +138,8 @@ def _turn_linger_on(home: Home) -> str:
 
 
 def _systemctl(*words: str) -> str:
-    return _run("systemctl", "--user", *words)
-
-
-def _run(*argv: str) -> str:
-    """A command's output. Raises ObitError with its complaint."""
-    env = {**os.environ, "XDG_RUNTIME_DIR": systemd.runtime_folder()}
-    try:
-        done = subprocess.run(
-            argv, env=env, capture_output=True, text=True, errors="replace", timeout=_PATIENCE
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise ObitError(f"{argv[0]}: {error}") from None
-    if done.returncode:
-        raise ObitError(f"{' '.join(argv)}: {' '.join(done.stderr.split())}")
-    return done.stdout.strip()
+    return run("systemctl", "--user", *words)
 
 
 def _home_line(home: Home) -> str:
-    return f"Environment={_quoted('OBIT_HOME=' + home.path)}"
-
-
-def _quoted(word: str) -> str:
-    """See systemd.syntax(7) for the escapes, and systemd.unit(5) for "%"."""
-    plain = set(range(32, 127)) - set(b'"\\')
-    escaped = "".join(chr(b) if b in plain else f"\\x{b:02x}" for b in os.fsencode(word))
-    return '"' + escaped.replace("%", "%%") + '"'
+    return f"Environment={quoted('OBIT_HOME=' + home.path)}"

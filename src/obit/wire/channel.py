@@ -80,6 +80,11 @@ class Channel:
         elif len(self._outgoing) == 1:
             self._flush()
 
+    @property
+    def is_flushed(self) -> bool:
+        """True if all that was sent is in the kernel's hands, and so outlives this process."""
+        return not (self.closed or self._outgoing or self._held)
+
     def take_fds(self, message: Data) -> list[int]:
         count = message.get("fds")
         count = max(count, 0) if isinstance(count, int) else 0

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import OBIT, until
-from pool import Pool, lacking
+from slurm_cluster import Pool, lacking
 from stage import ACTOR, REPORTS
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import OBIT, SHARED, needs_shared, until
-from pool import KILL_WAIT
+from slurm_cluster import KILL_WAIT
 from stage import events, kinds, ready, saved, signals, timeline
 
 

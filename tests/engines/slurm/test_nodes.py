@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from harness import until
-from pool import KILL_WAIT
+from slurm_cluster import KILL_WAIT
 from stage import checked_report, events, kinds, ready, saved, signals
 
 

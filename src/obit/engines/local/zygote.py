@@ -2,7 +2,8 @@
 
 It is also their subreaper, and stays for as long as they do. When a worker is killed, the job's
 processes come to it, and it forks a rescuer that stops them, whether or not a daemon is alive.
-When a worker or a rescuer is suspended, it resumes it.
+When a worker or a rescuer is suspended, it resumes it. While the queue has leases in a pool, it
+sees that there is a daemon to give them back.
 """
 
 from __future__ import annotations
@@ -39,11 +40,14 @@ class Zygote:
         self._home, self._limit = home, descriptor_limit
         self._loop = Loop()
         self._forks: set[int] = set()
+        self._revivers: set[int] = set()  # those of the forks that start a daemon
         self._journals: dict[int, int] = {}  # by keeper; holding one keeps its lock
         self._owners: dict[int, str] = {}  # of each orphan, the marker of the job that took it
         self._signals = SignalFd([signal.SIGCHLD])
         self._loop.add_reader(self._signals.fd, self._reap)
-        self._daemon = Channel(self._loop, socket.socket(fileno=os.dup(0)), self._obey)
+        self._daemon = Channel(
+            self._loop, socket.socket(fileno=os.dup(0)), self._obey, self._revive_daemon
+        )
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         # By this lock, a later daemon knows it for one of the queue's processes.
         fcntl.flock(os.open(home.run, os.O_RDONLY), fcntl.LOCK_SH)
@@ -97,7 +101,10 @@ class Zygote:
                 if os.WIFSTOPPED(status):
                     self._resume_soon(pid)
                     continue
+                if pid in self._forks - self._revivers and self._daemon.closed:
+                    self._revive_daemon()
                 self._forks.discard(pid)
+                self._revivers.discard(pid)
                 self._owners.pop(pid, None)
                 if (journal := self._journals.pop(pid, None)) is not None:
                     if status:
@@ -105,6 +112,14 @@ class Zygote:
                     os.close(journal)
         except ChildProcessError:  # there is no child left
             pass
+
+    def _revive_daemon(self) -> None:
+        def start() -> None:
+            words = [sys.executable, "-P", "-m", "obit", "daemon", "start"]
+            os.execve(words[0], words, {**os.environ, "OBIT_HOME": self._home.path})
+
+        if os.path.exists(self._home.leases):
+            self._revivers.add(self._fork("obit", [], start))
 
     def _resume_soon(self, pid: int) -> None:
         """Only a worker or a rescuer. A job's orphan may have been suspended on purpose."""

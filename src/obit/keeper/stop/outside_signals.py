@@ -20,9 +20,8 @@ from obit.linux import procfs
 from obit.linux.signalfd import KERNEL
 from obit.linux.systemd import scope
 from obit.model.process import Process
-from obit.model.reasons import Kind
 from obit.model.signals import signal_name
-from obit.model.stop import StopRequest
+from obit.model.stop import StopRequest, shutdown_request
 
 STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -30,7 +29,6 @@ _MANAGERS = ("slurmstepd", "systemd")  # these signal every process of a job, on
 _MANAGER_WAIT = 0.25
 _GROUP_WAIT = 0.05
 _TWIN_WINDOW = 1.0
-_TIME_TO_RECORD = 2.0  # of what systemd allows, kept for the kill and the journal
 
 
 class _Copy:
@@ -89,9 +87,7 @@ class OutsideSignals:
         self._keeper.dismissed = True
         if (allowed := scope.time_to_shut_down()) is None:
             return request
-        shutdown = StopRequest(reason=Kind.NODE_SHUTDOWN, message="the machine was shut down")
-        allowed = max(allowed - _TIME_TO_RECORD, allowed / 2)
-        return shutdown.replace(grace=allowed) if allowed < grace else shutdown
+        return shutdown_request(allowed, grace)
 
     def _classify(self, number: int, sender: int, process: Process | None, direct: bool) -> _Copy:
         if process and process.command in _MANAGERS:

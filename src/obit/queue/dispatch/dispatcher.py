@@ -13,19 +13,20 @@ from functools import partial
 from obit.decide.schedule import Holder, Machine, Obstacle, Shape, plan
 from obit.linux.machine import boot_id
 from obit.model.reasons import Kind, State
-from obit.model.stop import NextAction, StopRequest
+from obit.model.stop import NextAction, StopRequest, shutdown_request
 from obit.queue import troubles
 from obit.queue.dispatch.assign import Assigner
 from obit.queue.dispatch.attempts import Attempts
 from obit.queue.dispatch.clusters import Clusters
 from obit.queue.dispatch.companions import CompanionNotices
+from obit.queue.dispatch.membership import Membership
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.engine import Engine, Listener, Local
 from obit.queue.home import Home
 from obit.queue.state import damage
 from obit.queue.state.attempt_log import UNKNOWN_ENDING
 from obit.queue.state.job_table import JobTable, without_a_run
-from obit.queue.state.jobs import LIVE, Task
+from obit.queue.state.jobs import EVERYTHING, LIVE, Task
 from obit.queue.state.store import Store
 from obit.wire.loop import Loop, Timer
 
@@ -49,6 +50,9 @@ class Dispatcher:
         self.obstacles: dict[Shape, Obstacle] = {}
         self._engine = engine(self.attempts)
         self.clusters = Clusters(self.settings, loop, self.attempts)
+        self.pool = Membership(
+            loop, self.table, self.settings, self.holders, self.wake, self.reconfigured
+        )
         self._assigner = Assigner(home, store)
         self._stops: list[Task] = []  # to be sent once they are on disk
         self._timers: dict[str, Timer] = {}
@@ -82,6 +86,7 @@ class Dispatcher:
                 self.engine_of(task).update(task.id, task.spec.time, lambda _: None)
         table.remember("updating", [])
         table.remember("boot", boot_id())
+        self.pool.follow_settings()
         table.remember("offered", [])
         self.commit()
         self.wake()
@@ -127,7 +132,7 @@ class Dispatcher:
     def problems(self) -> list[str]:
         """All that keeps the queue from its work at this moment."""
         refusing = filter(None, (self.settings.problem, self.table.trouble))
-        waiting = [troubles.own_trouble(self.settings.home)]
+        waiting = [troubles.own_trouble(self.settings.home), self.pool.trouble()]
         waiting += [setback.cause for setback in self.attempts.setbacks.values()]
         return [
             *(f"{problem}; no new job is taken" for problem in refusing),
@@ -162,14 +167,18 @@ class Dispatcher:
         setbacks, now = self.attempts.setbacks, time.monotonic()
         for engine in [engine for engine, setback in setbacks.items() if setback.until <= now]:
             del setbacks[engine]
-        machine = self._survey()
-        decided = plan(machine, self.holders.values(), table.line, now)
+        machine, self._prefetch.allowed = self._survey(), not self.pool.is_member
+        if self.pool.is_member:
+            decided = self.pool.plan(machine, table.line, now)
+        else:
+            decided = plan(machine, self.holders.values(), table.line, now)
         self.obstacles = decided.obstacles
         for _, number, index in decided.preempt:
             cause = "memory ran short" if machine.short_of_memory else "its room was needed"
             request = StopRequest(reason=Kind.PREEMPTED, message=cause, then=NextAction.REQUEUE)
             self.stop(table.jobs[number].tasks[index], request)
         self._start(decided.start)
+        self.pool.tell()
         if setbacks:
             self._set_timer("look", _LOOK_AGAIN, self.schedule)
         if table.pressing or self._stops:
@@ -194,14 +203,15 @@ class Dispatcher:
             short = settings.short_of_memory()
             self._set_timer("look", _LOOK_AGAIN, self.schedule)
         taken = settings.positions(settings.gpus.taken)
-        if taken and any(shape.need.gpus for shape in shapes):
-            self._set_timer("gpus", 3 * _LOOK_AGAIN, self._look_at_gpus)
+        if (taken or self.pool.is_member) and any(shape.need.gpus for shape in shapes):
+            self._set_timer("gpus", 3 * _LOOK_AGAIN * bool(settings.gpus.looks), self._look_at_gpus)
         return Machine(settings.capacity, gates, taken, short)
 
     def _look_at_gpus(self) -> None:
         self.settings.gpus.look({number for task in self.holders for number in task.gpus})
 
     def reconfigured(self) -> None:
+        self.pool.follow_settings()
         self.withdraw_prefetched()
         for task, holder in self.holders.items():
             self.holders[task] = holder._replace(devices=self.settings.positions(task.gpus))
@@ -212,7 +222,7 @@ class Dispatcher:
         tasks: list[Task] = []
         placed: list[Task] = []  # by a cluster's own scheduler
         for holder in holders:
-            if holder.devices and not self.settings.gpus.fresh:
+            if holder.devices and not (self.settings.gpus.fresh or self.pool.is_member):
                 self.table.line.add(holder.rank, holder.shape)
                 self.obstacles[holder.shape] = Obstacle("looking")
                 self._look_at_gpus()
@@ -226,7 +236,7 @@ class Dispatcher:
         prefetch = [
             self._prefetch.after(task, self.holders[task].shape, self.obstacles) for task in tasks
         ]
-        stored = not (tasks or placed) or self.commit()
+        stored = not (tasks or placed) or (self.pool.confirm() and self.commit())
         for task in placed:
             if stored:
                 assignment = self._assigner.assignment(task, has_gpus=False)
@@ -258,7 +268,7 @@ class Dispatcher:
         return True
 
     def withdraw_prefetched(self) -> None:
-        """Take back the prefetched tasks. Call it before anything that changes what should start."""
+        """Take back the prefetched tasks, before anything that changes what should start."""
         if self._prefetch.open:
             self._engine.withdraw_prefetched()
 
@@ -299,3 +309,13 @@ class Dispatcher:
         self.table.touch(task)
         self.attempts.stopping(task.id, request.reason)
         self._stops.append(task)
+
+    def running_here(self) -> list[Task]:
+        return [task for task in self.holders if task.spec.engine == "local"]
+
+    def stop_for_shutdown(self, allowed: float) -> None:
+        """Stop this machine's jobs within so many seconds. This daemon starts no more."""
+        self.settings.paused = [*self.settings.paused, EVERYTHING]
+        self.withdraw_prefetched()
+        for task in self.running_here():
+            self._engine.stop(task.id, shutdown_request(allowed, task.spec.grace))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from obit.linux.login import user_name
 from obit.queue.home import Home
 from obit.wire.loop import Loop
 
@@ -26,6 +27,8 @@ class Gpus:
         self._program = shutil.which("nvidia-smi")
         self._numbers: dict[str, int] = {}  # by UUID
         self.taken: frozenset[int] = frozenset()
+        self.users: tuple[tuple[int, str], ...] = ()  # each of those, with who uses it
+        self.looks = 0  # how many have been finished
         self._seen = -_FRESH
         self._looking = False
 
@@ -47,17 +50,18 @@ class Gpus:
             self._looking = True
             self._loop.in_thread(lambda: self._look(held), self._looked)
 
-    def _look(self, held: Collection[int]) -> frozenset[int]:
+    def _look(self, held: Collection[int]) -> frozenset[tuple[int, str]]:
         self.present()
         return frozenset(
-            self._numbers[uuid]
+            (self._numbers[uuid], _owner(pid))
             for uuid, pid in self._query("--query-compute-apps=gpu_uuid,pid")
             if uuid in self._numbers and not (self._numbers[uuid] in held and self._ours(pid))
         )
 
-    def _looked(self, taken: frozenset[int] | OSError) -> None:
-        if not isinstance(taken, OSError):
-            self.taken = taken
+    def _looked(self, uses: frozenset[tuple[int, str]] | OSError) -> None:
+        if not isinstance(uses, OSError):
+            self.users, self.taken = tuple(sorted(uses)), frozenset(gpu for gpu, _ in uses)
+        self.looks += 1
         self._looking, self._seen = False, time.monotonic()
         self._on_news()
 
@@ -86,3 +90,10 @@ class Gpus:
             return []
         rows = (line.partition(",") for line in output.splitlines())
         return [(first.strip(), second.strip()) for first, _, second in rows]
+
+
+def _owner(pid: str) -> str:
+    try:
+        return user_name(os.stat(f"/proc/{int(pid)}").st_uid)
+    except (OSError, ValueError):  # it has ended, or is hidden
+        return "someone"

@@ -21,6 +21,7 @@ _MOST = 64
 
 class Prefetch:
     def __init__(self, table: JobTable) -> None:
+        self.allowed = True  # not in a pool, where each task needs a grant
         self._table = table
         self.open: dict[str, tuple[Task, Shape]] = {}
         self._changed = False
@@ -28,6 +29,8 @@ class Prefetch:
     def after(self, task: Task, shape: Shape, obstacles: Mapping[Shape, Obstacle]) -> list[Task]:
         """Take from the line the tasks that the scheduler would put in this one's room next."""
         job, line = task.job, self._table.line
+        if not self.allowed:
+            return []
         if job.pace is None or shape.preemptible or shape.need.gpus or task.spec.give_up_after:
             return []
         rivals = [

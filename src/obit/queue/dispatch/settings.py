@@ -6,10 +6,12 @@ import logging
 from collections.abc import Callable, Collection
 
 from obit.decide.schedule import WHOLE, Room
+from obit.decide.share import amounts_of
 from obit.linux import machine
 from obit.model.errors import BadInput, nearest
 from obit.model.spec import JobSpec
 from obit.model.units import format_size
+from obit.pool.protocol import Size, Terms
 from obit.queue import config
 from obit.queue.config import Config
 from obit.queue.dispatch.gpus import Gpus
@@ -35,6 +37,8 @@ class QueueSettings:
         self.devices: tuple[int, ...] = ()  # the GPUs' numbers
         self._overrides: dict[str, dict[str, object]] = store.get("defaults", {})
         self._file: object = ()
+        terms = store.get("terms", None)
+        self._terms = Terms.from_data(terms) if terms else None  # the last that a pool gave
         self.refresh()
 
     def refresh(self) -> bool:
@@ -54,6 +58,13 @@ class QueueSettings:
 
     def _use(self, loaded: Config) -> None:
         self.config, self.problem = loaded, None
+        if loaded.pool:  # what the machine has is the pool's to say
+            size = self._terms.capacity if self._terms else Size()
+            self.devices = self._terms.devices if self._terms else ()
+            self.capacity = Room(
+                size.cpus, size.memory, (WHOLE,) * len(self.devices), size.resources
+            )
+            return
         self.devices = self.gpus.present() if loaded.gpus is None else loaded.gpus
         self.capacity = Room(
             round((machine.cpus() if loaded.cpus is None else loaded.cpus) * WHOLE),
@@ -61,6 +72,16 @@ class QueueSettings:
             (WHOLE,) * len(self.devices),
             loaded.resources,
         )
+
+    def use_terms(self, terms: Terms) -> None:
+        problem, self._terms = self.problem, terms
+        self._use(self.config)
+        self.problem = problem
+
+    @property
+    def knows_capacity(self) -> bool:
+        """False in a pool whose arbiter has never answered."""
+        return self.config.pool is None or self._terms is not None
 
     def positions(self, gpus: Collection[int]) -> tuple[int, ...]:
         """The places of these GPUs in `devices`, by which the scheduler knows them."""
@@ -84,6 +105,8 @@ class QueueSettings:
         spec = self.config.settle(spec)
         if spec.gpus > 1 and spec.gpus % 1:
             raise BadInput(f"--gpus {spec.gpus:g} is neither a share of one GPU nor whole ones")
+        if self.config.pool:
+            return self._admit_to_pool(spec)
         for name in spec.resources.keys() - self.config.resources.keys():
             hint = nearest(name, self.config.resources)
             raise BadInput(f"config.toml has no {name!r} under [resources]{hint}")
@@ -91,14 +114,37 @@ class QueueSettings:
             raise BadInput(f"the job can never start: {excess}; ask for less, or see config.toml")
         return spec
 
+    def _admit_to_pool(self, spec: JobSpec) -> JobSpec:
+        """A job with no time limit gets the pool's maximum. A preemptible one may exceed any."""
+        if self._terms is None:
+            return spec
+        if excess := self.excess(spec):
+            raise BadInput(f"the job can never start in the pool: {excess}; see obit pool status")
+        if spec.preemptible:
+            return spec
+        asked, most_time = amounts_of(need_of(spec)), self._terms.most_time
+        over = [name for name, most in self._terms.most.items() if asked.get(name, 0) > most]
+        if most_time and spec.engine == "local":
+            over += ["time"] * ((spec.time or 0) > most_time)
+            spec = spec.replace(time=spec.time or most_time)
+        if over:
+            raise BadInput(
+                f"the job asks for more {over[0]} than your maximum in the pool; ask for less, or"
+                " add --preemptible"
+            )
+        return spec
+
     def excess(self, spec: JobSpec) -> str | None:
         """Words for what the job needs more of than the queue has."""
+        if not self.knows_capacity:
+            return None
         need, room = need_of(spec), self.capacity
         match room.lacks(need):
             case "counted", str(name) if name in room.counted:
                 return f"it needs {spec.resources[name]} of the queue's {room.counted[name]} {name}"
             case "counted", str(name):
-                return f"config.toml has no {name} under [resources]"
+                file = "the pool's file" if self.config.pool else "config.toml"
+                return f"{file} has no {name} under [resources]"
             case "gpus", _:
                 return f"it needs {spec.gpus:g} of the queue's {len(room.gpus)} GPUs"
             case "memory", _:

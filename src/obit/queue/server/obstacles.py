@@ -33,6 +33,8 @@ def why_waiting(dispatcher: Dispatcher, task: Task) -> Why:
         return "trouble", "the queue's database cannot be written"
     if task in dispatcher.holders and (cluster := dispatcher.clusters.of(task.spec)):
         return "cluster", cluster.obstacle(task.id)
+    if trouble := dispatcher.pool.trouble():
+        return "trouble", trouble
     if excess := settings.excess(task.spec):
         return (
             ("trouble", "config.toml cannot be read") if settings.problem else ("resources", excess)
@@ -47,6 +49,8 @@ def _scheduled(dispatcher: Dispatcher, task: Task, obstacle: schedule.Obstacle) 
             return "reservation", f"room is kept for job {format_id(number, index)}"
         case "gate", str(gate):
             return _gate(dispatcher, task, gate)
+        case "pool", str(words):
+            return "resources", words
         case "counted", name:
             return "resources", f"waiting for {name}"
         case "gpus", _ if dispatcher.settings.gpus.taken:

@@ -14,10 +14,14 @@ from obit.model.reasons import State
 from obit.model.report import Report
 from obit.model.text import printable
 from obit.model.units import format_size
+from obit.pool.client import ask
+from obit.pool.protocol import AskStatus, Status
 from obit.queue.client import Client
+from obit.queue.config import pool_of
 from obit.queue.connection import Connection
 from obit.queue.replies import Status
 from obit.queue.unresponsive import NoAnswer, Unresponsive, give_up
+from obit.show import pool
 from obit.show.jobs.row import LIVE, JobRow, RowPage
 from obit.show.live.jobs import Choice, ListedJob, choice
 from obit.show.live.log import LogView, chosen_file, log_view
@@ -73,6 +77,11 @@ class Summary:
     counts: dict[State, int]  # of unfinished tasks, by state
     gauges: tuple[Gauge, ...]
     paused: str
+
+
+@dataclass(frozen=True)
+class PoolView:
+    sections: dict[str, list[str]]  # none if the queue is in no pool
 
 
 @dataclass(frozen=True)
@@ -141,6 +150,15 @@ class Board:
             summary = _summary(Status.from_data(self.reading_client.request("status")))
             self._summary = began + min(50 * (time.monotonic() - began), 10), summary
         return self._summary[1]
+
+    def pool(self) -> PoolView:
+        try:
+            if (address := pool_of(self._client.home)) is None:
+                return PoolView({})
+            told = pool.sections(ask(address, AskStatus(), Status), time.time())
+        except ObitError as error:
+            return PoolView({"": [trouble(error)]})
+        return PoolView({heading: rows for heading, rows in told.items() if rows})
 
     def job(self, id: str) -> ListedJob:
         return ListedJob.of(self._row(id))

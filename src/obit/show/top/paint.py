@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from rich.text import Text
 from textual.theme import Theme
 
-from obit.show.live.board import Story, Summary
+from obit.show.live.board import PoolView, Story, Summary
 from obit.show.live.jobs import MARKS, ListedJob
 from obit.show.live.tree import Tree
 from obit.show.timeline.as_text import timeline_lines
@@ -93,6 +93,14 @@ class Painter:
             if line.cell_len + gauges.cell_len + more.cell_len < width:
                 gauges += more
         return line + " " * (width - 1 - line.cell_len - gauges.cell_len) + gauges
+
+    def pool(self, view: PoolView) -> Text:
+        width = max(map(len, view.sections), default=0) + 2
+        return Text("\n", no_wrap=True).join(
+            Text.assemble((f"{'' if at else heading or 'Pool':{width}}", "bold"), row)
+            for heading, rows in view.sections.items()
+            for at, row in enumerate(rows)
+        )
 
     def jobs(self, jobs: Sequence[ListedJob], width: int) -> tuple[Text, list[Text]]:
         """The headings, and a line for each job."""

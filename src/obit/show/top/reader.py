@@ -13,6 +13,7 @@ from obit.show.live.board import (
     Board,
     Listing,
     NoDaemon,
+    PoolView,
     Story,
     Summary,
     pause_after,
@@ -53,7 +54,7 @@ class Detailed:
     detail: Story | Tree | LogView | str  # words say why there is none
 
 
-Reading = Listed | Detailed | Summary | str  # words say why the queue cannot be read
+Reading = Listed | Detailed | Summary | PoolView | str  # words say why the queue cannot be read
 
 
 class Reader(Thread):
@@ -99,6 +100,7 @@ class Reader(Thread):
             self._post(Detailed(wanted, self._detail(wanted.id, wanted)))
         if listing:
             self._post(self._board.summary())
+            self._post(self._board.pool())
 
     def _detail(self, id: str, wanted: Wanted) -> Story | Tree | LogView | str:
         try:

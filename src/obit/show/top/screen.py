@@ -16,7 +16,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, Input, Static, Tab, Tabs
 
 from obit.model.errors import ObitError
-from obit.show.live.board import PAGE, Board, Listing, Story, Summary, trouble
+from obit.show.live.board import PAGE, Board, Listing, PoolView, Story, Summary, trouble
 from obit.show.live.jobs import FILTER_HELP, Action, ListedJob
 from obit.show.live.log import LogView
 from obit.show.live.tree import Tree
@@ -58,6 +58,7 @@ class Main(Screen[None]):
         Binding("f", "log('file')", show=False),
         Binding("n", "search(True)", show=False),
         Binding("N", "search(False)", show=False),
+        Binding("p", "pool", show=False),
         Binding("d", "theme", show=False),
     ]
 
@@ -76,6 +77,8 @@ class Main(Screen[None]):
     def compose(self) -> ComposeResult:
         yield Static(" obit", id="summary")
         yield Static(id="trouble")
+        with VerticalScroll(id="pool", can_focus=False):
+            yield Static(id="pool-text")
         yield self._filter
         with Container(id="panes"):
             with Vertical(id="list"):
@@ -132,6 +135,9 @@ class Main(Screen[None]):
                 self._show_detail(reading)
             case Summary():
                 self._put("summary", self._painter.summary(reading, self.size.width))
+            case PoolView():
+                self._put("pool-text", self._painter.pool(reading))
+                self.set_class(bool(reading.sections), "pooled")
             case str():
                 self._put("trouble", Text(reading)).display = bool(reading)
 
@@ -334,6 +340,9 @@ class Main(Screen[None]):
 
     def action_keys(self) -> None:
         self.app.push_screen(Keys())
+
+    def action_pool(self) -> None:
+        self.toggle_class("without-pool")
 
     def action_theme(self) -> None:
         self.app.theme = (LIGHT if self.app.current_theme.dark else DARK).name

@@ -28,6 +28,7 @@ _KEYS = {
     "[ ]  { }": "earlier and later in the log; its start and its end",
     "^F  n N": "search the log (/ inside it); earlier, later match",
     "f": "the job's next log file",
+    "p": "hide or show the pool, if the queue is in one",
     "d": "dark or light",
     "q": "quit; the jobs carry on",
 }

@@ -52,6 +52,7 @@ def application(board: Board, token: str) -> ASGIApp:
     routes = [
         *(Route(path, static) for path in public),
         Route("/parts/summary", pages.summary),
+        Route("/parts/pool", pages.pool),
         Route("/parts/jobs", pages.jobs),
         Route("/parts/job", pages.job),
         Route("/search", pages.search),
@@ -98,6 +99,9 @@ class _Pages:
     def summary(self, _: Request) -> Response:
         summary, host = self._board.summary(), os.uname().nodename
         return HTMLResponse(self.render("summary", summary=summary, host=host))
+
+    def pool(self, _: Request) -> Response:
+        return HTMLResponse(self.render("pool", sections=self._board.pool().sections))
 
     def jobs(self, request: Request) -> Response:
         filter = request.query_params.get("filter", "")

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from importlib.resources import files
+from itertools import islice
 from typing import Any
 
 from obit.model.errors import BadField, BadInput
@@ -12,6 +13,7 @@ from obit.model.record import Data
 from obit.model.report import FORMAT, Report
 from obit.show.why.story import story
 
+_BLOCK = 1 << 20
 MAX_SIZE = 1 << 30
 
 _TYPES = {
@@ -77,7 +79,9 @@ def _read_json(path: str) -> object:
             start = file.read(64)
             if start.strip() and b"{" not in start:
                 return None
-            text = start + file.read(MAX_SIZE)
+            # One read of the largest size would allocate all of that.
+            blocks = iter(lambda: file.read(_BLOCK), b"")
+            text = start + b"".join(islice(blocks, MAX_SIZE // _BLOCK))
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     if not text.strip():

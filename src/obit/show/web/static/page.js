@@ -74,6 +74,7 @@ async function refresh(reveal) {
     if (reveal === true) chosenRow()?.scrollIntoView({ block: "nearest" });
     await loadJob();
     show($("#summary"), await ask("/parts/summary"));
+    show($("#pool"), await ask("/parts/pool"));
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     tell(error);
@@ -87,7 +88,7 @@ function tell(error) {
   const locked = error?.status === 401;
   $("#locked").hidden = !locked;
   $("#wrong").hidden = !hasToken();
-  $("main").hidden = $("#summary").hidden = locked;
+  $("main").hidden = $("#summary").hidden = $("#pool").hidden = locked;
   $("#trouble").hidden = !error || locked;
   $("#start-daemon").hidden = error?.status !== 503;
   if (error && $("#trouble span").textContent !== error.message) $("#trouble span").textContent = error.message;
