@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import chain
 
-from obit.linux.libc import pidfd_open
 from obit.model.process import Process
 
 TICK = 1 / os.sysconf("SC_CLK_TCK")
@@ -66,6 +65,8 @@ def _namespace_depth() -> int:
 
 
 _DEPTH = _namespace_depth()
+if _DEPTH:  # or else `obit submit` would load ctypes for nothing
+    from obit.linux.libc import pidfd_open
 
 
 def _ours(listed: int, name: bytes = b"NSpid") -> int:

@@ -14,6 +14,7 @@ from obit.model.status import Exit, Usage
 
 FORMAT = 1
 LIMIT_REACHED = 124
+INDEX_SUFFIX = ".times"  # of the file beside a queue's log: see keeper/output/log_index.py
 
 
 class Reason(Record):

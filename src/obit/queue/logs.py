@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from obit.keeper.output import log_index
+from obit.model.report import INDEX_SUFFIX
 from obit.queue.home import Home
 
 SHARED_LOGS = "obit-logs"  # their folder, within the one that a cluster's nodes share
@@ -25,6 +25,6 @@ def _delete(log: str) -> None:
     """With its index, and the file in the shared folder that it may be a link to."""
     if os.path.islink(log) and os.readlink(log).split("/")[-2:-1] == [SHARED_LOGS]:
         _delete(os.readlink(log))
-    for path in (log + log_index.SUFFIX, log):
+    for path in (log + INDEX_SUFFIX, log):
         with suppress(FileNotFoundError):
             os.unlink(path)

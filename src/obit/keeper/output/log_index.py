@@ -10,8 +10,9 @@ import struct
 from bisect import bisect_right
 from typing import NamedTuple
 
+from obit.model.report import INDEX_SUFFIX
+
 RESOLUTION = 0.1
-SUFFIX = ".times"
 
 _HEADER, _MARK = struct.Struct("<qq"), struct.Struct("<qd")
 
@@ -33,7 +34,7 @@ class LogIndex:
 
     def __init__(self, log_path: str, *, writable: bool = False) -> None:
         flags = os.O_RDWR | os.O_CREAT if writable else os.O_RDONLY
-        self._fd = os.open(log_path + SUFFIX, flags, 0o666)
+        self._fd = os.open(log_path + INDEX_SUFFIX, flags, 0o666)
 
     def close(self) -> None:
         os.close(self._fd)
