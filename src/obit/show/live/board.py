@@ -16,10 +16,10 @@ from obit.model.text import printable
 from obit.model.units import format_size
 from obit.pool.client import ask
 from obit.pool.protocol import AskStatus, Status
+from obit.queue import replies
 from obit.queue.client import Client
 from obit.queue.config import pool_of
 from obit.queue.connection import Connection
-from obit.queue.replies import Status
 from obit.queue.unresponsive import NoAnswer, Unresponsive, give_up
 from obit.show import pool
 from obit.show.jobs.row import LIVE, JobRow, RowPage
@@ -147,7 +147,7 @@ class Board:
         """The daemon counts every unfinished job for this, so a long queue is asked less often."""
         if self._summary is None or time.monotonic() > self._summary[0]:
             began = time.monotonic()
-            summary = _summary(Status.from_data(self.reading_client.request("status")))
+            summary = _summary(replies.Status.from_data(self.reading_client.request("status")))
             self._summary = began + min(50 * (time.monotonic() - began), 10), summary
         return self._summary[1]
 
@@ -222,7 +222,7 @@ class Board:
             raise ObitError("; ".join(outcome["notes"]))
 
 
-def _summary(status: Status) -> Summary:
+def _summary(status: replies.Status) -> Summary:
     gauges = []
     for key, name in (("cpus", "CPUs"), ("memory", "Memory"), ("gpus", "GPUs")):
         reserved, capacity = getattr(status.reserved, key), getattr(status.capacity, key)
