@@ -69,12 +69,10 @@ ROWS = (
         Weight.ERROR, K.NOT_FOUND,
         "{name}: not found, or its interpreter is missing, or it has Windows (CRLF) line ends",
         statuses=(127,), by_shell=True, fix=_INTERPRETER_FIX),
-    Recogniser(
-        ("not found",), _SHELL + r"(?:exec: )?(?P<name>[^:\n]++): (?:command )?not found$",
-        Weight.ERROR, K.NOT_FOUND, "{name}: command not found",
-        statuses=(127,), by_shell=True, fix=_PATH_FIX),
-    Recogniser(
-        ("command not found: ",), _SHELL + r"command not found: (?P<name>.*+)",
+    Recogniser(  # zsh puts the name last
+        ("not found",),
+        _SHELL + r"(?:command not found: |(?:exec: )?(?=[^:\n]++: (?:command )?not found$))"
+        r"(?P<name>[^:\n]++).*+",
         Weight.ERROR, K.NOT_FOUND, "{name}: command not found",
         statuses=(127,), by_shell=True, fix=_PATH_FIX),
     Recogniser(
