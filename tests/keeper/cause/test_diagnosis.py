@@ -144,6 +144,12 @@ def test_the_failed_steps_error_is_named_though_its_output_goes_to_a_pipe():
     assert re.match("exception step fit: .*KeyError: 2", told(report))
 
 
+def test_many_steps_of_binary_output_do_not_overwhelm_the_output_helper():
+    noise = "head -c 300000 /dev/zero | tee /dev/stderr; echo; (sleep 0.2; exit 1); true"
+    last = step("fit", RAISES, f", after = {[f's{n}' for n in range(7)]}")
+    assert re.match(NAN, told(steps(*(step(f"s{n}", noise) for n in range(7)), last)))
+
+
 def test_a_run_that_obit_started_again_is_not_blamed():
     flaky = step("flaky", "[ -e ok ] || { touch ok; kill -SEGV $$; }", ", max_failures = 2")
     report = steps(flaky, options=["--crashes", "fail"])

@@ -88,7 +88,10 @@ class DeathWatch:
     def places(self) -> tuple[tuple[int, str | None, int | None], ...]:
         """The pid, step and rank of each process that is known, and of each orphan."""
         runs, members = self._steps.runs.items(), self.members.by_pid
-        roots = [(pid, name, None) for name, run in runs for pid in run.reaper.roots()]
+        try:
+            roots = [(pid, name, None) for name, run in runs for pid in run.reaper.roots()]
+        except OSError:  # descriptors have run out
+            roots = []
         known = [(member.pid, member.step, member.rank) for member in members.values()]
         return (*known, *(root for root in roots if root[0] not in members))
 

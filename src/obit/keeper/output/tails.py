@@ -10,6 +10,7 @@ _LEAST = 8 << 10
 _MOST_KEPT = 1024  # streams
 _MOST_FILES_READ = 64
 _MOST_EXCERPTS = 16
+_IN_ONE_MESSAGE = 3 * TAIL  # JSON may take six bytes for each, and a channel takes 8 MiB
 
 
 def tail_size(steps: int) -> int:
@@ -87,7 +88,13 @@ class Tails:
             head, tail = first.decode(BYTES), last.decode(BYTES)
             if tail and (step in steps or _has_notice((head, tail))):
                 found.append(Excerpt(source=source, head=head, tail=tail, start=start, step=step))
-        return found[:_MOST_EXCERPTS]
+        del found[_MOST_EXCERPTS:]
+        return [_shortened(excerpt, _IN_ONE_MESSAGE // len(found)) for excerpt in found]
+
+
+def _shortened(excerpt: Excerpt, size: int) -> Excerpt:
+    cut = max(len(excerpt.tail) - size, 0)
+    return excerpt.replace(tail=excerpt.tail[cut:], start=excerpt.start + cut)
 
 
 def _has_notice(texts: Iterable[str]) -> bool:

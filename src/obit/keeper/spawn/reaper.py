@@ -164,15 +164,15 @@ class OwnReaper(Reaper):
         if on_exit := self.exits.pop(pid, None):
             on_exit(Exit.of_child(how, status))
         role = self.helpers.get(pid)
-        zombie = procfs.read(pid) if status and not role and self._tells_of_bad_ends else None
+        command = _command_of(pid) if status and not role and self._tells_of_bad_ends else None
         _, wait_status, usage = os.wait4(pid, 0)
         self.helpers.pop(pid, None)
-        if zombie and self.on_bad_end:
+        if command and self.on_bad_end:
             self._bad_ends += 1
             end = BadEnd(
                 reaper=self.pid,
                 pid=pid,
-                command=zombie.command,
+                command=command,
                 exit=Exit.of_child(how, status),
                 peak=usage.ru_maxrss * 1024,
                 orphan=on_exit is None,
@@ -186,3 +186,11 @@ class OwnReaper(Reaper):
         self.largest = max(self.largest, usage.ru_maxrss * 1024)
         code = os.waitstatus_to_exitcode(wait_status)
         self.kills += code in (-signal.SIGKILL, 128 + signal.SIGKILL)
+
+
+def _command_of(zombie: int) -> str | None:
+    try:
+        process = procfs.read(zombie)
+    except OSError:  # descriptors have run out, and the reaping must go on
+        return None
+    return process.command if process else None
