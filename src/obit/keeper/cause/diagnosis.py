@@ -110,7 +110,10 @@ class Diagnosis:
             self._suspects.add(member.step)
             if not member.leader and (life := at - (member.born or at)) > 2 * self._longest_life:
                 self._longest_life = life
-                self._output.excerpts([member.step], lambda old: setattr(self, "_earlier", old))
+                self._output.excerpts([member.step], self._keep_earlier)
+
+    def _keep_earlier(self, outputs: list[Excerpt]) -> None:
+        self._earlier = outputs
 
     def _read(self, outputs: list[Excerpt]) -> None:
         self._outputs = outputs
@@ -119,7 +122,7 @@ class Diagnosis:
     def _conclude(self) -> None:
         if self._outputs is None or not self._verdict_is_in:
             return
-        if not (self._deaths.any_bad or self._outputs or self._log.reasons != [Kind.EXITED]):
+        if self._log.reasons == [Kind.EXITED] and not (self._deaths.any_bad or self._outputs):
             self._emit(Diagnosed())
             return
         ends = self._ends()
