@@ -21,6 +21,8 @@ COMMANDS = {
     "stacks": "print where a running job's Python processes are",
     "rehearse": "say what a stop would do to a job, or try one",
     "submit": "queue a job",
+    "shell": "wait for room in the queue, and get a shell there",
+    "attach": "join the terminal of a queued job",
     "ls": "list the jobs in the queue",
     "wait": "wait for jobs to end",
     "logs": "show a job's output",

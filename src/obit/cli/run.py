@@ -30,6 +30,7 @@ COMMAND = Command(
             REPORT,
             flag("preserve_status", "always exit with the leader's own status"),
         ),
+        "To wait its turn in the queue": settings.IN_TURN,
         "The stop": settings.STOP,
         "Limits": settings.LIMITS,
         "Retries": settings.RETRIES,
@@ -43,11 +44,16 @@ def main(arguments: Arguments) -> int:
     specs = jobs_from(arguments)
     for spec in specs:
         settings.check_together(spec)
-    if "file" in arguments.options:
+    in_turn = any(option.name in arguments.options for option in settings.IN_TURN)
+    if "file" in arguments.options and not in_turn:
         warn_of_requests(specs)
     several = len(specs) > 1 or specs[0].array is not None
     obituaries = Obituaries(arguments.options.get("report"), several)
     obituaries.preserve_status = "preserve_status" in arguments.options
+    if in_turn:
+        from obit.cli.in_turn import run_queued  # any other run does without the queue
+
+        return run_queued(specs, obituaries)
     several_steps = any(len(spec.own_steps) > 1 for spec in specs)
     assignments = _assignments(specs, os.getpid())
     # Within a job of obit's, the id is a look-alike's, or that job's keeper watches the end.

@@ -24,6 +24,7 @@ from obit.keeper.context import Context
 from obit.keeper.limits import Limits
 from obit.keeper.log import Log
 from obit.keeper.output.streams import Output
+from obit.keeper.owner import Owner
 from obit.keeper.process import KeeperProcess
 from obit.keeper.steps.runner import StepRunner
 from obit.keeper.stop.sweep import sweep
@@ -46,19 +47,18 @@ class Attempt:
         self.process, self.assignment = process, assignment
         self.life = lifecycle.begin(assignment.spec)
         self._triggers: deque[on.Trigger] = deque()
+        self.owner: Owner | None = None
         self._launch_exit = Exit()  # if it could not be prepared
         loop, reaper, emit = process.loop, process.reaper, self.emit
         self.log = log = Log(journal)
         self.context = context = Context(assignment, leader)
-        self._output = Output(loop, log, emit, context, reaper)
-        self._trees = Trees(log, self._output.inputs)
-        self._limits = Limits(process, log, emit, context, self._output)
+        self.output = Output(loop, log, emit, context, reaper)
+        self._trees = Trees(log, self.output.inputs)
+        self._limits = Limits(process, log, emit, context, self.output)
         self._companion = Companion(loop, log, emit, reaper)
-        self.steps = StepRunner(
-            process, log, emit, context, self._output, self._trees, self._limits
-        )
+        self.steps = StepRunner(process, log, emit, context, self.output, self._trees, self._limits)
         self.diagnosis = Diagnosis(
-            process, log, emit, context, self._output, self.steps, self._limits.oom_killed
+            process, log, emit, context, self.output, self.steps, self._limits.oom_killed
         )
 
     @cached_property
@@ -70,7 +70,11 @@ class Attempt:
         self.process.reaper.reset_usage()
         self.log.open(self.context, self.process.identity)
         self._companion.start(self.assignment, serve)
-        if self.assignment.delay:
+        if self.assignment.spec.owner:
+            self.owner = Owner(
+                self.process.loop, self.emit, self.output, self.assignment.spec.owner
+            )
+        elif self.assignment.delay:
             self.process.loop.call_later(self.assignment.delay, lambda: self.emit(on.Due()))
         else:
             self.emit(on.Due())
@@ -94,7 +98,7 @@ class Attempt:
     def _prepare(self, _: do.Prepare) -> None:
         try:
             self.context.write_files()
-            self._output.open()
+            self.output.open()
         except LaunchError as error:
             self._launch_exit = Exit(code=error.status)
             request = StopRequest(reason=Kind.LAUNCH_FAILED, message=str(error))
@@ -113,7 +117,7 @@ class Attempt:
         self.diagnosis.start()
         env = self.context.environment(process.address, spec.time and now + spec.time)
         process.reaper.base_plan = SpawnPlan(
-            env=env | self._output.variables(env) | self._limits.start(self.diagnosis.take_waits),
+            env=env | self.output.variables(env) | self._limits.start(self.diagnosis.take_waits),
             signals=process.job_signals,
             umask=self.assignment.umask,
             tracer=self.diagnosis.trace.start() if spec.trace else None,
@@ -145,7 +149,7 @@ class Attempt:
         sweep(self.process.reaper, self._trees, self.emit)
 
     def _record_end(self, _: do.RecordEnd) -> None:
-        self._output.flush()
+        self.output.flush()
         cpu, peak = self._limits.close()
         self.context.remove_files()
         usage = Usage(wall=self.log.at(), cpu=round(cpu, 3), peak_memory=peak)
@@ -169,7 +173,7 @@ _PERFORM: dict[type[do.Action], Callable[[Attempt, Any], object]] = {
     do.Diagnose: lambda self, _: self.diagnosis.diagnose(),
     do.Sweep: Attempt._sweep,
     do.AwaitCompanion: lambda self, _: self._companion.finish(),
-    do.DrainOutput: lambda self, _: self._output.drain(),
-    do.DropOutput: lambda self, action: self._output.drop(action.after_grace),
+    do.DrainOutput: lambda self, _: self.output.drain(),
+    do.DropOutput: lambda self, action: self.output.drop(action.after_grace),
     do.RecordEnd: Attempt._record_end,
 }

@@ -90,7 +90,10 @@ class ControlSocket:
             raise BadInput(f"there is no operation {data.get('op')!r}")
         attempt = self.attempt
         if attempt is None or request.job not in (None, attempt.assignment.id):
-            raise ObitError("the job has ended")
+            raise ObitError(protocol.JOB_ENDED)
+        if isinstance(request, protocol.Own) and attempt.owner:
+            attempt.owner.take(peer, fds, request.window)
+            return Reply()
         if answer := _ANSWERS.get(type(request)):
             return answer(attempt, peer, request)
         return attempt.tasks.answer(peer, request, fds)
@@ -175,6 +178,14 @@ def _inspect(attempt: Attempt, peer: Peer, request: protocol.Inspect) -> None:
     attempt.diagnosis.inspect(answered)
 
 
+def _attach(attempt: Attempt, peer: Peer, request: protocol.Attach) -> None:
+    if peer_of(peer.channel.socket)[1] != os.geteuid():
+        raise ObitError("only the job's owner can attach to it")
+    master, log = attempt.output.terminal()
+    reply = protocol.Attached(seq=request.seq, ok=True, path=log.path, offset=log.offset)
+    peer.channel.send(reply, [os.dup(master)])
+
+
 def _note(attempt: Attempt, _: Peer, request: protocol.AddNote) -> Reply:
     attempt.log.note(request.message)
     return Reply()
@@ -207,6 +218,7 @@ _ANSWERS: dict[type, Callable[[Attempt, Peer, Any], Reply | None]] = {
     protocol.Describe: _describe,
     protocol.Scenes: _scenes,
     protocol.Inspect: _inspect,
+    protocol.Attach: _attach,
     protocol.AddNote: _note,
     protocol.ChooseNext: _choose_next,
     protocol.Watch: _watch,

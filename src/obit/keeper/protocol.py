@@ -21,6 +21,7 @@ from obit.model.stop import Audience, Duration, NextAction, Rules, StopRequest, 
 from obit.model.waits import Wait
 
 VERSION = 1
+JOB_ENDED = "the job has ended"  # the refusal of any request that comes too late
 SOCKET_VARIABLE = "OBIT_SOCKET"  # its value is random, so it also marks the job's processes
 
 
@@ -143,6 +144,23 @@ class Inspection(Reply):
 
 class Inspect(Request[Inspection], tag="inspect"):
     """What a running job waits for. The reply takes about 0.4 s, and others may overtake it."""
+
+
+class Own(Request[Reply], tag="own"):
+    """From the job's `owner`: its three standard streams, or the size for a terminal."""
+
+    window: tuple[Number, Number] | None = None
+
+
+class Attached(Reply):
+    """It comes with a descriptor of the master of the job's terminal."""
+
+    path: str  # the file that its output goes to
+    offset: int  # where this attempt's part of that begins
+
+
+class Attach(Request[Attached], tag="attach"):
+    """Refused until the job has a terminal."""
 
 
 class AddNote(Request[Reply], tag="note"):

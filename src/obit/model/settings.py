@@ -17,6 +17,10 @@ def _of(group: Group) -> tuple[Option, ...]:
 
 GENERAL, STOP, LIMITS = _of(Group.GENERAL), _of(Group.STOP), _of(Group.LIMITS)
 RETRIES, REQUESTS = _of(Group.RETRIES), _of(Group.REQUESTS)
+# Any of these makes `obit run` wait its turn in the queue.
+IN_TURN = tuple(
+    BY_NAME[n] for n in ("gpus", "cpus", "request_memory", "resources", "queue", "priority")
+)
 RUN = (*STOP, *LIMITS, *RETRIES, *GENERAL)  # those that `obit run` takes
 
 

@@ -79,6 +79,7 @@ class JobSpec(Record):
     tasks: Count = 1
     preferred_queue: str | None = None  # used if there is one of that name
     continued: Count = 0  # how often `continues` has queued it again
+    owner: tuple[int, int] | None = None  # pid and start of the command that shows it: see owner.py
     dialect: str = "command"
     foreign: dict[str, Any] = {}  # JSON data that only the dialect's own code reads
 
@@ -216,3 +217,8 @@ def command_job(argv: Sequence[str]) -> JobSpec:
     """A plain command is a job of one step, named after its program."""
     name = argv[0].rstrip("/").rpartition("/")[2].lstrip(".") or "job"
     return JobSpec(steps=(Step(name=name, argv=tuple(argv)),))
+
+
+def shell_job(shell: str | None) -> JobSpec:
+    """An interactive shell. It ignores SIGTERM, and ends at a hang-up."""
+    return command_job([shell or "/bin/sh"]).replace(signal=int(signal.SIGHUP))

@@ -2,13 +2,16 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Sequence
 
+from obit.api.interactive import on_terminal, run_in_turn
 from obit.compat import complain
 from obit.compat.jobs import HOST, EnclosingJob
 from obit.compat.slurm.fields import VERSION
+from obit.compat.slurm.salloc import as_slurm_job, status_of
 from obit.compat.slurm.step import Step, await_cpus, next_number
 from obit.formats import slurm
 from obit.formats.batch.options import Grammar, Option
@@ -25,7 +28,9 @@ from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.signals import signal_number
-from obit.model.spec import command_job
+from obit.model.spec import JobSpec, command_job
+from obit.queue.client import Client
+from obit.queue.requests import Status
 
 # Those that also describe a job, for an srun that is in none.
 _OF_A_JOB = """
@@ -73,7 +78,7 @@ def srun(words: list[str]) -> int:
     try:
         job = EnclosingJob()
     except KeeperGone:
-        return _in_its_own_job(options, given, argv)
+        return _in_turn(words, options, given, argv)
     if job.spec.dialect != "slurm":
         return _in_its_own_job(options, given, argv)
     if limit := duration(given.get("time", "0")):
@@ -140,19 +145,46 @@ def _stop_after(seconds: float) -> None:
 
 
 class _Status(EndReporter):
-    """Exits as the job did. srun itself has told of its tasks, so only other endings are said."""
+    """Exits as the job did. srun itself has told of its tasks."""
 
     def conclude(self, report: Report) -> None:
-        if report.state != "failed" and not report.succeeded:
-            complain("srun", report.reasons[0].message)
-        self.status = report.exit.status or report.exit_status
+        self.status = status_of("srun", report)
+
+
+def _job_of(options: Sequence[Option], argv: list[str]) -> JobSpec:
+    asked = [option for option in options if option.name in Grammar(_OF_A_JOB, "").understood]
+    return as_slurm_job(command_job(argv), asked)
+
+
+def _in_turn(
+    words: list[str], options: Sequence[Option], given: dict[str, str], argv: list[str]
+) -> int:
+    """Outside any job: queue one that runs this same srun, or with --pty the program itself."""
+    job, terminal = _job_of(options, argv), "pty" in given and on_terminal()
+    if terminal:
+        job = job.replace(signal=signal.SIGHUP)  # an interactive shell ignores SIGTERM
+    else:
+        flags = [word for word in words[: len(words) - len(argv)] if word != "--"]
+        # The job has the time limit, so its step need not.
+        again = (sys.executable, "-P", "-m", "obit", "srun", *flags, "--time=0", "--", *argv)
+        job = job.replace(steps=(job.steps[0].replace(argv=again),))
+    # As within a job, more tasks than CPUs take turns on them.
+    job = job.replace(cpus=min(job.cpus, Client().ask(Status()).capacity.cpus or job.cpus))
+    waited: list[str] = []
+
+    def tell(id: str, waiting: str) -> None:
+        if waiting and not waited:
+            print(f"srun: job {id} queued and waiting for resources", file=sys.stderr, flush=True)
+            waited.append(id)
+        elif waited and not waiting:
+            print(f"srun: job {id} has been allocated resources", file=sys.stderr, flush=True)
+
+    return status_of("srun", run_in_turn(job, terminal=terminal, tell=tell))
 
 
 def _in_its_own_job(options: Sequence[Option], given: dict[str, str], argv: list[str]) -> int:
-    step = command_job(argv).steps[0]
-    asked = [option for option in options if option.name in Grammar(_OF_A_JOB, "").understood]
-    spec = slurm.read(slurm.wrapped(""), asked, environ={}).jobs[0]
-    spec = spec.replace(steps=(step,), stdin=None, stdout=None, stderr=None)
+    """Within a job that is not Slurm's, which has its room already."""
+    spec = _job_of(options, argv)
 
     def lead(env: dict[str, str]) -> int:
         os.environ.update(env)

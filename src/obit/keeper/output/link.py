@@ -35,6 +35,7 @@ class HelperLink:
     ) -> None:
         """Start the helper. Raises LaunchError."""
         self._log, self._consoles = log, consoles
+        self.master: int | None = None  # of the terminal that `obit attach` joins
         self._answer: Callable[[float], object] | None = None
         self._readers: list[Callable[[Sequence[Excerpt]], object]] = []
         self._on_exit: Callable[[], object] | None = None
@@ -43,16 +44,25 @@ class HelperLink:
         self.helper = Helper(reaper, log, "obit.helpers.output", plan, fds, self._ended)
         self._channel = Channel(loop, self.helper.socket, self._hear)
 
-    def open_stream(self, route: Route, tty: bool) -> int:
+    def open_stream(
+        self, route: Route, tty: bool, window: tuple[int, int] | None, keep_master: bool
+    ) -> int:
         """The end for the job to write to: a terminal with `tty`, or if its console is one."""
         console = route.console and self._consoles[route.console]
         like = console if console and not route.prefix and os.isatty(console) else None
         if tty or like is not None:
-            source, sink = open_terminal(like)
+            source, sink = open_terminal(like, window)
+            if keep_master:
+                self._set_master(os.dup(source))
         else:
             source, sink = os.pipe()
         self._channel.send_soon(route, [source])
         return sink
+
+    def _set_master(self, master: int | None) -> None:
+        if self.master is not None:
+            os.close(self.master)
+        self.master = master
 
     def ask_idle(self, answer: Callable[[float], object]) -> None:
         """`answer` is told for how long no stream has given a byte."""
@@ -90,6 +100,7 @@ class HelperLink:
             self._log.write(event)
 
     def _ended(self, exit: Exit) -> None:
+        self._set_master(None)
         while self._channel.receive():
             pass
         self._channel.close()

@@ -23,7 +23,8 @@ from obit.keeper.output.terminal import TERM
 from obit.keeper.spawn.reaper import OwnReaper
 from obit.linux.spawn import LaunchError
 from obit.linux.survey import stdin_of
-from obit.model.events import LogOpened
+from obit.model.errors import ObitError
+from obit.model.events import LogOpened, every
 from obit.model.excerpt import Excerpt
 from obit.model.spec import Step
 from obit.wire.loop import Loop
@@ -69,6 +70,22 @@ class Output:
         self._captured = False
         self._excerpts = ExcerptReader(loop, len(spec.steps))
         self.inputs = _Inputs()
+        self.window: tuple[int, int] | None = None  # the size of a terminal that --tty makes
+        self._given: dict[int, int] = {}
+        self._terminal_path: str | None = None
+
+    def give(self, streams: dict[int, int]) -> None:
+        """Take over descriptors that stand in for the queue's log and for no input."""
+        self._given = streams
+
+    def terminal(self) -> tuple[int, LogOpened]:
+        """The master of the latest run's terminal, and the file that it fills. Raises ObitError."""
+        logs = (
+            log for log in every(LogOpened, self._log.events) if log.path == self._terminal_path
+        )
+        if not (self._link and self._link.master and (log := next(logs, None))):
+            raise ObitError("the job has no terminal")
+        return self._link.master, log
 
     def open(self) -> None:
         """Open the job's own input and output files. Raises LaunchError."""
@@ -76,8 +93,10 @@ class Output:
         if spec.stdin is not None:
             self.inputs.path = self._context.path(spec.stdin)
             self._files[0] = _open(self.inputs.path, os.O_RDONLY)
-        log = self._context.assignment.log
+        log = None if self._given else self._context.assignment.log
         paths = {1: spec.stdout or log, 2: spec.stderr or log}
+        for number in [n for n in self._given if (spec.stdin, *paths.values())[n] is None]:
+            self._files[number] = self._given.pop(number)
         for number, path in paths.items():
             if number == 2 and path is not None and path == paths[1]:
                 self._files[2] = os.dup(self._files[1])
@@ -99,8 +118,9 @@ class Output:
 
     def drain(self) -> None:
         """Close the job's files. Emits OutputWritten, and before it ReaderSlow if need be."""
-        while self._files:
-            os.close(self._files.popitem()[1])
+        for held in (self._files, self._given):
+            while held:
+                os.close(held.popitem()[1])
         if self._link and self._link.helper.running:
             self._link.finish(self._written_out)
             self._loop.call_later(_PATIENCE, lambda: self._emit(ReaderSlow()))
@@ -210,7 +230,10 @@ class Output:
                 max_size=self._spec.max_log,
                 tail=(step.name, _NAMES[number], self._excerpts.size),
             )
-            return self._link.open_stream(route, tty)
+            if tty and number == 1:
+                own = self._spec.stdout or self._context.assignment.log
+                self._terminal_path = path or (own and self._context.path(own))
+            return self._link.open_stream(route, tty, self.window, keep_master=tty and number == 1)
         if console:
             self._excerpts.follow(step.name, _NAMES[number], self.console(number))
             return os.dup(self._files[number]) if number in self._files else None

@@ -7,8 +7,8 @@ DEFAULT_SIZE = (24, 80)
 TERM = "xterm-256color"
 
 
-def open_terminal(like: int | None) -> tuple[int, int]:
-    """A master and its slave, with the window size of the terminal `like` if there is one.
+def open_terminal(like: int | None, window: tuple[int, int] | None) -> tuple[int, int]:
+    """A master and its slave, with the window size of the terminal `like`, or else `window`.
 
     A newline stays one byte, so a log has what the job wrote.
     """
@@ -16,5 +16,7 @@ def open_terminal(like: int | None) -> tuple[int, int]:
     modes = termios.tcgetattr(slave)
     modes[1] &= ~termios.OPOST
     termios.tcsetattr(slave, termios.TCSANOW, modes)
-    termios.tcsetwinsize(slave, DEFAULT_SIZE if like is None else termios.tcgetwinsize(like))
+    termios.tcsetwinsize(
+        slave, (window or DEFAULT_SIZE) if like is None else termios.tcgetwinsize(like)
+    )
     return master, slave
