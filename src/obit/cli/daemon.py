@@ -13,6 +13,7 @@ from obit.model.units import format_size
 from obit.queue import requests, start_daemon, unit
 from obit.queue.client import Client
 from obit.queue.replies import Status
+from obit.show.jobs.gpus import Card
 from obit.show.jobs.table import tally
 
 _NOT_RUNNING = 3  # as an init script's status is
@@ -69,6 +70,7 @@ def _unit(client: Client, install: bool) -> int:
 def _describe(status: Status) -> list[str]:
     have, held = status.capacity, status.reserved
     paused = ["everything"] if status.paused else status.paused_queues
+    cards = [Card.of(gpu, bool(status.gpu_problem)) for gpu in status.gpus]
     facts = {
         "pid": status.pid,
         "version": status.version,
@@ -77,6 +79,8 @@ def _describe(status: Status) -> list[str]:
         "CPUs": f"{held.cpus:g} of {have.cpus:g} reserved",
         "memory": f"{format_size(held.memory)} of {format_size(have.memory)} reserved",
         "GPUs": f"{held.gpus:g} of {have.gpus:g} reserved" if have.gpus else "none",
+        **({"GPUs": f"unknown: {status.gpu_problem}"} if status.gpu_problem else {}),
+        **{card.label: card.words for card in cards},
         **{
             name: f"{held.resources.get(name, 0)} of {n} reserved"
             for name, n in have.resources.items()

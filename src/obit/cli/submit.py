@@ -23,9 +23,9 @@ COMMAND = Command(
     name="submit",
     usage=("[OPTIONS] -- COMMAND...", "[OPTIONS] --file FILE"),
     about="Prints the job's id once the job is on disk. It will run in this folder, with this"
-    " environment and umask. An array has one id, such as 17, and its tasks are 17.1, 17.2 and so"
-    " on.\n\nWith --each-line, {} in the command stands for the line, which is also $OBIT_ITEM. If"
-    " the command has no {}, the line is its last argument.",
+    " environment, umask and resource limits. An array has one id, such as 17, and its tasks are"
+    " 17.1, 17.2 and so on.\n\nWith --each-line, {} in the command stands for the line, which is"
+    " also $OBIT_ITEM. If the command has no {}, the line is its last argument.",
     options={
         "The job": (*FILE_OPTIONS, *settings.GENERAL, *_OWN),
         "What it asks of the queue": settings.REQUESTS,

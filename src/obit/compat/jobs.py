@@ -225,7 +225,9 @@ class Jobs:
             job_file = job_file.without(Topic.SITE_QUEUE)
         for warning in () if quiet else job_file.with_few_warnings().warnings:
             say(f"warning: {warning}")
-        return self.client.submit(job_file.jobs, together=together)[0]
+        # A program may read the id from both streams. The job's report has these warnings too.
+        quiet = quiet or not os.isatty(2)
+        return self.client.submit(job_file.jobs, together=together, quiet=quiet)[0]
 
 
 def group() -> str:

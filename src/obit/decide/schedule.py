@@ -36,6 +36,7 @@ class Need(NamedTuple):
     memory: int = 0
     gpus: int = 0  # a share of one device, or a number of whole ones
     counted: tuple[tuple[str, int], ...] = ()  # the user's own resources, by name
+    among: Devices | None = None  # the only devices that it may be given
 
 
 class Room(NamedTuple):
@@ -64,6 +65,7 @@ class Room(NamedTuple):
         """The fullest devices that will do, which keeps whole ones free for those who need them."""
         share = min(need.gpus, WHOLE)
         usable = [at for at, free in enumerate(self.gpus) if free >= share and at not in avoid]
+        usable = usable if need.among is None else [at for at in usable if at in need.among]
         return tuple(sorted(usable, key=self.gpus.__getitem__)[: -(-need.gpus // WHOLE)])
 
     def less(self, need: Need, devices: Devices, sign: int = 1) -> Room:

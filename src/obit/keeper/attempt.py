@@ -30,6 +30,7 @@ from obit.keeper.steps.runner import StepRunner
 from obit.keeper.stop.sweep import sweep
 from obit.keeper.stop.tree import Trees
 from obit.keeper.tasks.manager import TaskManager
+from obit.linux import rlimits
 from obit.linux.spawn import Call, LaunchError, SpawnPlan
 from obit.model import events
 from obit.model.assignment import Assignment
@@ -114,12 +115,15 @@ class Attempt:
         process, spec, cgroup = self.process, self.assignment.spec, self._limits.cgroup
         watching: Watching = "trace" if spec.trace else usual_watching()
         now = self.log.start(cgroup.path if cgroup else None, self.context.private_folder, watching)
+        for words in (*self.assignment.notes, *rlimits.shortfalls(self.assignment.limits)):
+            self.log.note(words)
         self.diagnosis.start()
         env = self.context.environment(process.address, spec.time and now + spec.time)
         process.reaper.base_plan = SpawnPlan(
             env=env | self.output.variables(env) | self._limits.start(self.diagnosis.take_waits),
             signals=process.job_signals,
             umask=self.assignment.umask,
+            limits=rlimits.changes(self.assignment.limits),
             tracer=self.diagnosis.trace.start() if spec.trace else None,
             nice=os.nice(0) + spec.nice if spec.nice else None,
             cgroup=cgroup.procs_file if cgroup else None,

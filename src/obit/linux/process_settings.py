@@ -21,6 +21,8 @@ def differences(pid: int) -> SpawnPlan:
             plan = plan.replace(nice=nice)
         if procfs.contents(base + "/limits") != procfs.contents("/proc/self/limits"):
             plan = plan.replace(limits=[(n, resource.prlimit(pid, n)) for n in range(_LIMITS)])
+        else:
+            plan = plan.replace(limits=())  # not even those of the job's submitter
     except (ProcessLookupError, PermissionError):  # it has gone, or is another user's
         pass
     return plan

@@ -7,9 +7,10 @@ from obit.model.spec import JobSpec
 class Assignment(Record):
     spec: JobSpec
     id: str
-    environ: dict[str, str]  # the submitter's, as are the next two
+    environ: dict[str, str]  # the submitter's, as are the next three
     folder: str | None = None  # None is the keeper's own
     umask: int | None = None
+    limits: dict[str, tuple[int, int]] = {}  # see linux/rlimits.py
     log: str | None = None  # the queue's own file, for the streams that the spec gives none
     submitted_at: float | None = None
     attempt: int = 1
@@ -20,4 +21,5 @@ class Assignment(Record):
     array_id: str | None = None
     array_index: int | None = None
     at_once: int | None = None  # how many of the array's tasks a cluster may run together
+    notes: tuple[str, ...] = ()  # for its report
     values: dict[str, str] = {}  # for placeholders that the keeper does not know

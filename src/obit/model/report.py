@@ -79,6 +79,8 @@ class Report(Record):
     attempt: int = 1
     earlier_attempts: tuple[Self, ...] = ()
     host: str | None = None
+    devices: tuple[int, ...] = ()  # the GPUs that a queue gave it
+    device_uuids: tuple[str, ...] = ()  # theirs, if nvidia-smi gave them
     enforcement: str = "proc"
     submitted_at: str | None = None
     started_at: str | None = None

@@ -53,3 +53,4 @@ class Usage(Record):
     wall: float | None = None
     cpu: float | None = None
     peak_memory: int | None = None
+    peak_gpu_memory: int | None = None

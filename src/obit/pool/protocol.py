@@ -29,14 +29,17 @@ class Size(Record):
     memory: Count = 0
     gpus: Count = 0
     resources: dict[str, Count] = {}
+    among: tuple[Count, ...] | None = None  # the only GPUs that will do, by their positions
 
     @classmethod
     def of(cls, need: Need) -> "Size":
-        return cls(cpus=need.cpus, memory=need.memory, gpus=need.gpus, resources=dict(need.counted))
+        size = cls(cpus=need.cpus, memory=need.memory, gpus=need.gpus, resources=dict(need.counted))
+        return size if need.among is None else size.replace(among=need.among)
 
     @property
     def need(self) -> Need:
-        return Need(self.cpus, self.memory, self.gpus, tuple(sorted(self.resources.items())))
+        counted = tuple(sorted(self.resources.items()))
+        return Need(self.cpus, self.memory, self.gpus, counted, self.among)
 
 
 class PublicJob(Record):

@@ -19,6 +19,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from obit.linux import rlimits
 from obit.linux.environ import environment, umask
 from obit.model.errors import BadInput
 from obit.model.report import Report
@@ -120,18 +121,21 @@ class Client:
         folder: str | None = None,
         environ: Mapping[str, str] | None = None,
         on_rejection: Callable[[str], None] | None = None,
+        quiet: bool = False,
     ) -> list[str]:
         """Queue all of `specs` or none, and return an id for each once they are on disk.
 
         With `together` they become the tasks 0, 1, ... of one id. `items` has a value of the
         placeholder `item` for each index of an array. `environ` is by default the one that this
         process was started with. With `on_rejection`, it waits a moment for a cluster to take
-        the jobs, and passes on the cluster's words about any that it will not.
+        the jobs, and passes on the cluster's words about any that it will not. Unless `quiet`, the
+        daemon's warnings go to standard error.
         """
         submitter = requests.Submitter(
             folder=_absolute(folder),
             environ=environment() if environ is None else dict(environ),
             umask=umask(),
+            limits=rlimits.own(),
         )
         request = requests.Submit(
             token=os.urandom(16).hex(),
@@ -142,6 +146,8 @@ class Client:
             confirm=bool(on_rejection),
         )
         reply = self.ask(request)
+        if not quiet:
+            unresponsive.tell(*(f"warning: {words}" for words in reply.warnings))
         if on_rejection:
             for words in reply.rejections:
                 on_rejection(words)

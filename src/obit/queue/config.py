@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import inf
 
 from obit.model.errors import BadInput, nearest
 from obit.model.options import parse_text
@@ -16,7 +17,7 @@ from obit.model.units import (
     parse_size,
 )
 from obit.pool.client import PoolAddress, pool_named_in
-from obit.queue.home import Home, base_folder
+from obit.queue.home import MACHINES, Home, base_folder, usual_folder
 from obit.queue.replies import Rules
 from obit.wire.toml_file import MACHINE_KEYS, Table, read_toml, table_of, value_of
 
@@ -40,6 +41,7 @@ class Config:
     memory: int | None = None
     gpus: tuple[int, ...] | None = None  # their numbers
     min_free_memory: int | None = None
+    gpu_busy_above: float = 256 << 20  # the memory that others may have on a free GPU
     resources: Mapping[str, int] = field(default_factory=dict)  # the user's own, by name
     pool: PoolAddress | None = None  # the one that it is a member of
     slurm: Slurm = Slurm()
@@ -84,7 +86,8 @@ class Config:
 
 def find(home: Home) -> tuple[str, int, int, int] | None:
     """The file's path, with numbers that change whenever it does."""
-    for folder in (home.path, base_folder("XDG_CONFIG_HOME", "~/.config") + "/obit"):
+    shared = [usual_folder()] if home.path.startswith(f"{usual_folder()}/{MACHINES}/") else []
+    for folder in (home.path, *shared, base_folder("XDG_CONFIG_HOME", "~/.config") + "/obit"):
         try:
             found = os.stat(path := folder + "/config.toml")
         except OSError:  # there is none that this user can see
@@ -105,8 +108,12 @@ def pool_of(home: Home) -> PoolAddress | None:
     return load(found[0] if found else None, {}).pool
 
 
+def _size_or_never(value: str | int) -> float:
+    return inf if value == "never" else parse_size(value)
+
+
 def _config(data: Table, overrides: Overrides) -> Config:
-    parsers = {**MACHINE_KEYS, "min_free_memory": parse_size}
+    parsers = {**MACHINE_KEYS, "min_free_memory": parse_size, "gpu_busy_above": _size_or_never}
     top = table_of(data, "", (*parsers, "defaults", "max", "queues", "slurm", "pool", "pool_owner"))
     sizes = {key: value_of(key, parse, top[key]) for key, parse in parsers.items() if key in top}
     sizes["slurm"] = _slurm(top.get("slurm", {}))

@@ -111,6 +111,9 @@ class Local(Engine, Protocol):
     def cancel(self, id: str) -> None:
         """Undo `reserve`, since the task could not be stored as running."""
 
+    def keeper(self, id: str) -> int | None:
+        """The pid of a running attempt's keeper, from which all its processes descend."""
+
     def withdraw_prefetched(self) -> None:
         """By its return, the listener knows of each prefetched task whether it has begun."""
 

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from obit.linux import login, systemd
+from obit.linux import login, mounts, systemd
 from obit.linux.cgroup.base import Unavailable
 from obit.linux.systemd import scope
 from obit.model.errors import ObitError
 from obit.model.version import __version__
-from obit.queue import config, repair
+from obit.queue import config, nvidia_smi, repair
 from obit.queue.client import Client
 from obit.queue.home import Home
+from obit.queue.replies import Status
 from obit.queue.state import attempt_log, damage
 
 Finding = tuple[str, bool, str]  # a topic, whether all is well, and words
 DATABASE = "queue.db"  # the topic that is not well only if it is damaged
+_SMI_PATIENCE = 0.9
 
 
 def findings() -> list[Finding]:
     client = Client()
-    pid = os.getpid()
+    pid, status = os.getpid(), None
     try:
         status = client.ask_status()
     except ObitError as error:
@@ -46,7 +49,36 @@ def findings() -> list[Finding]:
         ("config.toml", *_config(client.home)),
         ("logout", *logout),
         *_scopes(pid),
+        *_gpus(status),
+        *_network(client.home),
     ]
+
+
+def _gpus(status: Status | None) -> list[Finding]:
+    """A daemon that has GPUs, or has tried to find them, has asked nvidia-smi already."""
+    smi = nvidia_smi.NvidiaSmi(_SMI_PATIENCE)
+    if status and (status.gpu_problem or any(gpu.name for gpu in status.gpus)):
+        problem, names = status.gpu_problem, [gpu.name or "unknown" for gpu in status.gpus]
+    elif smi.program is None:
+        return []
+    else:
+        try:
+            problem, names = None, [device.name for device in smi.read().devices.values()]
+        except nvidia_smi.Failed as error:
+            problem, names = str(error), []
+    if problem:
+        remedy = 'gpus = N and gpu_busy_above = "never" in config.toml do without it'
+        return [("GPUs", False, f"{problem}, so jobs that ask for a GPU wait; {remedy}")]
+    return [
+        ("GPUs", True, ", ".join(f"{n} of {name}" for name, n in Counter(names).items()) or "none")
+    ]
+
+
+def _network(home: Home) -> list[Finding]:
+    if not mounts.is_on_network(home.path):
+        return []
+    words = f"{home.path} is on a network file system; only this machine may use it, without WAL"
+    return [("queue folder", True, words)]
 
 
 def _scopes(daemon: int) -> list[Finding]:

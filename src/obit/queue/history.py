@@ -18,7 +18,7 @@ from obit.queue.home import Home
 from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
 from obit.queue.state.damage import GARBLED, Damaged, stored_report
 from obit.queue.state.database import is_damage, read_only
-from obit.queue.state.schema import version_of
+from obit.queue.state.schema import has_wal, version_of
 from obit.queue.state.store import LAST
 from obit.wire import codec
 
@@ -98,7 +98,10 @@ class History:
             return
         try:
             with read_only(self._path) as db:
-                yield from db.execute(query, values) if version_of(db, self._path) else ()
+                if version_of(db, self._path):
+                    lazily = has_wal(db)  # or else the daemon cannot commit until the last row
+                    rows = db.execute(query, values)
+                    yield from rows if lazily else rows.fetchall()
         except sqlite3.Error as error:
             if is_damage(error):
                 raise Damaged(self._path, error) from None

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import socket
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 
+from obit.linux import mounts
 from obit.model.errors import ObitError
 from obit.queue import locks, unresponsive
 from obit.wire.sockets import peer_of
 
 # Each daemon gives its own processes a random value of this, which no job inherits.
 PART_MARKER = "OBIT_QUEUE_PART"
+MACHINES = "machines"
 
 
 def base_folder(variable: str, default: str) -> str:
@@ -21,12 +25,22 @@ def base_folder(variable: str, default: str) -> str:
     return folder if os.path.isabs(folder) else os.path.expanduser(default)
 
 
+def usual_folder() -> str:
+    return os.path.abspath(base_folder("XDG_STATE_HOME", "~/.local/state") + "/obit")
+
+
+def _default_folder() -> str:
+    """Where machines share the usual folder, each has a queue of its own beneath it."""
+    usual = usual_folder()
+    if not mounts.is_on_network(usual):
+        return usual
+    own = f"{usual}/{MACHINES}/{os.uname().nodename}"
+    return own if os.path.isdir(own) or not Home(usual).claim() else usual
+
+
 class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        path = path or os.environ.get("OBIT_HOME")
-        self.path = os.path.abspath(
-            path or base_folder("XDG_STATE_HOME", "~/.local/state") + "/obit"
-        )
+        self.path = os.path.abspath(path or os.environ.get("OBIT_HOME") or _default_folder())
         self.run = self.path + "/run"  # sockets and locks
         self.journals = self.path + "/journals"
         self.logs = self.path + "/logs"
@@ -40,6 +54,31 @@ class Home:
         self.daemon_lock = self.run + "/daemon.lock"
         self.leases = self.run + "/leases"  # is there while the queue holds some of a pool's
         self.start_lock = self.run + "/start.lock"
+
+    def claim(self) -> bool:
+        """Whether there is a queue in this shared folder, and it is this machine's.
+
+        One that names no machine goes to the first that finds no other machine's daemon on it.
+        """
+        owner, host = self.path + "/machine", os.uname().nodename
+        if not os.path.lexists(owner) and os.path.exists(self.database) and not self._is_remote():
+            with suppress(OSError):  # another machine was quicker, or the disk is full
+                os.symlink(host, owner)  # which is atomic on NFS too
+            if not os.path.lexists(owner):
+                return True
+        return os.path.islink(owner) and os.readlink(owner) == host
+
+    def _is_remote(self) -> bool:
+        """A daemon's lock shows on every machine, but its socket answers only on its own."""
+        if sock := self.connect():
+            sock.close()
+            return False
+        try:
+            with open(self.daemon_lock, "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:  # it is held, or there has been no daemon
+            return isinstance(error, BlockingIOError)
+        return False
 
     def prepare(self) -> None:
         """Make the folders. All but the top one, which may be the user's own, are kept private."""

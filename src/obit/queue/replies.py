@@ -62,6 +62,8 @@ class Row(Record):
     cause: Cause | None = None
     watching: Watching | None = None
     resources: dict[str, int] = {}
+    devices: tuple[int, ...] = ()  # its GPUs
+    idle: tuple[float, ...] = ()  # for how many seconds it has left each of those unused
     tasks: dict[str, int] = {}  # by state, in the row of a whole array
     causes: dict[str, int] = {}  # the same, by what went wrong in them
 
@@ -96,6 +98,24 @@ class Amounts(Record):
     resources: dict[str, int] = {}
 
 
+class GpuHolder(Record):
+    id: str
+    idle: float  # for how many seconds the job has left it unused
+
+
+class Gpu(Record):
+    """One of the queue's GPUs. What nvidia-smi does not say is None."""
+
+    number: int
+    name: str | None = None
+    uuid: str | None = None
+    memory: int | None = None
+    used: int | None = None
+    busy: float | None = None  # from 0 to 1
+    jobs: tuple[GpuHolder, ...] = ()
+    users: tuple[str, ...] = ()  # those whose processes keep it busy outside the queue
+
+
 class Rules(Record):
     """Those of one queue, or of the whole server. Only the fields that a spec was given count."""
 
@@ -119,6 +139,7 @@ class Reply(Record):
 class Submitted(Reply):
     ids: tuple[str, ...]
     rejections: tuple[str, ...] = ()  # a cluster's words about jobs that it will not take
+    warnings: tuple[str, ...] = ()  # what the jobs will not get of their submitter's
 
 
 class Outcome(Reply):
@@ -179,6 +200,8 @@ class Status(Reply):
     queues: tuple[str, ...]
     problems: tuple[str, ...]  # what keeps the queue from its work now
     damage: tuple[str, ...] = ()  # what it has got over
+    gpus: tuple[Gpu, ...] = ()
+    gpu_problem: str | None = None  # why what is on them is unknown
 
 
 # Lines that may come before an answer

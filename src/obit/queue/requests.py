@@ -37,6 +37,8 @@ class Submitter(Record):
     folder: str
     environ: dict[str, str]
     umask: Annotated[int, Between(0, 0o777)]
+    limits: dict[str, tuple[int, int]] = {}  # see linux/rlimits.py
+    chosen_gpus: dict[str, str] = {}  # the variables that bound its GPUs; the daemon picks them out
 
 
 class Request(Tagged, Generic[R], key="op"):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
-from obit.linux import login, procfs, systemd
+from obit.linux import login, mounts, procfs, systemd
 from obit.linux.systemd.commands import PATIENCE, quoted, run
 from obit.model.errors import ObitError
 from obit.queue import locks
@@ -25,7 +25,9 @@ def text(home: Home) -> str:
     lines = [_home_line(home)]
     lines += [f"Environment={quoted(f'{n}={os.environ[n]}')}" for n in _KEPT if n in os.environ]
     template = files("obit.queue").joinpath("obit.service").read_text()
-    return template.format(environment="\n".join(lines), python=quoted(sys.executable))
+    # Every machine that shares the home folder reads this unit.
+    host = f"ConditionHost={os.uname().nodename}\n" * mounts.is_on_network(home.path)
+    return template.format(host=host, environment="\n".join(lines), python=quoted(sys.executable))
 
 
 def path_of(home: Home) -> Path:

@@ -65,7 +65,8 @@ def sections(status: Status, now: float) -> dict[str, list[str]]:
 def as_data(value: object) -> object:
     """A Status as JSON, in the units and spellings of `obit ls --json`."""
     if isinstance(value, Size):
-        return vars(value.in_full()) | {"cpus": value.cpus / WHOLE, "gpus": value.gpus / WHOLE}
+        amounts = vars(value.in_full().only("cpus", "memory", "gpus", "resources"))
+        return amounts | {"cpus": value.cpus / WHOLE, "gpus": value.gpus / WHOLE}
     if isinstance(value, Record):
         fields = {k: v for k, v in vars(value.in_full()).items() if k not in _INTERNAL}
         return {k: timestamp(v) if k in _TIMES else as_data(v) for k, v in fields.items()}

@@ -253,5 +253,8 @@ class LocalEngine:
     def report(self, id: str) -> Report | None:
         return self._busy[id].report()
 
+    def keeper(self, id: str) -> int | None:
+        return self._busy[id].keeper()
+
     def silent_keepers(self) -> list[str]:
         return [words for worker in self._busy.values() if (words := worker.unanswered())]

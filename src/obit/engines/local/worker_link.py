@@ -99,6 +99,10 @@ class WorkerLink:
         events = self._attempt()
         return report_from(events) if last(Opened, events) else None
 
+    def keeper(self) -> int | None:
+        job = last(Opened, self._events) or last(Opened, self._attempt())
+        return job.keeper.pid if job and not self._rescuing else None
+
     def open_sockets(self, theirs: list[int]) -> None:
         """Adds a new keeper's ends of its work socket and its control socket to the list."""
         work, their_work = socket.socketpair()

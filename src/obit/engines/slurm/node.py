@@ -14,6 +14,7 @@ from obit.engines.slurm.spread import SPREAD, lead
 from obit.formats.batch.commands import SYSTEMS
 from obit.model.assignment import Assignment
 from obit.model.spec import JobSpec
+from obit.queue.dispatch import gpu_variables
 
 # Slurm's array may be only a part of the job's, and was submitted from another folder.
 _TRUER_FROM_OBIT = ("SLURM_ARRAY_TASK_", "SLURM_SUBMIT_DIR", "SLURM_EXPORT_ENV")
@@ -41,7 +42,7 @@ def _run() -> int:
 def _here(assignment: Assignment, stem: str) -> Assignment:
     """With the real Slurm's variables and commands in place of obit's look-alikes."""
     spec = assignment.spec
-    stale = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+    stale = gpu_variables.NAMES
     environ = {k: v for k, v in assignment.environ.items() if not is_of_a_job(k) and k not in stale}
     given = slurms_variables() | {"SLURM_SUBMIT_DIR": assignment.folder or "/"}
     given.pop("SLURM_RESTART_COUNT", None)  # the spec's counts obit's attempts

@@ -16,6 +16,7 @@ from obit.front.main import supervise
 from obit.front.reporter import EndReporter
 from obit.keeper import protocol
 from obit.keeper.protocol import Reply, Request
+from obit.linux import rlimits
 from obit.linux.environ import environment
 from obit.linux.spawn import Call
 from obit.linux.streams import say
@@ -66,6 +67,8 @@ def keep(
     os.close(os.open(stem + ".requests", os.O_WRONLY | os.O_CREAT, 0o600))
     if assignment.umask is not None:
         os.umask(assignment.umask)
+    # A site chooses which limits pass to its nodes, since a login node's are often tight.
+    assignment = assignment.replace(limits=rlimits.raises(assignment.limits))
     # The queue runs the hook, once it has Slurm's verdict too.
     assignment = assignment.replace(queued=True, spec=assignment.spec.replace(on_end=None))
     if node := os.environ.get("SLURMD_NODENAME"):

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import os
 
+from obit.linux.mounts import MOUNTINFO, parse
+
 UNIFIED = ""
 MEMORY = "memory"
 
@@ -44,10 +46,7 @@ def memberships(pid: int | str = "self") -> dict[str, str]:
 def mounts(hierarchy: str) -> list[tuple[str, str]]:
     """For each mount of a hierarchy, the newest first: the cgroup that it shows, and where."""
     found: dict[str, str] = {}
-    for line in _lines("/proc/self/mountinfo"):
-        place, _, source = line.partition(" - ")
-        kind, *_, options = source.split(" ")
-        root, point = map(_unescaped, place.split(" ")[3:5])
+    for root, point, kind, options in parse(_lines(MOUNTINFO)):
         found.pop(point, None)  # a later mount hides an earlier one
         if hierarchy == UNIFIED:
             wanted = kind == "cgroup2"
@@ -81,9 +80,3 @@ def _lines(path: str) -> list[str]:
         return os.fsdecode(read(path)).split("\n")[:-1]
     except OSError:  # a kernel without cgroups, or a sandbox that hides them
         return []
-
-
-def _unescaped(field: str) -> str:
-    """mountinfo writes a space, a tab, a newline and a backslash as three octal digits."""
-    first, *rest = field.split("\\")
-    return first + "".join(chr(int(part[:3], 8)) + part[3:] for part in rest)

@@ -7,14 +7,15 @@ from operator import is_
 from obit.model.assignment import Assignment
 from obit.model.placeholders import placeholder
 from obit.model.spec import JobSpec
-from obit.queue.home import Home
+from obit.queue.dispatch import gpu_bounds, gpu_variables
+from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.state.jobs import JobEntry, Task
 from obit.queue.state.store import Store
 
 
 class Assigner:
-    def __init__(self, home: Home, store: Store) -> None:
-        self._home, self._store = home, store
+    def __init__(self, settings: QueueSettings, store: Store) -> None:
+        self._settings, self._home, self._store = settings, settings.home, store
         self._last: tuple[tuple[JobEntry, JobSpec, bool], Assignment] | None = None
 
     def assignment(self, task: Task, has_gpus: bool) -> Assignment:
@@ -24,7 +25,7 @@ class Assigner:
             self._last = key, self._shared(task, has_gpus)
         values = {}
         if has_gpus:
-            values["gpus"] = ",".join(map(str, task.gpus))
+            values["gpus"] = self._settings.gpus.names(task.gpus)
         if task.item is not None:
             values["item"] = task.item
         return self._last[1].replace(
@@ -40,17 +41,20 @@ class Assigner:
         """What the task has in common with the others of its job."""
         job, context = task.job, self._store.context(task.job.context)
         env = {**task.spec.env, "OBIT_HOME": self._home.path}
+        environ = context.environ
         if has_gpus:
-            # CUDA numbers the fastest device first unless it is told to count as nvidia-smi does.
-            env |= {"CUDA_VISIBLE_DEVICES": placeholder("gpus"), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+            env, environ = map(gpu_variables.without_rocr, (env, environ))
+            env |= gpu_variables.for_job(bool(task.gpus))
         if task.item is not None:
             env["OBIT_ITEM"] = placeholder("item")
         return Assignment(
             spec=task.spec.replace(env=env),
             id=task.id,
             array_id=str(job.number),
-            environ=context.environ,
+            environ=environ,
+            notes=tuple(gpu_bounds.warnings(self._settings, task.spec, context)),
             folder=context.folder,
             umask=context.umask,
+            limits=context.limits,
             submitted_at=job.submitted,
         )

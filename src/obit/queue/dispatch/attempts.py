@@ -73,6 +73,8 @@ class Attempts:
         since = time.monotonic() - (time.time() - started)
         shape, leaving = shape_of(task.job, task.spec), task.state is State.STOPPING
         self.holders[task] = Holder(task.rank, shape, devices, since, leaving)
+        if task.gpus:
+            self._settings.gpus.watch()
         return True
 
     def found_unrun(self, id: str, attempt: int) -> None:
@@ -167,6 +169,8 @@ class Attempts:
     def conclude(self, task: Task, report: Report) -> None:
         """An attempt is over: retry the task, queue it again, hold it, or finish it."""
         self.holders.pop(task, None)
+        report = self._settings.gpus.in_report(task, report)
+        self._settings.gpus.release(task)
         self._notices.attempt_over(task, report)
         then, spec = next_in_queue(task.spec, report, task.stop)
         then = NextAction.END if spec.dialect == STAND_IN else then

@@ -15,6 +15,7 @@ from obit.linux.machine import boot_id
 from obit.model.reasons import Kind, State
 from obit.model.stop import NextAction, StopRequest, shutdown_request
 from obit.queue import troubles
+from obit.queue.dispatch import gpu_bounds
 from obit.queue.dispatch.assign import Assigner
 from obit.queue.dispatch.attempts import Attempts
 from obit.queue.dispatch.clusters import Clusters
@@ -42,7 +43,7 @@ class Dispatcher:
         self._loop = loop
         self.table = JobTable(store, loop, self.wake)
         self.notices = CompanionNotices(home, self.table, loop)
-        self.settings = QueueSettings(home, store, loop, self.wake)
+        self.settings = QueueSettings(home, store, loop, self._looked_at_gpus)
         self.attempts = Attempts(
             self.table, self.settings, self.notices, self.wake, self._commit_soon
         )
@@ -53,7 +54,13 @@ class Dispatcher:
         self.pool = Membership(
             loop, self.table, self.settings, self.holders, self.wake, self.reconfigured
         )
-        self._assigner = Assigner(home, store)
+        self._assigner = Assigner(self.settings, store)
+        self.settings.gpus.holders = lambda: {
+            task: self._engine.keeper(task.id) for task in [*self.holders] if task.gpus
+        }
+        self.table.among = lambda job, spec: gpu_bounds.among(
+            self.settings, spec, store.context(job.context)
+        )
         self._stops: list[Task] = []  # to be sent once they are on disk
         self._timers: dict[str, Timer] = {}
         # The tasks whose keepers are being asked for an update, and what waits for each answer.
@@ -70,6 +77,7 @@ class Dispatcher:
                 store.context(key)
             except KeyError:
                 raise store.database.damaged("a job's environment is missing") from None
+        table.gpus_changed()
         self._engine.adopt()
         self.clusters.adopt()
         self._lose_missing()
@@ -133,12 +141,18 @@ class Dispatcher:
         """All that keeps the queue from its work at this moment."""
         refusing = filter(None, (self.settings.problem, self.table.trouble))
         waiting = [troubles.own_trouble(self.settings.home), self.pool.trouble()]
+        waiting += [self._gpu_trouble()]
         waiting += [setback.cause for setback in self.attempts.setbacks.values()]
         return [
             *(f"{problem}; no new job is taken" for problem in refusing),
             *dict.fromkeys(f"jobs wait, since {problem}" for problem in waiting if problem),
             *[*self._engine.silent_keepers(), *self.clusters.silent_keepers()][:_MOST_NAMED],
         ]
+
+    def _gpu_trouble(self) -> str | None:
+        gpus, line = self.settings.gpus, self.table.line
+        wanted = gpus.problem and any(s.need.gpus and line.first(s) for s in line.shapes())
+        return gpus.problem if wanted and (gpus.unknown or not self.settings.devices) else None
 
     def _is_stopping(self, task: Task) -> bool:
         report = self.engine_of(task).report(task.id)
@@ -202,17 +216,25 @@ class Dispatcher:
         if any(shape.preemptible for shape in (*shapes, *(h.shape for h in self.holders.values()))):
             short = settings.short_of_memory()
             self._set_timer("look", _LOOK_AGAIN, self.schedule)
-        taken = settings.positions(settings.gpus.taken)
-        if (taken or self.pool.is_member) and any(shape.need.gpus for shape in shapes):
-            self._set_timer("gpus", 3 * _LOOK_AGAIN * bool(settings.gpus.looks), self._look_at_gpus)
+        gpus = settings.gpus
+        taken = settings.positions(settings.devices if gpus.unknown else gpus.taken)
+        if (taken or gpus.uncounted or self.pool.is_member) and any(s.need.gpus for s in shapes):
+            self._set_timer("gpus", 3 * _LOOK_AGAIN * gpus.recent, gpus.look)
         return Machine(settings.capacity, gates, taken, short)
 
-    def _look_at_gpus(self) -> None:
-        self.settings.gpus.look({number for task in self.holders for number in task.gpus})
+    def _looked_at_gpus(self) -> None:
+        settings, before = self.settings, self.settings.devices
+        if settings.gpus.peaks != self.table.recall("gpu-peaks", {}):
+            self.table.remember("gpu-peaks", dict(settings.gpus.peaks))
+        settings.count_gpus_again()
+        if settings.devices != before or settings.gpus.renamed:
+            self.reconfigured()
+        self.wake()
 
     def reconfigured(self) -> None:
         self.pool.follow_settings()
         self.withdraw_prefetched()
+        self.table.gpus_changed()
         for task, holder in self.holders.items():
             self.holders[task] = holder._replace(devices=self.settings.positions(task.gpus))
         self.wake()
@@ -222,10 +244,11 @@ class Dispatcher:
         tasks: list[Task] = []
         placed: list[Task] = []  # by a cluster's own scheduler
         for holder in holders:
-            if holder.devices and not (self.settings.gpus.fresh or self.pool.is_member):
+            gpus = [self.settings.devices[at] for at in holder.devices]
+            if gpus and not (self.pool.is_member or self.settings.gpus.ready(gpus)):
                 self.table.line.add(holder.rank, holder.shape)
                 self.obstacles[holder.shape] = Obstacle("looking")
-                self._look_at_gpus()
+                self.settings.gpus.look()
                 continue
             task = self.table.jobs[holder.rank[1]].tasks[holder.rank[2]]
             if self.clusters.of(task.spec):
@@ -243,7 +266,9 @@ class Dispatcher:
                 self.engine_of(task).start(assignment.replace(at_once=task.job.at_once))
             else:
                 self.attempts.take_back(task)
-        assign = partial(self._assigner.assignment, has_gpus=bool(self.settings.devices))
+        assign = partial(
+            self._assigner.assignment, has_gpus=gpu_bounds.sets_variables(self.settings)
+        )
         for task, following in zip(tasks, prefetch, strict=True):
             if stored:
                 self.engine_of(task).start(assign(task), list(map(assign, following)))
@@ -265,6 +290,8 @@ class Dispatcher:
             return False
         task.started, task.gpus, self.holders[task] = time.time(), gpus, holder
         self.table.move(task, State.RUNNING)
+        if gpus:
+            self.settings.gpus.watch()
         return True
 
     def withdraw_prefetched(self) -> None:

@@ -128,7 +128,10 @@ class Membership:
         for rank, shape in firsts:
             words = self._why.get(self._keys[shape])
             decided.obstacles[shape] = obstacle(shape) or Obstacle("pool", words)
-            unlooked = shape.need.gpus and not self._settings.gpus.looks
+            gpus = self._settings.gpus
+            unlooked = shape.need.gpus and (gpus.unknown or not gpus.recent)
+            if unlooked and gpus.unknown:
+                decided.obstacles[shape] = Obstacle("gpus")
             if not (obstacle(shape) or unlooked) and len(wants) < protocol.MOST_WANTS:
                 jobs = min(
                     [line.count(shape), *(openings[g] for g in shape.gates if g in openings)]
@@ -154,7 +157,8 @@ class Membership:
         holders = {
             task: held for task, held in self._holders.items() if held.shape.need != _NOTHING
         }
-        self._holds = {h: self._holds.get(h) or self._hold(task, h) for task, h in holders.items()}
+        holds_now = {h: self._holds.get(h) or self._hold(task, h) for task, h in holders.items()}
+        self._holds = self._still_on_gpus({hold.id for hold in holds_now.values()}) | holds_now
         if self._holds:
             self._mark(True)
         if self._channel is None:
@@ -175,6 +179,14 @@ class Membership:
         self._unanswered = (self._unanswered or time.monotonic()) if unexplained else None
         self._mark(bool(self._holds))
         return self._channel is not None and self._channel.is_flushed
+
+    def _still_on_gpus(self, running: set[str]) -> dict[Holder, Hold]:
+        """An ended job keeps its lease until its processes have left its GPUs."""
+        return {
+            holder: hold.replace(leaving=True)
+            for holder, hold in self._holds.items()
+            if hold.id not in running and not self._settings.gpus.are_left(hold.devices)
+        }
 
     def _public(self, rank: Rank, shape: Shape) -> PublicJob:
         task = self._table.jobs[rank[1]].tasks[rank[2]]

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class QueueSettings:
     def __init__(self, home: Home, store: Store, loop: Loop, on_news: Callable[[], None]) -> None:
         self.home, self._store = home, store
-        self.gpus = Gpus(home, loop, on_news)
+        self.gpus = Gpus(loop, on_news, store.get("gpu-peaks", {}))
         self.paused: list[str] = store.get("paused", [])  # as the scheduler's gates
         self.config = Config()
         self.problem: str | None = None  # what is wrong with config.toml
@@ -58,14 +58,16 @@ class QueueSettings:
 
     def _use(self, loaded: Config) -> None:
         self.config, self.problem = loaded, None
+        self.gpus.tolerated = loaded.gpu_busy_above
         if loaded.pool:  # what the machine has is the pool's to say
             size = self._terms.capacity if self._terms else Size()
             self.devices = self._terms.devices if self._terms else ()
+            self.gpus.present(self.devices)  # for their UUIDs
             self.capacity = Room(
                 size.cpus, size.memory, (WHOLE,) * len(self.devices), size.resources
             )
             return
-        self.devices = self.gpus.present() if loaded.gpus is None else loaded.gpus
+        self.devices = self.gpus.present(loaded.gpus)
         self.capacity = Room(
             round((machine.cpus() if loaded.cpus is None else loaded.cpus) * WHOLE),
             machine.memory().total if loaded.memory is None else loaded.memory,
@@ -82,6 +84,12 @@ class QueueSettings:
     def knows_capacity(self) -> bool:
         """False in a pool whose arbiter has never answered."""
         return self.config.pool is None or self._terms is not None
+
+    def count_gpus_again(self) -> None:
+        """After a look, which may have found cards or instances that the last did not."""
+        is_ours = not (self.problem or self.config.pool)
+        if is_ours and self.gpus.present(self.config.gpus) != self.devices:
+            self._use(self.config)
 
     def positions(self, gpus: Collection[int]) -> tuple[int, ...]:
         """The places of these GPUs in `devices`, by which the scheduler knows them."""
@@ -139,6 +147,8 @@ class QueueSettings:
         if not self.knows_capacity:
             return None
         need, room = need_of(spec), self.capacity
+        if self.gpus.uncounted and self.config.gpus is None and not self.config.pool:
+            need = need._replace(gpus=0)
         match room.lacks(need):
             case "counted", str(name) if name in room.counted:
                 return f"it needs {spec.resources[name]} of the queue's {room.counted[name]} {name}"

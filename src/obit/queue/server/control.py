@@ -117,7 +117,7 @@ def update(
             raise BadInput(f"--{option} of a running job cannot be changed; its --time can")
         notes += [f"job {task.id} is running" for task in tasks if task.state is State.RUNNING]
         tasks = [task for task in tasks if task.state is not State.RUNNING]
-    specs = dict(zip(tasks, changed_specs(dispatcher.settings, tasks, changes), strict=True))
+    specs = dict(zip(tasks, changed_specs(dispatcher, tasks, changes), strict=True))
     if request.more_time:
         specs = _with_more_time(dispatcher.settings, specs, request.more_time)
 

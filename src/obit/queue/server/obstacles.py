@@ -6,10 +6,11 @@ import time
 
 from obit.decide import schedule
 from obit.model.units import format_duration
+from obit.queue.dispatch import gpu_bounds
 from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.protocol import format_id
 from obit.queue.replies import Obstacle
-from obit.queue.state.jobs import EVERYTHING, Task, shape_of
+from obit.queue.state.jobs import EVERYTHING, Task
 
 Why = tuple[Obstacle, str]
 
@@ -39,11 +40,16 @@ def why_waiting(dispatcher: Dispatcher, task: Task) -> Why:
         return (
             ("trouble", "config.toml cannot be read") if settings.problem else ("resources", excess)
         )
-    obstacle = dispatcher.obstacles.get(shape_of(job, task.spec))
+    if task.spec.gpus:
+        submitter = dispatcher.table.store.context(job.context)
+        if excess := gpu_bounds.excess(settings, task.spec, submitter):
+            return "resources", excess
+    obstacle = dispatcher.obstacles.get(dispatcher.table.shape_of(task))
     return _scheduled(dispatcher, task, obstacle) if obstacle else _ABOUT_TO_START
 
 
 def _scheduled(dispatcher: Dispatcher, task: Task, obstacle: schedule.Obstacle) -> Why:
+    gpus = dispatcher.settings.gpus
     match obstacle:
         case "reserved", (_, number, index):
             return "reservation", f"room is kept for job {format_id(number, index)}"
@@ -53,7 +59,11 @@ def _scheduled(dispatcher: Dispatcher, task: Task, obstacle: schedule.Obstacle) 
             return "resources", words
         case "counted", name:
             return "resources", f"waiting for {name}"
-        case "gpus", _ if dispatcher.settings.gpus.taken:
+        case "gpus", _ if gpus.unknown or gpus.uncounted:
+            return "trouble", f"it is unknown which GPUs are free: {gpus.problem}"
+        case "looking", _ if gpus.leaving:
+            return "resources", "waiting for an ended job's processes to leave the GPU"
+        case "gpus", _ if gpus.taken:
             return "resources", "waiting for GPUs; some are in use outside the queue"
         case kind, _ if kind in _LACKING:
             return "resources", _LACKING[kind]

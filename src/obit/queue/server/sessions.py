@@ -127,9 +127,11 @@ class _Session:
                 self._observe(follower(send))
             case requests.Settings():
                 self._answer(views.settings())
-            case requests.Status() | requests.ShutDown():
+            case requests.Status():
+                self._dispatcher.settings.gpus.refresh(lambda: self._answer(views.status()))
+            case requests.ShutDown():
                 self._answer(views.status())
-                self._server.finished |= isinstance(request, requests.ShutDown)
+                self._server.finished = True
             case _:
                 return False
         return True
@@ -170,13 +172,14 @@ class _Session:
     def _submit(self, request: requests.Submit) -> None:
         """The jobs are on disk at once, so the client need not wait for their starts to be."""
         ids = submit.submit(self._dispatcher, request)
+        warnings = submit.warnings(self._dispatcher, ids)
         self._dispatcher.wake()
         await_rejections(
             self._dispatcher,
             self._server.loop,
             ids if request.confirm else [],
             lambda rejections: self._answer(
-                replies.Submitted(ids=tuple(ids), rejections=rejections)
+                replies.Submitted(ids=tuple(ids), rejections=rejections, warnings=warnings)
             ),
         )
 

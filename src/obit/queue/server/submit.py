@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
 
+from obit.linux import rlimits
 from obit.model.errors import BadInput
 from obit.model.reasons import State
 from obit.model.spec import JobSpec
+from obit.queue.dispatch import gpu_bounds, gpu_variables
 from obit.queue.dispatch.clusters import check_engine
 from obit.queue.dispatch.dispatcher import Dispatcher
-from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.protocol import NO_INDEX, parse_id
 from obit.queue.replies import Outcome
 from obit.queue.requests import Rerun, Submit
@@ -36,13 +37,16 @@ def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
         if spec.nodes > 1 or spec.partition or spec.account or spec.sbatch:
             check_engine(spec, settings.config.settle(spec))
     specs = list(map(settings.admit, request.specs))
+    chosen_gpus = gpu_variables.chosen_in(request.context.environ)
+    submitter = request.context.replace(chosen_gpus=chosen_gpus)
     for spec in specs:
+        gpu_bounds.admit(settings, spec, submitter)
         choose.named(table, [entry.id for entry in spec.after])
     jobs = [_together(specs)] if request.together else [_job(s, request.items) for s in specs]
     try:
         store.database.keep_ballast()
         with store.transaction():
-            context = store.add_context(request.context)
+            context = store.add_context(submitter)
             for job in jobs:
                 job.context, job.counts = context, Counter(t.state for t in job.tasks.values())
                 store.add_job(job, token)
@@ -54,6 +58,20 @@ def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
     table.add(jobs)
     dispatcher.notices.write()
     return [str(job.number) for job in jobs]
+
+
+def warnings(dispatcher: Dispatcher, ids: Sequence[str]) -> tuple[str, ...]:
+    """Words about what these new jobs will not get. Keepers have the daemon's hard limits."""
+    table, settings, found = dispatcher.table, dispatcher.settings, []
+    for job in filter(None, (table.jobs.get(int(id)) for id in ids)):
+        if job.spec.engine == "local":
+            submitter = table.store.context(job.context)
+            remedy = "; restart its daemon with a higher one"
+            found += [words + remedy for words in rlimits.shortfalls(submitter.limits)]
+            found += gpu_bounds.warnings(settings, job.spec, submitter)
+            if job.spec.gpus and settings.gpus.unknown:
+                found.append(f"{settings.gpus.problem}; the job waits until it answers")
+    return tuple(dict.fromkeys(found))
 
 
 def _job(spec: JobSpec, items: Sequence[str] | None) -> JobEntry:
@@ -82,13 +100,17 @@ def _together(specs: list[JobSpec]) -> JobEntry:
     return job
 
 
-def changed_specs(settings: QueueSettings, tasks: list[Task], changes: JobSpec) -> list[JobSpec]:
+def changed_specs(dispatcher: Dispatcher, tasks: list[Task], changes: JobSpec) -> list[JobSpec]:
     """Each task's spec with `changes`, or a refusal. Tasks that shared a spec still do."""
     for name in ("steps", "array", "after", "queue"):
         if changes.given(name):
             raise BadInput(f"a job's {name} cannot be changed; submit a new job")
+    settings, store = dispatcher.settings, dispatcher.table.store
     distinct = {id(task.spec): task.spec for task in tasks}
     changed = {key: settings.admit(changes.over(spec)) for key, spec in distinct.items()}
+    if changes.gpus:
+        for key, job in {(id(task.spec), task.job) for task in tasks}:
+            gpu_bounds.admit(settings, changed[key], store.context(job.context))
     return [changed[id(task.spec)] for task in tasks]
 
 
@@ -96,7 +118,7 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Outcome:
     table, changes = dispatcher.table, request.changes
     states = [state for state in ENDED if not (request.failed and state is State.SUCCEEDED)]
     tasks, notes = choose.to_act_on(table, request.chosen, states)
-    specs = changed_specs(dispatcher.settings, tasks, changes)
+    specs = changed_specs(dispatcher, tasks, changes)
     if lost := next((task for task in tasks if task.spec.dialect == STAND_IN), None):
         raise BadInput(f"job {lost.id} cannot be rerun: its record was destroyed; submit it again")
     table.store.database.check()

@@ -23,6 +23,7 @@ from obit.queue.protocol import NO_INDEX, VERSION
 from obit.queue.replies import Row
 from obit.queue.requests import List, Submitter
 from obit.queue.server import choose
+from obit.queue.server.gpu_views import gpu_states
 from obit.queue.server.obstacles import why_waiting
 from obit.queue.state import damage
 from obit.queue.state.jobs import ENDED, EVERYTHING, LIVE, Task, memory_of
@@ -121,6 +122,8 @@ class Views:
             gpus=spec.gpus,
             memory=memory_of(spec),
             resources=spec.resources,
+            devices=task.gpus,
+            idle=tuple([self._settings.gpus.idle(task, gpu) for gpu in task.gpus if live]),
             time=spec.time,
             wall=wall,
             message=message or None,
@@ -176,6 +179,8 @@ class Views:
         if task.state in LIVE and report.state is not State.STOPPING:
             # A client hears of an ending only once the queue has recorded it.
             report = report.replace(state=task.state, reason=task.reason)
+        if task.state in LIVE:
+            report = self._settings.gpus.in_report(task, report)
         return self._completed(report, task, task.attempt).replace(earlier_attempts=earlier)
 
     def report_reply(self, task: Task) -> replies.ReportReply:
@@ -244,6 +249,8 @@ class Views:
             queues=tuple(settings.config.queues),
             problems=tuple(self._dispatcher.problems()),
             damage=tuple(damage.notes(settings.home)),
+            gpus=gpu_states(self._dispatcher),
+            gpu_problem=settings.gpus.problem,
         )
 
     def settings(self) -> replies.Settings:

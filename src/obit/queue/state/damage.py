@@ -23,7 +23,8 @@ from obit.wire import codec
 
 # The dialect of a spec that stands in for one that was destroyed. Such a job is never started.
 STAND_IN = "damaged"
-DATABASE_FILES = ("", "-wal", "-shm")  # what SQLite adds to the database's name
+CONTENT_FILES = ("", "-wal", "-journal")  # what SQLite adds to the database's name
+DATABASE_FILES = (*CONTENT_FILES, "-shm")
 # What reading a stored document raises if its text is garbled.
 GARBLED = (ValueError, LookupError, TypeError, AttributeError)
 _MOST_NOTES = 5
@@ -95,7 +96,7 @@ def keep_database(home: Home) -> str | None:
     kept = stem = f"{home.database}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
     while any(os.path.lexists(kept + end) for end in DATABASE_FILES):
         kept = f"{stem}-{os.urandom(2).hex()}"
-    ends = [end for end in ("", "-wal") if size_of(home.database + end)]
+    ends = [end for end in CONTENT_FILES if size_of(home.database + end)]
     for end in ends:
         shutil.copy(home.database + end, kept + end)
     return kept + ends[0] if ends else None

@@ -1,4 +1,4 @@
-"""The daemon's connection to `queue.db`: SQLite, in WAL mode, with every commit synced.
+"""The daemon's connection to `queue.db`: SQLite, with every commit synced.
 
 It opens on a full disk, and notices when the files are damaged, deleted or replaced under it.
 """
@@ -137,7 +137,7 @@ class Database:
         db = sqlite3.connect(self.path, isolation_level=None, timeout=1)
         try:
             db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if unshared else 'NORMAL'}")
-            db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA synchronous = EXTRA")  # with WAL, this is FULL
             db.execute("PRAGMA temp_store = MEMORY")
             db.execute(f"PRAGMA journal_size_limit = {8 << 20}")
             schema.migrate(db, self.path)

@@ -13,7 +13,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from obit.decide.schedule import Line, Shape
+from obit.decide.schedule import Devices, Line, Shape
 from obit.model.arrays import Dependency
 from obit.model.fold import timestamp
 from obit.model.reasons import Kind, State
@@ -57,6 +57,8 @@ class JobTable:
         self._earlier: list[Earlier] = []
         self._meta: dict[str, object] = {}
         self._changes: list[Change] = []
+        # Gives the only GPUs that a job may have, by their positions, or None if it may have any.
+        self.among: Callable[[JobEntry, JobSpec], Devices | None] = lambda job, spec: None
         self._last_shape: tuple[JobEntry, JobSpec, Shape] | None = None
         # Jobs that have been cleaned, and whose rows are yet to be deleted. Clients see none.
         self.forgotten: set[int] = set(store.get("forgotten", []))
@@ -114,14 +116,24 @@ class JobTable:
             if task.not_before and (delay := task.not_before - time.time()) > 0:
                 self._loop.call_later(delay, lambda task=task: self._fall_due(task))  # type: ignore[misc]
                 continue
-            self.line.add(task.rank, self._shape_of(task))
+            self.line.add(task.rank, self.shape_of(task))
 
-    def _shape_of(self, task: Task) -> Shape:
+    def shape_of(self, task: Task) -> Shape:
         """Cached for the last spec, since the tasks of an array come one after another."""
         last = self._last_shape
         if last is None or last[0] is not task.job or last[1] is not task.spec:
-            last = self._last_shape = task.job, task.spec, shape_of(task.job, task.spec)
+            shape = shape_of(task.job, task.spec)
+            if shape.need.gpus:
+                among = self.among(task.job, task.spec)
+                shape = shape._replace(need=shape.need._replace(among=among))
+            last = self._last_shape = task.job, task.spec, shape
         return last[2]
+
+    def gpus_changed(self) -> None:
+        """Line up anew the tasks that wait for GPUs, since `among` may now give others."""
+        self._last_shape = None
+        tasks = (task for job in self.jobs.values() for task in job.tasks.values())
+        self.line_up(task for task in tasks if task.spec.gpus and task.spec.engine == "local")
 
     def _fall_due(self, task: Task) -> None:
         self.line_up([task])

@@ -15,7 +15,7 @@ from obit.model.spec import JobSpec
 from obit.queue.home import Home
 from obit.queue.requests import Submitter
 from obit.queue.state import schema
-from obit.queue.state.damage import GARBLED, Damaged, Ending, size_of, stored_report
+from obit.queue.state.damage import CONTENT_FILES, GARBLED, Damaged, Ending, size_of, stored_report
 from obit.queue.state.jobs import JobEntry
 from obit.queue.state.store import JOB_COLUMNS, TASK_COLUMNS, job_from_row, task_from_row
 from obit.wire import codec
@@ -78,7 +78,7 @@ def opened(home: Home) -> Iterator[sqlite3.Connection]:
     with TemporaryDirectory(dir=home.path, prefix="repair-") as folder:
         for grafted in (0, _HEADER, _PAGE):
             copy = f"{folder}/{grafted}"
-            for end in ("", "-wal"):
+            for end in CONTENT_FILES:
                 if size_of(home.database + end):
                     shutil.copyfile(home.database + end, copy + end)
             if grafted:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import sqlite3
 
+from obit.linux.mounts import is_on_network
 from obit.model.errors import ObitError
+
+_READERS_PATIENCE = 30  # seconds; without WAL, a commit waits for those who are reading
 
 # The schema's version is the number of these that have been applied. Add to the end; edit none.
 MIGRATIONS = (
@@ -65,8 +68,16 @@ def version_of(db: sqlite3.Connection, path: str) -> int:
     return version
 
 
+def has_wal(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("PRAGMA journal_mode").fetchone()[0] == "wal")
+
+
 def migrate(db: sqlite3.Connection, path: str) -> None:
     version = version_of(db, path)
-    db.execute("PRAGMA journal_mode = WAL")
+    if is_on_network(path):  # WAL needs shared memory. See sqlite.org/wal.html.
+        db.execute(f"PRAGMA busy_timeout = {_READERS_PATIENCE * 1000}")
+        db.execute("PRAGMA journal_mode = DELETE")
+    else:
+        db.execute("PRAGMA journal_mode = WAL")
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
         db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")

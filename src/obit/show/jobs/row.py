@@ -28,6 +28,8 @@ class JobRow(Record):
     time: float | None = None  # its limit
     wall: float | None = None
     waiting: str | None = None
+    devices: tuple[int, ...] = ()  # its GPUs
+    idle: tuple[float, ...] = ()  # for how many seconds it has left each of those unused
     tasks: dict[str, int] = {}  # by state, if the row is a whole array
     causes: dict[str, int] = {}  # of its tasks, likewise
     cause: Cause | None = None

@@ -13,6 +13,7 @@ from obit.model.reasons import Kind, State
 from obit.model.text import printable
 from obit.model.units import format_duration
 from obit.show.jobs.causes import by_cause
+from obit.show.jobs.gpus import held
 from obit.show.jobs.row import JobRow, LatestLine
 
 _NAME_WIDTH = 40
@@ -69,6 +70,8 @@ def aside(row: JobRow) -> str:
         words = f"exited {row.exit.code}"
     elif words is Kind.SIGNALLED:
         words = f"signalled {row.exit.signal}"
+    if row.devices and row.state == State.RUNNING and not row.tasks:
+        words = held(row.devices, row.idle)
     if row.causes:
         return f"({'; '.join(filter(None, (row.waiting, by_cause(row.causes, row.tasks))))})"
     if row.cause:

@@ -22,6 +22,7 @@ from obit.queue.config import pool_of
 from obit.queue.connection import Connection
 from obit.queue.unresponsive import NoAnswer, Unresponsive, give_up
 from obit.show import pool
+from obit.show.jobs.gpus import Card
 from obit.show.jobs.row import LIVE, JobRow, RowPage
 from obit.show.live.jobs import Choice, ListedJob, choice
 from obit.show.live.log import LogView, chosen_file, log_view
@@ -77,6 +78,8 @@ class Summary:
     counts: dict[State, int]  # of unfinished tasks, by state
     gauges: tuple[Gauge, ...]
     paused: str
+    cards: tuple[Card, ...] = ()
+    gpu_problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -233,4 +236,6 @@ def _summary(status: replies.Status) -> Summary:
     queues = printable(", ".join(status.paused_queues))
     paused = "paused" if status.paused else queues and f"paused: {queues}"
     counts = {state: status.tasks[state] for state in (*LIVE, State.QUEUED, State.HELD)}
-    return Summary({s: n for s, n in counts.items() if n}, tuple(gauges), paused)
+    cards = tuple(Card.of(gpu, bool(status.gpu_problem)) for gpu in status.gpus)
+    problem = printable(status.gpu_problem or "")
+    return Summary({s: n for s, n in counts.items() if n}, tuple(gauges), paused, cards, problem)

@@ -46,6 +46,7 @@ LIGHT = Theme(
 )
 _BAR = 8
 _SHORTEST_LATEST = 12
+_NARROWEST_CARD = 38
 _STROKES = {
     "[━▁-█]+": "running",
     "┅+": "queued",
@@ -101,6 +102,30 @@ class Painter:
             for heading, rows in view.sections.items()
             for at, row in enumerate(rows)
         )
+
+    def cards(self, summary: Summary, width: int, height: int) -> Text:
+        """The GPUs, in as few columns as keep them within `height` lines."""
+        cards, warning = summary.cards, self._colour("held")
+        columns = min(-(-len(cards) // height), width // _NARROWEST_CARD) or 1
+        if hidden := len(cards[columns * height :]):
+            cards = tuple(sorted(cards, key=lambda card: not card.wasted)[: columns * height])
+        widths = [max((len(getattr(c, n)) for c in cards), default=0) for n in ("label", "use")]
+        cells = []
+        for card in cards:
+            cell = Text(f" {card.label:{widths[0]}} ", self.quiet)
+            if columns == 1:
+                cell += self._bar(card.busy or 0) + f" {card.use:{widths[1]}}  "
+            elif card.busy is not None:
+                cell.append(f"{card.busy:4.0%} ")
+            cell.append(card.holders, f"bold {warning}" if card.wasted else "")
+            cell.truncate(width // columns - 1, overflow="ellipsis", pad=True)
+            cells.append(cell)
+        lines = [Text(" ").join(cells[at : at + columns]) for at in range(0, len(cells), columns)]
+        if hidden:
+            lines.append(Text(f" and {hidden} more; obit daemon status lists all", self.quiet))
+        if summary.gpu_problem:
+            lines.append(Text(f" GPUs unknown: {summary.gpu_problem}", warning))
+        return Text("\n").join(lines)
 
     def jobs(self, jobs: Sequence[ListedJob], width: int) -> tuple[Text, list[Text]]:
         """The headings, and a line for each job."""

@@ -76,6 +76,7 @@ class Main(Screen[None]):
 
     def compose(self) -> ComposeResult:
         yield Static(" obit", id="summary")
+        yield Static(id="cards")
         yield Static(id="trouble")
         with VerticalScroll(id="pool", can_focus=False):
             yield Static(id="pool-text")
@@ -135,6 +136,8 @@ class Main(Screen[None]):
                 self._show_detail(reading)
             case Summary():
                 self._put("summary", self._painter.summary(reading, self.size.width))
+                cards = self._painter.cards(reading, self.size.width, max(self.size.height // 6, 1))
+                self._put("cards", cards).display = bool(cards)
             case PoolView():
                 self._put("pool-text", self._painter.pool(reading))
                 self.set_class(bool(reading.sections), "pooled")

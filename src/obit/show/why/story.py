@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from obit.model import events as ev
@@ -13,6 +13,7 @@ from obit.model.report import Report, StepReport
 from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
 from obit.model.waits import Wait
+from obit.show.jobs.gpus import IDLE, held
 from obit.show.jobs.row import JobRow
 from obit.show.jobs.table import explanation
 from obit.show.logs.faults import log_faults
@@ -81,6 +82,8 @@ def standing(report: Report, row: JobRow) -> str:
     """What a job waits for, or how the tasks of its array fare. Only the queue knows these."""
     if row.tasks:
         return f"This is task {report.id} of an array: {explanation(row)}."
+    if max(row.idle, default=0) >= IDLE:
+        return f"It is {held(row.devices, row.idle)}."
     return row.waiting or ""
 
 
@@ -129,6 +132,7 @@ def _facts(report: Report) -> Iterator[Entry]:
         usage.peak_memory
         and f"at most {format_size(usage.peak_memory)} of memory"
         + ("" if was_sampled(events) else " in any one process"),
+        usage.peak_gpu_memory and f"at most {format_size(usage.peak_gpu_memory)} of GPU memory",
     ]
     limits = [f"{name.replace('_', ' ')} {_limit(name, v)}" for name, v in report.limits.items()]
     if report.started_at and report.limits.keys() & {"memory", "soft_memory", "cpu_time"}:
@@ -140,6 +144,7 @@ def _facts(report: Report) -> Iterator[Entry]:
     facts = {
         "job": report.id + (f" on {report.host}" if report.host else ""),
         "command": shlex.join(report.command or ()),
+        "GPUs": _gpus(report),
         "started": report.started_at,
         "ended": report.ended_at,
         "status": report.exit.describe() if report.state.ended and report.started_at else "",
@@ -148,6 +153,11 @@ def _facts(report: Report) -> Iterator[Entry]:
         "limits": ", ".join(limits),
     }
     return (Entry(name, words) for name, words in facts.items() if words)
+
+
+def _gpus(report: Report) -> str:
+    named = zip_longest(report.devices, report.device_uuids)
+    return ", ".join(f"{number} ({uuid})" if uuid else str(number) for number, uuid in named)
 
 
 def _limit(name: str, value: float) -> str:
