@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from obit.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from obit.api.executor import Executor, JobFailed
     from obit.api.foreground import Job, run, start
     from obit.api.queue import Queue, QueuedJob
     from obit.api.tasks import Notice, TaskManager
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 else:
     # The command imports this package too, and must not pay for what it does not use.
     _HOMES = {
+        "api.executor": ("Executor", "JobFailed"),
         "api.foreground": ("Job", "run", "start"),
         "api.queue": ("Queue", "QueuedJob"),
         "api.tasks": ("Notice", "TaskManager"),
@@ -39,8 +41,10 @@ else:
 
 __all__ = [
     "BadInput",
+    "Executor",
     "Exit",
     "Job",
+    "JobFailed",
     "JobSpec",
     "Kind",
     "Notice",

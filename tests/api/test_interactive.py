@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import runpy
 import select
 import subprocess
 import sys
@@ -13,11 +12,15 @@ from pathlib import Path
 
 import pytest
 
-from harness import OBIT, PATIENCE, ROOT, obit, read_json, until
+from harness import OBIT, PATIENCE, obit, read_json, until
 
-_QUEUE_FIXTURES = runpy.run_path(str(ROOT / "tests/queue/conftest.py"))
-make_queue, queue = _QUEUE_FIXTURES["make_queue"], _QUEUE_FIXTURES["queue"]
-
+WATCHER = """
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, heard := {signal.SIGWINCH, signal.SIGINT})
+print("up")
+while found := signal.sigtimedwait(heard, 60):
+    print(*os.get_terminal_size()[::-1] if found.si_signo == signal.SIGWINCH else ["interrupted"])
+"""
 DETACH = "\x1d"
 SAVER = "trap 'echo TERM >>signals; sleep 0.3; echo >saved; exit' TERM; echo up; sleep 60 & wait"
 
@@ -78,10 +81,7 @@ def test_a_job_at_a_breakpoint_is_attached_answered_detached_and_continued(queue
 
 
 def test_an_attached_job_gets_ctrl_c_and_the_window_s_size_and_outlives_a_hang_up(queue):
-    traps = "trap 'stty size' WINCH; trap 'echo interrupted' INT;"
-    id = queue.submit(
-        "--tty", "--", "bash", "-c", f"{traps} echo up; for n in $(seq 600); do sleep .1; done"
-    )
+    id = queue.submit("--tty", "--", sys.executable, "-c", WATCHER)
     until(lambda: "up" in obit("logs", id).stdout)
     terminal = Terminal("attach", id)
     terminal.shows("33 111")

@@ -42,6 +42,10 @@ def main(arguments: Arguments) -> int:
     lines, at_once, as_json = (options.pop(option.name, None) for option in _OWN)
     specs = jobs_from(arguments.replace(options=options))
     _warn_of_a_shell_line(arguments.operands)
+    for url in {spec.notify for spec in specs if spec.notify}:
+        from obit.show.notification import sender_for  # Apprise is an extra
+
+        sender_for(url)
     items = None
     if lines or at_once is not None:
         if lines:

@@ -66,6 +66,8 @@ def _tell(report: Report, row: JobRow | None) -> None:
     went_wrong = report.cause or (report.state.ended and not report.succeeded)
     log = _log_end(report, row) if went_wrong else None
     screen.show(story(report, screen.width(), row, log, found.waits))
+    if row and (notes := JobDetails.from_data(Client().describe(report.id)).notes):
+        screen.show(screen.laid_out("", {"Afterwards": notes})[1:])
 
 
 def _inspect(report: Report) -> Inspection:

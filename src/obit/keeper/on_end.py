@@ -28,14 +28,18 @@ from obit.model.units import format_duration
 from obit.wire.codec import line, loads
 from obit.wire.journal import Journal
 
+_TOLD = 3
 _OVERRUN_GRACE = 2.0  # once its time is up; a signal gives it the job's own grace
 
 
-def start(job: Assignment, report: Report, signals: Signals | None = None) -> int:
+def start(
+    job: Assignment, report: Report, signals: Signals | None = None, failure_to: int | None = None
+) -> int:
     """Returns the pid of a child, whose output is the caller's standard error.
 
-    With `signals`, the state that the job had, it stays in the caller's process group. Raises
-    LaunchError, or OSError if descriptors have run out.
+    With `signals`, the state that the job had, it stays in the caller's process group. If the
+    command fails, the descriptor `failure_to` is told how. Raises LaunchError, or OSError if
+    descriptors have run out.
     """
     status = report.exit.status
     spec = command_job(["/bin/sh", "-c", job.spec.on_end or ""]).replace(
@@ -55,7 +59,7 @@ def start(job: Assignment, report: Report, signals: Signals | None = None) -> in
     if job.folder and not os.path.isdir(job.folder):
         order = order.replace(folder="/")
     plan = SpawnPlan(
-        argv=tuple(python_command(__name__)),
+        argv=tuple(python_command(__name__, *["--tell"] * (failure_to is not None))),
         env=dict(os.environ),
         # A request to stop it must wait until its keeper listens.
         signals=(signals or Signals()).replace(blocked=mask_of(REQUESTS)),
@@ -64,7 +68,9 @@ def start(job: Assignment, report: Report, signals: Signals | None = None) -> in
     with open(memory_file("obit-on-end"), "w+b") as file:
         file.write(line(order) + report.to_json().encode())
         file.seek(0)
-        return spawn(plan, {0: file.fileno(), 1: 2})
+        return spawn(
+            plan, {0: file.fileno(), 1: 2} | ({} if failure_to is None else {_TOLD: failure_to})
+        )
 
 
 def main() -> None:
@@ -78,14 +84,21 @@ def main() -> None:
         os.dup2(file.fileno(), 0)
     assignment = Assignment.from_data(loads(order))
     limit = assignment.spec.time or assignment.spec.on_end_timeout
+    if tells := "--tell" in sys.argv:
+        os.set_inheritable(_TOLD, False)
     report = _keep(assignment, limit)
-    if report.reason is Kind.WALL_TIME_LIMIT:
-        words = f"was stopped after {format_duration(limit)}; try --on-end-timeout"
-        say(f"the --on-end command of job {report.id} {words}")
-    elif not report.succeeded:
-        verb = "was stopped" if report.reason is Kind.STOP_REQUESTED else "failed"
-        say(f"the --on-end command of job {report.id} {verb}: {report.reasons[0].message}")
+    if not report.succeeded:
+        say(words := f"the --on-end command of job {report.id} {_failure(report, limit)}")
+        if tells:
+            os.write(_TOLD, os.fsencode(words))
     os._exit(0)
+
+
+def _failure(report: Report, limit: float) -> str:
+    if report.reason is Kind.WALL_TIME_LIMIT:
+        return f"was stopped after {format_duration(limit)}; try --on-end-timeout"
+    verb = "was stopped" if report.reason is Kind.STOP_REQUESTED else "failed"
+    return f"{verb}: {report.reasons[0].message}"
 
 
 def _keep(assignment: Assignment, limit: float) -> Report:

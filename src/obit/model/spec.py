@@ -177,6 +177,8 @@ class JobSpec(Record):
     hold: bool = option(False, REQUESTS, o.FLAG, "wait for `obit release`")
     array: Array | None = option(
         None, REQUESTS, o.ARRAY, "one task for each index, and how many at once")
+    notify: str | None = option(
+        None, REQUESTS, o.text("URL"), "send a message when it has ended, to an Apprise URL")
     give_up_after: Count | None = option(
         None, REQUESTS, o.COUNT,
         "hold the rest of an array once N tasks in a row have failed alike")

@@ -13,7 +13,7 @@ import resource
 import signal
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from logging.handlers import RotatingFileHandler
 
 from obit.linux.inotify import watch_removals
@@ -24,6 +24,7 @@ from obit.queue import locks, repair
 from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.engine import engine_module
 from obit.queue.home import Home
+from obit.queue.server.notify import Notifier
 from obit.queue.server.on_end import EndHooks
 from obit.queue.server.sessions import Server
 from obit.queue.start_daemon import taking_over
@@ -80,6 +81,8 @@ def main(path: str, foreground: bool) -> int:
         log.error("the daemon ends: %s", error)
         return OWN_ERROR
     log.info("the daemon ends")
+    with suppress(OSError):  # it was asked to end, so its zygote is to start no other
+        os.unlink(home.notifying)
     if os.path.exists(home.run + "/socket"):  # or else the folder is being deleted
         server.dispatcher.commit()
     server.dispatcher.table.store.database.close()
@@ -123,6 +126,7 @@ def _start(home: Home, foreground: bool) -> Server:
         home, store, loop, lambda to: engine_module("local").LocalEngine(home, loop, to, usual)
     )
     EndHooks(loop, dispatcher)
+    Notifier(loop, dispatcher)
     dispatcher.recover()
     server = Server(loop, home.listen(), dispatcher)
     _end_on_signals(server)

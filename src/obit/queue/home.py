@@ -53,6 +53,8 @@ class Home:
         self.linger = self.path + "/linger"  # is there if obit turned linger on
         self.daemon_lock = self.run + "/daemon.lock"
         self.leases = self.run + "/leases"  # is there while the queue holds some of a pool's
+        self.notifying = self.run + "/notifying"  # and this, while it has a message to send
+        self.calls = self.path + "/calls"  # what obit.Executor's jobs are given, and give back
         self.start_lock = self.run + "/start.lock"
 
     def claim(self) -> bool:

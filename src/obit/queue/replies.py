@@ -68,6 +68,13 @@ class Row(Record):
     causes: dict[str, int] = {}  # the same, by what went wrong in them
 
 
+class Notification(Record):
+    """For the process that sends a job's --notify message."""
+
+    url: str
+    row: Row
+
+
 class Details(Record):
     """What a task's Row leaves out."""
 
@@ -78,6 +85,7 @@ class Details(Record):
     submitted: float
     started: float | None
     job_state: State
+    notes: tuple[str, ...] = ()  # on what failed after its job had ended: a hook, a message
 
 
 class Change(Record):

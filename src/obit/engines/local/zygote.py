@@ -2,8 +2,8 @@
 
 It is also their subreaper, and stays for as long as they do. When a worker is killed, the job's
 processes come to it, and it forks a rescuer that stops them, whether or not a daemon is alive.
-When a worker or a rescuer is suspended, it resumes it. While the queue has leases in a pool, it
-sees that there is a daemon to give them back.
+When a worker or a rescuer is suspended, it resumes it.
+While the queue has leases in a pool, or a message to send, it sees that there is a daemon.
 """
 
 from __future__ import annotations
@@ -118,7 +118,7 @@ class Zygote:
             words = [sys.executable, "-P", "-m", "obit", "daemon", "start"]
             os.execve(words[0], words, {**os.environ, "OBIT_HOME": self._home.path})
 
-        if os.path.exists(self._home.leases):
+        if os.path.exists(self._home.leases) or os.path.exists(self._home.notifying):
             self._revivers.add(self._fork("obit", [], start))
 
     def _resume_soon(self, pid: int) -> None:

@@ -48,7 +48,7 @@ class Assigner:
         if task.item is not None:
             env["OBIT_ITEM"] = placeholder("item")
         return Assignment(
-            spec=task.spec.replace(env=env),
+            spec=task.spec.replace(env=env, notify=None),
             id=task.id,
             array_id=str(job.number),
             environ=environ,

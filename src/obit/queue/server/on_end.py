@@ -12,6 +12,7 @@ import os
 from contextlib import suppress
 
 from obit.keeper import on_end
+from obit.linux.libc import memory_file
 from obit.linux.spawn import LaunchError
 from obit.model.assignment import Assignment
 from obit.model.reasons import State
@@ -35,7 +36,9 @@ class EndHooks:
     def __init__(self, loop: Loop, dispatcher: Dispatcher) -> None:
         self._loop, self._dispatcher, self._views = loop, dispatcher, Views(dispatcher)
         self._folder = dispatcher.settings.home.path + "/on-end"
-        self._running: list[int] = []
+        self._running: dict[
+            int, tuple[str, int]
+        ] = {}  # by pid: its task, and where it tells of failure
         self._awake = False
         self._needed = dispatcher.table.needed
         self._due: dict[str, int] = {}  # each one's job, by its name
@@ -68,7 +71,8 @@ class EndHooks:
 
     def _turn(self) -> None:
         self._awake = False
-        self._running = [pid for pid in self._running if not os.waitpid(pid, os.WNOHANG)[0]]
+        for pid in [pid for pid in self._running if os.waitpid(pid, os.WNOHANG)[0]]:
+            self._ended(*self._running.pop(pid))
         while self._due and len(self._running) < _AT_ONCE:
             if not self._dispatcher.commit() or moved_installation() or not self._start_next():
                 self._wake(_REST)
@@ -76,6 +80,14 @@ class EndHooks:
         if self._dispatcher.table.forgotten:
             self._dispatcher.commit()
         self._wake(_POLL)
+
+    def _ended(self, id: str, told: int) -> None:
+        table, number = self._dispatcher.table, parse_id(id)[0]
+        failure = os.fsdecode(os.pread(told, 1000, 0))
+        os.close(told)
+        if (failure or table.notes(number)) and table.job(number):
+            table.note(number, id, failure and f"{failure}; its output is in daemon.log")
+            self._dispatcher.commit()
 
     def _start_next(self) -> bool:
         name = next(iter(self._due))
@@ -109,4 +121,6 @@ class EndHooks:
                 job = Assignment(spec=task.spec, id=id, **vars(context))
                 if task.job.is_array:
                     job = job.replace(array_id=str(task.job.number), array_index=task.index)
-                self._running.append(on_end.start(job, report))
+                with open(memory_file("obit-on-end-failure"), "w+b") as told:
+                    pid = on_end.start(job, report, failure_to=told.fileno())
+                    self._running[pid] = id, os.dup(told.fileno())

@@ -26,7 +26,7 @@ from obit.queue.server import choose
 from obit.queue.server.gpu_views import gpu_states
 from obit.queue.server.obstacles import why_waiting
 from obit.queue.state import damage
-from obit.queue.state.jobs import ENDED, EVERYTHING, LIVE, Task, memory_of
+from obit.queue.state.jobs import ENDED, EVERYTHING, LIVE, JobEntry, Task, memory_of
 from obit.queue.state.store import LAST
 
 _NO_ENDING = damage.Ending(state=State.QUEUED)
@@ -57,17 +57,26 @@ class Views:
             job, index = pick
             if folded and index is None and job.is_array:
                 if not chosen.states or any(job.counts[state] for state in chosen.states):
-                    row = self.row(self._representative(pick))
-                    counts = {s: job.counts[s] for s in (*State, *job.counts) if job.counts[s]}
-                    yield row.replace(
-                        id=str(job.number),
-                        index=None,
-                        tasks=counts,
-                        causes=self._failures.causes(job),
-                    )
+                    yield self.job_row(job)
             else:
                 start = first if job.number == number else NO_INDEX
                 yield from map(self.row, choose.tasks_of(table, pick, chosen.states, start))
+
+    def job_row(self, job: JobEntry) -> Row:
+        """One row for a job, or for a whole array."""
+        row = self.row(self.task_of(job))
+        if not job.is_array:
+            return row
+        counts = {s: job.counts[s] for s in (*State, *job.counts) if job.counts[s]}
+        return row.replace(
+            id=str(job.number),
+            index=None,
+            tasks=counts,
+            causes=self._failures.causes(job),
+        )
+
+    def task_of(self, job: JobEntry) -> Task:
+        return self._representative((job, None))
 
     def task(self, id: str) -> Task:
         return self._representative(choose.named(self._table, [id])[0])
@@ -219,6 +228,7 @@ class Views:
             submitted=job.submitted,
             started=task.started,
             job_state=job.state,
+            notes=tuple(self._table.notes(job.number).values()),
         )
         return replies.Description(row=self.row(task), spec=spec, more=more)
 

@@ -22,10 +22,11 @@ from obit.model.spec import JobSpec
 from obit.queue.protocol import NO_INDEX, parse_id
 from obit.queue.state.database import CannotStore
 from obit.queue.state.jobs import ENDED, LIVE, WAITING, JobEntry, Task, shape_of
-from obit.queue.state.store import Earlier, Store, cleaned_key
+from obit.queue.state.store import Earlier, Store, cleaned_key, notes_key
 from obit.wire import codec
 from obit.wire.loop import Loop
 
+_MOST_NOTES = 20
 _PURGE_PAUSE = 5.0  # after the disk had no room for a deletion
 
 log = logging.getLogger(__name__)
@@ -173,6 +174,19 @@ class JobTable:
 
     def recall(self, key: str, default: Any) -> Any:
         return self._meta[key] if key in self._meta else self.store.get(key, default)
+
+    def notes(self, number: int) -> dict[str, str]:
+        """Words on what has failed since a job ended, by subject."""
+        return dict(self.recall(notes_key(number), {}))
+
+    def note(self, number: int, subject: str, words: str | None) -> None:
+        """Keep such words, or with None drop those on this subject."""
+        notes = self.notes(number)
+        if words and (subject in notes or len(notes) < _MOST_NOTES):
+            self.remember(notes_key(number), notes | {subject: words})
+        elif not words and subject in notes:
+            del notes[subject]
+            self.remember(notes_key(number), notes)
 
     def forget(self, jobs: Collection[JobEntry]) -> None:
         """Hide the jobs at once, and delete their rows as soon as the disk allows."""

@@ -128,7 +128,7 @@ class Store:
         self._db.executemany("DELETE FROM tasks WHERE job = ?", numbers)
         self._db.executemany("DELETE FROM earlier_attempts WHERE job = ?", numbers)
         self._db.executemany("DELETE FROM jobs WHERE number = ?", numbers)
-        keys = ([key(n)] for n in jobs for key in (cleaned_key, causes_key, gave_up_key))
+        keys = ([key(n)] for n in jobs for key in (cleaned_key, causes_key, gave_up_key, notes_key))
         self._db.executemany("DELETE FROM meta WHERE key = ?", keys)
         self._db.executemany(
             "DELETE FROM contexts WHERE id = ?"
@@ -197,6 +197,11 @@ def cleaned_key(number: int) -> str:
 def causes_key(number: int) -> str:
     """Where `meta` has how many of an array's tasks have each cause."""
     return f"causes:{number}"
+
+
+def notes_key(number: int) -> str:
+    """Where `meta` says what has failed since a job ended."""
+    return f"notes:{number}"
 
 
 def gave_up_key(number: int) -> str:

@@ -40,6 +40,7 @@ class JobDetails(JobRow):
 
     logs: tuple[str, ...] = ()  # the files for its streams, whether or not they exist
     log_dir: str | None = None
+    notes: tuple[str, ...] = ()
 
 
 class RowPage(Record):
