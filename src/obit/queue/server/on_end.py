@@ -118,7 +118,9 @@ class EndHooks:
         for report in reports:
             if str(report.attempt) == attempt and report.state.ended:
                 context = table.store.context(task.job.context)
-                job = Assignment(spec=task.spec, id=id, **vars(context))
+                job = Assignment(
+                    spec=task.spec, id=id, **vars(context.only("environ", "folder", "umask"))
+                )
                 if task.job.is_array:
                     job = job.replace(array_id=str(task.job.number), array_index=task.index)
                 with open(memory_file("obit-on-end-failure"), "w+b") as told:
