@@ -43,7 +43,7 @@ def test_a_job_that_leaves_its_card_idle_is_marked(queue, machine, monkeypatch):
     until(lambda: "outside" in board.summary().cards[2].holders)
     idler = queue.gated("idler", "--gpus", "1")
     until(lambda: [card.wasted for card in board.summary().cards] == [False, True, False])
-    assert board.job(idler).explanation.startswith("on GPU 1 IDLE for")
+    assert board.job(idler).explanation.startswith("on GPU 1, IDLE for")
     assert board.job("1").explanation == "on GPU 0"
 
 

@@ -73,5 +73,5 @@ def test_a_job_is_marked_for_each_card_that_it_has_left_idle_for_a_while():
 
     assert words(0, on(0, ME), busy=0.9) == "on GPUs 0, 1"
     assert words(40, on(0, ME), busy=0) == "on GPUs 0, 1; GPU 1 IDLE for 40 s"
-    assert words(75, on(0, ME), busy=0.01) == "on GPUs 0, 1 IDLE for 35 s"
+    assert words(75, on(0, ME), busy=0.01) == "on GPUs 0, 1, IDLE for 35 s"
     assert words(80, on(0, ME), on(1, ME), busy=None) == "on GPUs 0, 1"

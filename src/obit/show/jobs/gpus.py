@@ -55,7 +55,7 @@ def held(gpus: Sequence[int], idle: Sequence[float]) -> str:
     """Such as "on GPUs 0, 1; GPU 1 IDLE for 5 min". `idle` has the seconds for each."""
     unused = {gpu: seconds for gpu, seconds in zip(gpus, idle, strict=False) if seconds >= IDLE}
     if not unused or len(unused) == len(gpus):
-        return f"on {numbered(gpus)}{_idle(min(unused.values(), default=0))}"
+        return f"on {numbered(gpus)}" + (f",{_idle(min(unused.values()))}" if unused else "")
     return f"on {numbered(gpus)}; {numbered([*unused])}{_idle(min(unused.values()))}"
 
 
