@@ -27,7 +27,7 @@ printf '[Match]\\nName=e*\\n[Network]\\nAddress=10.0.2.15/24\\n' >/etc/systemd/n
 systemctl enable systemd-networkd
 systemctl mask systemd-networkd-wait-online apt-daily.timer apt-daily-upgrade.timer
 python3 -m venv --without-pip /opt/obit
-printf '#!/opt/obit/bin/python\\nfrom obit.cli.main import main\\nmain()\\n' >/opt/obit/bin/obit
+printf '#!/opt/obit/bin/python\\nfrom obit.__main__ import main\\nmain()\\n' >/opt/obit/bin/obit
 chmod +x /opt/obit/bin/obit
 ln -s /opt/obit/bin/obit /usr/local/bin/obit
 """

@@ -107,15 +107,14 @@ def _dispatch(words: list[str]) -> int:
         from obit import compat
 
         if name in compat.NAMES:
+            gc.enable()
             return compat.run(name, words[1:])
         if name in _ELSEWHERE:
             raise BadInput(f"there is no command {name!r}; try obit {_ELSEWHERE[name]}")
         hint = nearest(name, [*COMMANDS, *compat.NAMES]) or "; see obit --help"
         raise BadInput(f"there is no command {name!r}{hint}")
-    # Importing makes no garbage, and a fork shares the pages that the collector never visits.
-    gc.disable()
     module = load(name)
-    gc.freeze()
+    gc.freeze()  # a fork shares the pages that the collector never visits
     gc.enable()
     try:
         arguments = parse(module.COMMAND, words[1:])

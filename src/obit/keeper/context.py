@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import shutil
 import socket
-import tempfile
 from collections.abc import Callable
 
 from obit.keeper.commands import search_path, write_commands
@@ -85,6 +83,8 @@ class Context:
         """Put the job's own files and commands in a private folder. Raises LaunchError."""
         if not self.spec.files and not self.spec.commands:
             return
+        import tempfile  # with shutil, it would add a twentieth to every other job's start
+
         try:
             self.private_folder = tempfile.mkdtemp(prefix=_PRIVATE)
             for name, text in self.spec.files.items():
@@ -139,4 +139,6 @@ class Context:
 
 def remove_private_folder(folder: str | None) -> None:
     if folder and os.path.basename(folder).startswith(_PRIVATE):
+        import shutil
+
         shutil.rmtree(folder, ignore_errors=True)

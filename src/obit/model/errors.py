@@ -1,7 +1,6 @@
 """The errors that obit explains in one line."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 OWN_ERROR = 125  # the status that obit then exits with
 
@@ -30,5 +29,7 @@ class BadField(BadInput, TypeError):
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message about a misspelt word: "; did you mean X?", or nothing."""
+    from difflib import get_close_matches  # only a mistake needs it, and every command loads this
+
     matches = get_close_matches(word.lower(), list(known), n=1, cutoff=cutoff)
     return f"; did you mean {matches[0]}?" if matches else ""

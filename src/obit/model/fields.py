@@ -7,6 +7,7 @@ tuples, lists and dicts of these, `object` or `Any` for anything, and `Annotated
 
 from collections.abc import Callable, Mapping
 from enum import Enum, StrEnum, auto
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
@@ -64,6 +65,7 @@ class Field:
         return value if type(value) in self.plain else self.convert(value, origin)
 
 
+@cache
 def field_of(hint: Any) -> Field:
     kind, parts = get_origin(hint) or hint, get_args(hint)
     if kind in _CONTAINERS:

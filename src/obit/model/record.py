@@ -7,37 +7,46 @@ defines about a hundred of them, which as dataclasses would take a tenth of a se
 
 from collections.abc import Mapping
 from types import GenericAlias, NoneType
-from typing import Any, ClassVar, Self, cast, dataclass_transform, get_origin, get_type_hints
+from typing import Any, ClassVar, Self, cast, dataclass_transform, get_type_hints
 
 from obit.model.errors import BadField, BadInput, nearest
 from obit.model.fields import Field, Origin, field_of
 
 Data = Mapping[str, object]  # a JSON object that has yet to be decoded
 
+_OWN_KIND = tuple[Self, ...]  # type: ignore[misc]
+_NOT_FIELDS = ("_constants", "tag_key", "_family")  # the class variables below
 
-class _Layout:
-    """A class's fields. They are worked out when the class is first used."""
+
+class _Layout(dict[str, Field]):
+    """A class's fields, by name. Each is worked out when it is first given a value."""
 
     def __init__(self, cls: type) -> None:
-        hints = get_type_hints(cls, include_extras=True).items()
-        own_kind = GenericAlias(tuple, (cls, ...))
-        self.name = cls.__name__
-        self.fields: dict[str, Field] = {
-            name: field_of(own_kind if hint == tuple[Self, ...] else hint)
-            for name, hint in hints
-            if get_origin(hint) is not ClassVar
-        }
-        self.required = {name for name in self.fields if not hasattr(cls, name)}
+        self._cls, self.name = cls, cls.__name__
+        hints: dict[str, Any] = {}
+        for base in reversed(cls.__mro__):
+            hints |= getattr(base, "__annotations__", {})
+        if str in map(type, hints.values()):  # resolving them is slow, and seldom needed
+            hints = get_type_hints(cls, include_extras=True)
+        self.hints = {name: hint for name, hint in hints.items() if name not in _NOT_FIELDS}
+        self.names = tuple(self.hints)
+        self.required = {name for name in self.hints if not hasattr(cls, name)}
+
+    def __missing__(self, name: str) -> Field:
+        """Raises KeyError if the class has no such field."""
+        hint = self.hints[name]
+        hint = GenericAlias(tuple, (self._cls, ...)) if hint == _OWN_KIND else hint
+        field = self[name] = field_of(hint)
+        return field
 
     def check(self, values: dict[str, Any], origin: Origin, keeps_unknown: bool) -> None:
         """Converts `values` in place. Raises BadField."""
-        fields = self.fields
         for name, value in values.items():
-            field = fields.get(name)
-            if field is None:
+            if name not in self.hints:
                 if not keeps_unknown:
-                    raise BadField(f"{self.name} has no field {name!r:.60}{nearest(name, fields)}")
-            elif type(value) not in field.plain:
+                    hint = nearest(name, self.names)
+                    raise BadField(f"{self.name} has no field {name!r:.60}{hint}")
+            elif type(value) not in (field := self[name]).plain:
                 try:
                     values[name] = field.convert(value, origin)
                 except BadInput as error:
@@ -49,7 +58,7 @@ class _Layout:
 
     def mend(self, values: Data) -> dict[str, object]:
         """Stored data in which a null stands for a default, or a missing key for a null."""
-        nullable = {name for name, field in self.fields.items() if NoneType in field.plain}
+        nullable = {name for name in self.names if NoneType in self[name].plain}
         kept = {k: v for k, v in values.items() if v is not None or k in nullable}
         return dict.fromkeys(self.required & nullable) | kept
 
@@ -97,7 +106,7 @@ class Record:
 
     @classmethod
     def field_names(cls) -> tuple[str, ...]:
-        return tuple(_LAYOUTS[cls].fields)
+        return _LAYOUTS[cls].names
 
     def given(self, name: str) -> bool:
         """Whether the field was set, rather than left at its default."""
@@ -155,7 +164,8 @@ class Record:
 def prepare_all(base: type[Record] = Record) -> None:
     """Work out the fields of every Record now, in a process whose forks would each have to."""
     for cls in base.__subclasses__():
-        cls.field_names()
+        for name in cls.field_names():
+            _LAYOUTS[cls][name]
         prepare_all(cls)
 
 
