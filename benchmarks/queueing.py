@@ -1,6 +1,6 @@
 """The queue's figures, beside task-spooler, pueue and HyperQueue.
 
-    python benchmarks/queueing.py [--rounds N] [array] [submit] [stop] [scale] [memory] [idle]
+    python benchmarks/queueing.py [--rounds N] [array submit grid stop scale memory idle]
 
 Peers take turns with obit within one run, and one that is not installed is named as skipped.
 HYPERQUEUE_PYTHON names an interpreter that has the `hyperqueue` package, if this one does not.
@@ -147,6 +147,17 @@ def submit(rounds: int) -> None:
     row("obit submit, beside python -c pass", figure, ratio <= 3, "3 x")
 
 
+def grid(rounds: int) -> None:
+    def measure() -> float:
+        with private_queue() as (client, env):
+            client.pause()
+            axes = ("--grid", "lr=1..100", "--grid", "seed=1..1000")
+            return timed(OBIT, "submit", *axes, "--", "echo", "{lr}", "{seed}", env=env)
+
+    taken = in_turns(rounds, {"obit": measure})["obit"]
+    row("queueing a grid of 100,000", f"{taken:.2f} s", taken <= 1, "1 s")
+
+
 @contextmanager
 def stubborn_jobs(count: int, grace: float) -> Iterator[tuple[Client, dict[str, str]]]:
     with private_queue() as (client, env), tempfile.TemporaryDirectory() as folder:
@@ -212,7 +223,7 @@ def idle(_: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (array, submit, stop, scale, memory, idle)}
+    parts = {part.__name__: part for part in (array, submit, grid, stop, scale, memory, idle)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))

@@ -25,10 +25,18 @@ def _parse_states(text: str) -> tuple[str, ...]:
     return states
 
 
+def _parse_value(text: str) -> dict[str, tuple[str, ...]]:
+    name, equals, values = text.partition("=")
+    if not name or not equals:
+        raise BadInput(f"{text!r} is not a name with its values; write lr=0.1 or seed=1,2")
+    return {name: (values, *values.split(","))}  # a value may have a comma of its own
+
+
 FILTERS = (
     Option("name", text("PATTERN"), "jobs whose name matches, as in 'train-*'"),
     Option("state", Syntax("STATE,...", _parse_states), "jobs in one of these states"),
     Option("queue", text("NAME"), "jobs of this queue"),
+    Option("where", Syntax("NAME=VALUE", _parse_value), "a sweep's tasks that have this value"),
 )
 CHOICE = {"Choosing jobs": (*FILTERS, flag("all", "every job that it applies to"))}
 JSON = flag("json", "print JSON")
@@ -48,6 +56,7 @@ def chosen(arguments: Arguments, ids: list[str] | None = None) -> Chosen:
         states=options.get("state", ()),
         queue=options.get("queue"),
         all=options.get("all", False),
+        **({"where": options["where"]} if "where" in options else {}),  # an older daemon has none
     )
 
 

@@ -43,8 +43,9 @@ COMMAND = Command(
 def main(arguments: Arguments) -> int:
     client, options, choice = Client(), arguments.options, vars(chosen(arguments))
     as_json, limit = options.get("json"), options.get("limit")
-    by_task = as_json or options.get("tasks") or choice["ids"]
-    trimmed = limit is None and not (as_json or choice["all"] or choice["ids"])
+    named = choice["ids"] or "where" in options
+    by_task = as_json or options.get("tasks") or named
+    trimmed = limit is None and not (as_json or choice["all"] or named)
     notes: dict[str, None] = {}
     if by_task and limit is None and not trimmed:
         rows: Iterable[Data] = client.rows(notes=notes, **choice)

@@ -5,6 +5,7 @@ import time
 
 from obit.cli.choice import FILTERS, JSON, chosen
 from obit.cli.parser import Arguments, Command
+from obit.model.errors import BadInput
 from obit.model.fold import timestamp
 from obit.model.options import DURATION, Option
 from obit.queue.client import Client
@@ -31,6 +32,10 @@ def main(arguments: Arguments) -> int:
     client, options, choice = Client(), arguments.options, chosen(arguments)
     # The daemon refuses an unknown id, and first records what ended while none was running.
     client.page(limit=1, ids=choice.ids)
+    if choice.where:
+        choice = choice.replace(ids=tuple(row.id for row in client.ask_rows(choice)))
+        if not choice.ids:
+            raise BadInput("no task has those values; see obit ls --tasks")
     since = max(time.time() - options["since"], 0) if "since" in options else 0
     earliest = timestamp(since) or ""
     attempts = History(client.home).attempts(

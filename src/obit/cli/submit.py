@@ -8,26 +8,34 @@ from obit.cli.jobs import FILE_OPTIONS, jobs_from
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux.streams import say
 from obit.model import settings
-from obit.model.errors import OWN_ERROR
-from obit.model.options import COUNT, Option, text
+from obit.model.errors import OWN_ERROR, BadInput
+from obit.model.options import COUNT, Option, repeated, text
 from obit.queue.client import Client
-from obit.queue.items import limited, over_items, read_items
 from obit.wire import codec
 
-_OWN = (
-    Option("each_line", text("FILE"), "make an array with a task for each line (- is stdin)"),
+_ARRAYS = (
+    Option("grid", repeated("NAME=VALUE,..."), "a task for each value; repeat it to combine them"),
+    Option("each_row", text("FILE"), "a task for each row of a CSV file, with its columns' values"),
+    Option("commands", text("FILE"), "a task for each line, which sh runs"),
+    Option("each_line", text("FILE"), "a task for each line, which is an argument (- is stdin)"),
     Option("at_once", COUNT, "how many of the array's tasks may run at once"),
+)
+_OWN = (
+    flag("dry_run", "print the commands, and queue nothing"),
     flag("json", "print the ids as a JSON list"),
 )
 COMMAND = Command(
     name="submit",
-    usage=("[OPTIONS] -- COMMAND...", "[OPTIONS] --file FILE"),
+    usage=("[OPTIONS] -- COMMAND...", "[OPTIONS] --file FILE", "[OPTIONS] --commands FILE"),
     about="Prints the job's id once the job is on disk. It will run in this folder, with this"
     " environment, umask and resource limits. An array has one id, such as 17, and its tasks are"
     " 17.1, 17.2 and so on.\n\nWith --each-line, {} in the command stands for the line, which is"
-    " also $OBIT_ITEM. If the command has no {}, the line is its last argument.",
+    " also $OBIT_ITEM. If the command has no {}, the line is its last argument. With --grid and"
+    " --each-row, {NAME} stands for a value, which is also $OBIT_VALUE_NAME. A grid's values may"
+    " be ranges, as in seed=1..3.",
     options={
         "The job": (*FILE_OPTIONS, *settings.GENERAL, *_OWN),
+        "Making an array": _ARRAYS,
         "What it asks of the queue": settings.REQUESTS,
         "The stop": settings.STOP,
         "Limits": settings.LIMITS,
@@ -38,21 +46,23 @@ COMMAND = Command(
 
 
 def main(arguments: Arguments) -> int:
-    options = dict(arguments.options)
-    lines, at_once, as_json = (options.pop(option.name, None) for option in _OWN)
-    specs = jobs_from(arguments.replace(options=options))
+    options, as_json = arguments.options, "json" in arguments.options
+    if "commands" in options and (arguments.operands or "file" in options):
+        raise BadInput("--commands has the commands; give no other, and no --file")
+    specs = jobs_from(arguments.replace(operands=["sh"]) if "commands" in options else arguments)
     _warn_of_a_shell_line(arguments.operands)
     for url in {spec.notify for spec in specs if spec.notify}:
         from obit.show.notification import sender_for  # Apprise is an extra
 
         sender_for(url)
     items = None
-    if lines or at_once is not None:
-        if lines:
-            items = read_items(lines)
-            specs = [over_items(spec, items) for spec in specs]
-        if at_once is not None:
-            specs = [limited(spec, at_once) for spec in specs]
+    if "dry_run" in options or any(option.name in options for option in _ARRAYS):
+        from obit.cli.arrays import as_arrays, print_commands  # a plain command does without
+
+        specs, items = as_arrays(specs, options)
+        if "dry_run" in options:
+            print_commands(specs, items, as_json)
+            return 0
     # A submit file's jobs share a cluster number, which their files' names may hold.
     together = len(specs) > 1 and not any(spec.array for spec in specs)
     rejections: list[str] = []

@@ -43,7 +43,10 @@ _ELSEWHERE_CALLED = {
     "memory": ("ram",),
     "env": ("environment",),
 }
-_OPTIONS_ONLY = ("report", "preserve_status", "enforce", "each_line", "at_once")
+_OPTIONS_ONLY = (
+    *("report", "preserve_status", "enforce"),
+    *("each_line", "each_row", "grid", "at_once", "dry_run"),
+)
 _MOVE_UP = "a key of the whole job goes above the first [table]"
 
 _STEP_TABLE = r"(?m)^\[(?:\[steps\]|steps\.[\w-]++)\]"

@@ -35,7 +35,17 @@ class Context:
 
     def shown(self, text: str) -> str:
         """For the report: what exists only while the job runs, such as its files, stays a name."""
-        lasting = ("id", "array_id", "index", "attempt", "name", "host", "user", "folder")
+        lasting: tuple[str, ...] = (
+            "id",
+            "array_id",
+            "index",
+            "attempt",
+            "name",
+            "host",
+            "user",
+            "folder",
+        )
+        lasting += tuple(self.assignment.values)
         return fill(text, lambda name: self._value(name) if name in lasting else f"{{{name}}}")
 
     @property

@@ -24,6 +24,7 @@ from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.spec import command_job
 from obit.model.stop import StopRequest
+from obit.model.sweep import variables
 from obit.model.units import format_duration
 from obit.wire.codec import line, loads
 from obit.wire.journal import Journal
@@ -47,6 +48,7 @@ def start(
         grace=job.spec.grace,
         leftovers="wait",
         env={
+            **variables(job.values),
             "OBIT_JOB_NAME": report.name,
             "OBIT_STATE": report.state.value,
             "OBIT_REASON": str(report.reason or ""),

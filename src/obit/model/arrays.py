@@ -10,7 +10,7 @@ MAX_ARRAY = 100_000
 
 
 class Array(Record):
-    indices: tuple[Count, ...]
+    indices: tuple[int, ...]  # the queue checks their range, which is slow to do one by one
     limit: Count | None = None  # how many tasks may run at once
 
 

@@ -105,6 +105,11 @@ def text(placeholder: str) -> Syntax:
     return Syntax(placeholder, parse_text, schema={"minLength": 1})
 
 
+def repeated(placeholder: str) -> Syntax:
+    """For an option that may be given several times. The placeholder must end in ",..."."""
+    return Syntax(placeholder, lambda value: (parse_text(value),))
+
+
 def whole_number(least: int, most: int) -> Syntax:
     def parse(value: str | float) -> int:
         if not least <= (number := parse_integer(value)) <= most:

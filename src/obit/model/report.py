@@ -93,6 +93,7 @@ class Report(Record):
     escalated: bool = False
     usage: Usage = Usage()
     command: tuple[str, ...] | None = None  # of a job of one step
+    values: dict[str, str] = {}  # of a sweep's task, by name
     grace: float | None = None
     limits: dict[str, float] = {}
     ended_by: str | None = None  # the step whose status is `exit`

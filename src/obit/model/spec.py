@@ -75,6 +75,7 @@ class JobSpec(Record):
     # In place of the stop signal, by what follows the stop: "end" or "hold".
     signal_before: dict[str, SignalNumber] = {}
 
+    columns: tuple[str, ...] = ()  # the names of a sweep's values: see sweep.py
     request_disk: Bytes | None = None
     tasks: Count = 1
     preferred_queue: str | None = None  # used if there is one of that name

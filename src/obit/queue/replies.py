@@ -47,7 +47,7 @@ class Row(Record):
     ended_by: str | None
     job: int
     index: int | None
-    item: str | None
+    item: str | None  # its line, or its values in words
     queue: str | None
     priority: int
     preemptible: bool
@@ -61,6 +61,7 @@ class Row(Record):
     obstacle: Obstacle | None = None
     cause: Cause | None = None
     watching: Watching | None = None
+    values: dict[str, str] = {}  # of a sweep's task, by name
     resources: dict[str, int] = {}
     devices: tuple[int, ...] = ()  # its GPUs
     idle: tuple[float, ...] = ()  # for how many seconds it has left each of those unused

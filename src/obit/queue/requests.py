@@ -29,6 +29,7 @@ class Chosen(Record):
     states: tuple[State, ...] = ()
     queue: str | None = None
     all: bool = False
+    where: dict[str, tuple[str, ...]] = {}  # a sweep's tasks that have one of each name's values
 
 
 class Submitter(Record):

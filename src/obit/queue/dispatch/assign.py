@@ -5,8 +5,8 @@ from __future__ import annotations
 from operator import is_
 
 from obit.model.assignment import Assignment
-from obit.model.placeholders import placeholder
 from obit.model.spec import JobSpec
+from obit.model.sweep import variables
 from obit.queue.dispatch import gpu_bounds, gpu_variables
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.state.jobs import JobEntry, Task
@@ -23,11 +23,9 @@ class Assigner:
         key = task.job, task.spec, has_gpus
         if self._last is None or not all(map(is_, key, self._last[0])):
             self._last = key, self._shared(task, has_gpus)
-        values = {}
+        values = task.placeholders
         if has_gpus:
             values["gpus"] = self._settings.gpus.names(task.gpus)
-        if task.item is not None:
-            values["item"] = task.item
         return self._last[1].replace(
             id=task.id,
             attempt=task.attempt,
@@ -45,8 +43,7 @@ class Assigner:
         if has_gpus:
             env, environ = map(gpu_variables.without_rocr, (env, environ))
             env |= gpu_variables.for_job(bool(task.gpus))
-        if task.item is not None:
-            env["OBIT_ITEM"] = placeholder("item")
+        env |= variables(task.placeholders)
         return Assignment(
             spec=task.spec.replace(env=env, notify=None),
             id=task.id,

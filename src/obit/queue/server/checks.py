@@ -10,6 +10,7 @@ from obit.model.errors import BadField, BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.record import Data
 from obit.model.spec import MAX_STEPS, JobSpec
+from obit.model.units import LARGEST
 from obit.model.version import __version__
 from obit.queue.protocol import VERSION
 from obit.queue.requests import Request, Submit
@@ -41,8 +42,10 @@ def check_submission(request: Submit) -> None:
     for spec in request.specs:
         _check_spec(spec)
     context = request.context
-    texts = (context.folder, *context.environ, *context.environ.values(), *(request.items or ()))
-    if "\0" in "".join(texts):
+    texts = (context.folder, *context.environ, *context.environ.values())
+    between = {max(len(spec.columns) - 1, 0) for spec in request.specs}  # NULs part a task's values
+    found = {item.count("\0") for item in request.items or ()}
+    if "\0" in "".join(texts) or (found and len(found | between) > 1):
         raise BadInput("a job's folder, environment and items cannot hold a NUL")
     if not os.path.isabs(context.folder):
         raise BadInput(f"the job's folder, {context.folder!r}, is not an absolute path")
@@ -54,6 +57,8 @@ def _check_spec(spec: JobSpec) -> None:
     indices = spec.array.indices if spec.array else (0,)
     if not 0 < len(indices) <= MAX_ARRAY or len(set(indices)) < len(indices):
         raise BadInput(f"an array needs from 1 to {MAX_ARRAY} indices, all different")
+    if min(indices) < 0 or max(indices) > LARGEST:
+        raise BadInput(f"an array's indices must be from 0 to {LARGEST}")
     try:
         for text in (spec.title, *(word for step in spec.steps for word in step.argv)):
             spelled_out(text)

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.reasons import State
+from obit.model.sweep import matches
 from obit.queue.config import Config
 from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
 from obit.queue.requests import Chosen
@@ -64,7 +65,21 @@ def picks(
         if (chosen.queue is None or job.spec.queue == chosen.queue) and (
             chosen.name is None or fnmatchcase(spelled_out(job.spec.title), chosen.name)
         ):
-            yield job, index
+            yield from _having(table, (job, index), chosen) if chosen.where else [(job, index)]
+
+
+def _having(table: JobTable, pick: Pick, chosen: Chosen) -> Iterator[Pick]:
+    """The picked tasks that have the chosen values."""
+    job, columns = pick[0], pick[0].spec.columns
+    if unknown := [name for name in chosen.where if name not in columns]:
+        if chosen.ids:
+            hint = f"; it has: {', '.join(columns)}" if columns else ", since it is no sweep"
+            raise BadInput(f"job {job.number} has no value called {unknown[0]!r}{hint}")
+        return
+    for task in tasks_of(table, pick, chosen.states):
+        values = task.values
+        if all(any(matches(values[k], v) for v in wanted) for k, wanted in chosen.where.items()):
+            yield job, task.index
 
 
 def _search_word(chosen: Chosen) -> str:
@@ -99,7 +114,7 @@ def to_act_on(
     for pick in list(picks(table, chosen, states)):
         found = list(tasks_of(table, pick, wanted)) if wanted else []
         tasks += found
-        if chosen.ids and not found:
+        if chosen.ids and not found and not chosen.where:
             state = state_of(table, pick)
             words = f"has already ended ({state})" if state in ENDED else f"is {state}"
             notes.append(f"job {id_of(pick)} {words}")

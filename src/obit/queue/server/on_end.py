@@ -122,6 +122,7 @@ class EndHooks:
                     spec=task.spec, id=id, **vars(context.only("environ", "folder", "umask"))
                 )
                 if task.job.is_array:
+                    job = job.replace(values=task.placeholders)
                     job = job.replace(array_id=str(task.job.number), array_index=task.index)
                 with open(memory_file("obit-on-end-failure"), "w+b") as told:
                     pid = on_end.start(job, report, failure_to=told.fileno())

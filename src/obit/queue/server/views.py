@@ -71,6 +71,7 @@ class Views:
         return row.replace(
             id=str(job.number),
             index=None,
+            values={},
             tasks=counts,
             causes=self._failures.causes(job),
         )
@@ -123,7 +124,8 @@ class Views:
             ended_by=ending.ended_by,
             job=task.job.number,
             index=task.index if task.job.is_array else None,
-            item=task.item and storable(task.item),
+            item=task.label and storable(task.label),
+            values={storable(name): storable(value) for name, value in task.values.items()},
             queue=spec.queue,
             priority=spec.priority,
             preemptible=spec.preemptible,
@@ -159,7 +161,7 @@ class Views:
             context = self._table.store.context(task.job.context)
         except KeyError:  # the job was cleaned away while a client waited for it and others
             context = Submitter(environ={}, folder="", umask=0)
-        values = {f"env:{name}": value for name, value in context.environ.items()} | {
+        values = {
             "id": task.id,
             "array_id": str(task.job.number),
             "index": str(task.index) if task.job.is_array else "",
@@ -169,11 +171,16 @@ class Views:
             "host": self._host if task.spec.engine == "local" else self._host_of(task) or "",
             "user": user(),
             "folder": context.folder,
-            "item": task.item or "",
+            "item": "",
+            **task.placeholders,
         }
-        return fill(
-            text, lambda name: values.get(name, "" if name[:4] == "env:" else f"{{{name}}}")
-        )
+
+        def value_of(name: str) -> str:
+            if name.startswith("env:"):
+                return context.environ.get(name.removeprefix("env:"), "")
+            return values.get(name, f"{{{name}}}")
+
+        return fill(text, value_of)
 
     def report(self, task: Task) -> Report:
         stored = self._table.store.earlier_attempts(task)
@@ -201,7 +208,13 @@ class Views:
             return report
         steps = task.spec.own_steps
         words = tuple(storable(self._filled(word, task)) for word in steps[0].argv)
-        if report.id:  # a keeper gives the command with "{item}" in it
+        if task.job.spec.columns:
+            report = report.replace(
+                values={storable(k): storable(v) for k, v in task.values.items()}
+            )
+        if report.id:  # an earlier release's keeper gives the command with "{item}" in it
+            if "{item}" not in "".join(report.command or ()):
+                return report
             return report.replace(command=report.command and words)
         return report.replace(
             id=task.id,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from math import ceil, inf
 
 from obit.decide.schedule import WHOLE, Need, Rank, Shape
+from obit.model import sweep
 from obit.model.arrays import Dependency
 from obit.model.reasons import Kind, State
 from obit.model.spec import JobSpec
@@ -72,6 +73,23 @@ class Task:
     @property
     def spec(self) -> JobSpec:
         return self.own_spec or self.job.spec
+
+    @property
+    def values(self) -> dict[str, str]:
+        """Its values by name, if it is a task of a sweep."""
+        return sweep.values_of(self.job.spec.columns, self.item)
+
+    @property
+    def label(self) -> str | None:
+        """Its item, or its values in words."""
+        return sweep.in_words(self.values) if self.job.spec.columns else self.item
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        """What its item and its values fill in its spec."""
+        if self.item is None:
+            return {}
+        return {"item": self.label or ""} | {sweep.VALUE + k: v for k, v in self.values.items()}
 
     def log(self, home: Home) -> str:
         """The file in which the queue keeps its output."""

@@ -143,7 +143,8 @@ class Board:
 
     def _page(self, chosen: Choice, limit: int, cursor: object = None) -> RowPage:
         folded = not chosen.ids
-        page = self.reading_client.page(limit=limit, cursor=cursor, folded=folded, **asdict(chosen))
+        given = {name: value for name, value in asdict(chosen).items() if value}
+        page = self.reading_client.page(limit=limit, cursor=cursor, folded=folded, **given)
         return RowPage.from_data(page)
 
     def summary(self) -> Summary:

@@ -21,7 +21,7 @@ MARKS = {
     State.STOPPED: "■",
     State.LOST: "?",
 }
-FILTER_HELP = "Name, state, id or queue:NAME"
+FILTER_HELP = "Name, state, id, queue:NAME or lr=0.1"
 _LONGEST_NAME = 200
 
 
@@ -139,11 +139,13 @@ class Choice:
     states: list[str]
     queue: str | None
     name: str | None  # a shell pattern
+    where: dict[str, list[str]]
 
 
 def choice(text: str) -> Choice:
     """Reads a filter. A word that is no state, id or queue is sought in the name, in any case."""
     ids, states, parts, queue = [], [], [], None
+    where = {}
     for word in text.split():
         if word.lower() in MARKS:
             states.append(word.lower())
@@ -151,9 +153,11 @@ def choice(text: str) -> Choice:
             ids.append(word)
         elif word.startswith("queue:"):
             queue = word.removeprefix("queue:") or None
+        elif value := re.fullmatch(r"([\w.-]+)=(.+)", word):
+            where[value[1]] = value[2].split(",")
         else:
             parts.append("".join(map(_either_case, word.removeprefix("name:"))))
-    return Choice(ids, states, queue, f"*{'*'.join(parts)}*" if parts else None)
+    return Choice(ids, states, queue, f"*{'*'.join(parts)}*" if parts else None, where)
 
 
 def _either_case(character: str) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from obit.model import events as ev
 from obit.model.events import Event
 from obit.model.report import Report, StepReport
+from obit.model.sweep import in_words
 from obit.model.text import counted, printable
 from obit.model.units import format_duration, format_size
 from obit.model.waits import Wait
@@ -144,6 +145,7 @@ def _facts(report: Report) -> Iterator[Entry]:
     facts = {
         "job": report.id + (f" on {report.host}" if report.host else ""),
         "command": shlex.join(report.command or ()),
+        "values": in_words(report.values),
         "GPUs": _gpus(report),
         "started": report.started_at,
         "ended": report.ended_at,
