@@ -19,6 +19,7 @@ _MODULES = {
     **dict.fromkeys(("qdel", "qsig", "qhold", "qrls"), "control"),
     **dict.fromkeys(("condor_rm", "condor_hold", "condor_release"), "control"),
     **dict.fromkeys(("condor_q", "condor_history"), "query"),
+    **dict.fromkeys(("sacctmgr", "sshare"), "accounts"),
     "condor_submit": "submit",
     "condor_wait": "wait",
 }
@@ -50,7 +51,7 @@ def run(name: str, words: list[str]) -> int:
     try:
         status: int = command(words)
     except Verbatim as error:
-        print(error, file=sys.stderr)
+        print(printable(str(error)), file=sys.stderr)
         return 1
     except ObitError as error:
         complain(name, str(error))

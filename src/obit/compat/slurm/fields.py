@@ -16,7 +16,9 @@ from obit.model.status import Exit
 from obit.model.text import printable
 
 # The release whose commands these follow. Programs read it to learn which options they may use.
-VERSION = "slurm 22.05.0 (obit)"
+RELEASE = "22.05.0"
+VERSION = f"slurm {RELEASE} (obit)"
+CLUSTER = "obit"
 NO_SUCH_JOB = "slurm_load_jobs error: Invalid job id specified"
 STATES = {
     "PENDING": "PD",
@@ -140,17 +142,17 @@ def end(job: JobView) -> float | None:
     return job.ended or (job.started + limit if job.started and limit else None)
 
 
-def _option(name: str) -> Callable[[JobView], str]:
+def option(name: str) -> Callable[[JobView], str]:
     return lambda job: printable(job.submission.foreign.get("options", {}).get(name, ""))
 
 
-def _size(size: int) -> str:
-    return f"{size >> 30}G" if size and not size % (1 << 30) else f"{-(-size >> 20)}M"
+def size(amount: int) -> str:
+    return f"{amount >> 30}G" if amount and not amount % (1 << 30) else f"{-(-amount >> 20)}M"
 
 
 def _resources(job: JobView) -> str:
     gpus = f",gres/gpu={job.row.gpus:g}" if job.row.gpus else ""
-    return f"cpu={int(job.row.cpus)}{gpus},mem={_size(job.row.memory)},node={job.spec.nodes}"
+    return f"cpu={int(job.row.cpus)}{gpus},mem={size(job.row.memory)},node={job.spec.nodes}"
 
 
 FIELDS: dict[str, Callable[[JobView], object]] = {
@@ -160,7 +162,7 @@ FIELDS: dict[str, Callable[[JobView], object]] = {
     "arraytaskid": lambda job: "N/A" if job.index is None else job.index,
     "jobname": lambda job: job.name,
     "partition": lambda job: job.queue("default"),
-    "cluster": lambda _: "obit",
+    "cluster": lambda _: CLUSTER,
     "user": lambda _: user(),
     "uid": lambda _: os.geteuid(),
     "gid": lambda _: os.getegid(),
@@ -173,9 +175,9 @@ FIELDS: dict[str, Callable[[JobView], object]] = {
     "nnodes": lambda job: job.submission.nodes,
     "ntasks": lambda job: job.spec.tasks,
     "ncpus": lambda job: int(job.row.cpus),
-    "cpuspertask": lambda job: _option("cpus-per-task")(job) or 1,
+    "cpuspertask": lambda job: option("cpus-per-task")(job) or 1,
     "tres": _resources,
-    "reqmem": lambda job: _size(job.row.memory),
+    "reqmem": lambda job: size(job.row.memory),
     "gres": lambda job: f"gres:gpu:{job.row.gpus:g}" if job.row.gpus else "N/A",
     "priority": lambda job: job.row.priority,
     "restarts": lambda job: job.row.attempt - 1,
@@ -190,5 +192,5 @@ FIELDS: dict[str, Callable[[JobView], object]] = {
     "stdout": lambda job: job.path(job.spec.stdout or os.devnull),
     "stderr": lambda job: job.path(job.spec.stderr or os.devnull),
     "command": lambda job: printable(job.spec.steps[0].name),
-    **{name: _option(name) for name in ("account", "comment", "dependency", "qos")},
+    **{name: option(name) for name in ("account", "comment", "dependency", "qos")},
 }

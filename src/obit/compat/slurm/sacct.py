@@ -11,6 +11,7 @@ from obit.compat import options
 from obit.compat.jobs import Jobs, JobView
 from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS, span
+from obit.compat.slurm.layout import Column, column, print_table
 from obit.formats.batch.options import Grammar
 from obit.model.errors import BadInput
 from obit.model.events import RankChanged, every
@@ -135,29 +136,14 @@ def sacct(words: list[str]) -> int:
     headings = [name for name, _ in columns]
     alone = "allocations" in given
     rows = [row for job, step in _chosen(given) for row in _rows(job, headings, alone, step)]
-    if given.keys() & {"parsable", "parsable2"}:
-        mark = given.last("delimiter", "|")
-        for row in rows if "noheader" in given else [headings, *rows]:
-            print(mark.join(row) + mark * ("parsable2" not in given))
-        return 0
-    rule = ["-" * abs(width) for _, width in columns]
-    for row in rows if "noheader" in given else [headings, rule, *rows]:
-        print("".join(_cell(text, width) for text, (_, width) in zip(row, columns, strict=True)))
+    print_table(columns, rows, given)
     return 0
 
 
-def _column(field: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(\w+)(?:%(-?[0-9]{1,4}))?", field)
-    for name, (width, _) in _COLUMNS.items():
-        if found and name.lower().startswith(found[1].lower()):
-            return name, int(found[2] or width)
-    raise BadInput(f'Invalid field requested: "{field}"')
-
-
-def _cell(text: str, width: int) -> str:
-    if len(text) > abs(width) > 0:
-        text = text[: abs(width) - 1] + "+"
-    return (text.ljust(-width) if width < 0 else text.rjust(width)) + " "
+def _column(field: str) -> Column:
+    if not (found := column(field, {name: width for name, (width, _) in _COLUMNS.items()})):
+        raise BadInput(f'Invalid field requested: "{field}"')
+    return found
 
 
 def _rows(job: JobView, names: list[str], alone: bool, only: str) -> Iterator[list[str]]:

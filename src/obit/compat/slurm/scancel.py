@@ -1,6 +1,7 @@
 """scancel"""
 
 import signal
+import sys
 
 from obit.compat import complain, options
 from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
@@ -47,6 +48,10 @@ def scancel(words: list[str]) -> int:
             complain("scancel", f"Kill job error on job id {id}: {_why_not(tasks)}")
             status |= bool(number)
     found = [job for job in found if not job.state.ended and _matches(job, given)]
+    if "verbose" in given:
+        doing = f"Signal {number} to" if number and number != signal.SIGKILL else "Terminating"
+        for job in found:
+            print(f"scancel: {doing} job {fields.job_id(job)}", file=sys.stderr, flush=True)
     if number is None or (number == signal.SIGKILL and "batch" not in given):
         jobs.stop(found, "end", f"cancelled by {user()} with scancel", 0 if number else None)
     else:

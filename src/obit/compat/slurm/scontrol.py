@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from obit.compat import Verbatim, complain, options
-from obit.compat.jobs import KEPT, LIVE, Jobs, JobView, group
-from obit.compat.slurm import fields
+from obit.compat.jobs import HOST, KEPT, LIVE, Jobs, JobView, group
+from obit.compat.machine import Machine
+from obit.compat.slurm import fields, nodes
 from obit.compat.slurm.fields import FIELDS
 from obit.formats.batch.options import Grammar
 from obit.formats.slurm.resources import duration
@@ -23,7 +24,7 @@ _MOST_HOSTS = 1 << 20
 
 def scontrol(words: list[str]) -> int:
     """scontrol requeue|requeuehold|hold|release ID...
-           scontrol [-o] show job [ID]
+           scontrol [-o] show job [ID] | node [NAME] | partition [NAME]
            scontrol show hostnames [LIST] | config
            scontrol update JobId=ID TimeLimit=[+]TIME|JobName=NAME
 
@@ -44,6 +45,12 @@ def scontrol(words: list[str]) -> int:
         _show(jobs, subject.partition("=")[2] or "".join(rest[1:2]), "oneliner" in given)
     elif verb == "show" and subject == "config":
         print(*(f"{name:23} = {value}" for name, value in _configuration(jobs).items()), sep="\n")
+    elif verb == "show" and (entity := _entity(subject.partition("=")[0])):
+        name = rest[0].partition("=")[2] or "".join(rest[1:2])
+        _show_cluster(Machine(jobs.client), entity, name, "oneliner" in given)
+    elif verb == "ping":
+        Machine(jobs.client)
+        print(f"Slurmctld(primary) at {HOST} is UP")
     elif verb == "update":
         rest = ["=".join(rest[:2]), *rest[2:]] if subject in ("job", "jobid") else rest
         _update(jobs, {k.lower(): v for k, _, v in (word.partition("=") for word in rest)})
@@ -59,11 +66,11 @@ def _configuration(jobs: Jobs) -> dict[str, object]:
     """What programs look up to size their arrays and pace their polling."""
     grace = jobs.settings.defaults.grace
     return {
-        "ClusterName": "obit",
+        "ClusterName": fields.CLUSTER,
         "KillWait": f"{grace:g} sec",
         "MaxArraySize": MAX_ARRAY,
         "MinJobAge": f"{KEPT} sec",
-        "SLURM_VERSION": fields.VERSION.split()[1],
+        "SLURM_VERSION": fields.RELEASE,
     }
 
 
@@ -117,7 +124,33 @@ def _show(jobs: Jobs, id: str, one_line: bool) -> None:
     if not found:
         print("No jobs in the system")
     for job in found:
-        print(" ".join(_lines(job)) if one_line else "\n   ".join(_lines(job)) + "\n")
+        _print_record(_lines(job), one_line)
+
+
+def _entity(word: str) -> str | None:
+    entities = ("node", "partition", "reservation")
+    stem = word.removesuffix("name").removesuffix("s")
+    return next((e for e in entities if len(word) > 2 and stem and e.startswith(stem)), None)
+
+
+def _show_cluster(machine: Machine, entity: str, name: str, one_line: bool) -> None:
+    if entity == "node":
+        if others := [host for host in _expanded(name) if host != HOST]:
+            raise Verbatim(f"Node {others[0]} not found")
+        _print_record(nodes.node_lines(machine), one_line)
+    elif entity == "partition":
+        if not (found := [each for each in machine.partitions if name in ("", each.name)]):
+            raise Verbatim(f"Partition {name} not found")
+        for partition in found:
+            _print_record(nodes.partition_lines(machine, partition), one_line)
+    elif name:
+        raise Verbatim(f"Reservation {name} not found")
+    else:
+        print("No reservations in the system")
+
+
+def _print_record(lines: Iterable[str], one_line: bool) -> None:
+    print(" ".join(lines) if one_line else "\n   ".join(lines) + "\n")
 
 
 def _lines(job: JobView) -> Iterator[str]:

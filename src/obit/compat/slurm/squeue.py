@@ -1,7 +1,6 @@
 """squeue"""
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from itertools import groupby
@@ -10,8 +9,8 @@ from obit.compat import Verbatim, options
 from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
 from obit.compat.slurm import fields
 from obit.compat.slurm.fields import FIELDS, moment, span
+from obit.compat.slurm.layout import as_format, check_format, formatted
 from obit.formats.batch.options import Grammar
-from obit.model.errors import BadInput
 
 _GRAMMAR = Grammar(
     "r,array o,format= O,Format= j,jobs? l,long n,name= h,noheader p,partition= t,states= u,user="
@@ -30,6 +29,10 @@ def _place(job: JobView) -> object:
     return FIELDS["nodelist"](job) if job.state in LIVE else f"({fields.reason(job)})"
 
 
+def _asked(option: str, otherwise: str = "(null)") -> Callable[[JobView], object]:
+    return lambda job: fields.option(option)(job) or otherwise
+
+
 # By the letter of --format: the names for --Format, the heading and the value.
 _COLUMNS: dict[str, tuple[str, str, Callable[[JobView], object]]] = {
     "a": ("account", "ACCOUNT", lambda job: FIELDS["account"](job) or "(null)"),
@@ -42,6 +45,9 @@ _COLUMNS: dict[str, tuple[str, str, Callable[[JobView], object]]] = {
     "e": ("endtime", "END_TIME", lambda job: moment(fields.end(job), "N/A")),
     "E": ("dependency", "DEPENDENCY", lambda job: FIELDS["dependency"](job) or "(null)"),
     "F": ("arrayjobid", "ARRAY_JOB_ID", FIELDS["arrayjobid"]),
+    "g": ("groupname", "GROUP", FIELDS["group"]),
+    "G": ("groupid", "GROUP", FIELDS["gid"]),
+    "h": ("oversubscribe", "OVER_SUBSCRIBE", lambda _: "OK"),
     "i": ("jobarrayid", "JOBID", FIELDS["jobid"]),
     "j": ("name", "NAME", FIELDS["jobname"]),
     "k": ("comment", "COMMENT", lambda job: FIELDS["comment"](job) or "(null)"),
@@ -52,6 +58,7 @@ _COLUMNS: dict[str, tuple[str, str, Callable[[JobView], object]]] = {
     "M": ("timeused", "TIME", lambda job: span(job.wall, short=True)),
     "N": ("nodelist", "NODELIST", FIELDS["nodelist"]),
     "o": ("command", "COMMAND", FIELDS["command"]),
+    "p": ("", "PRIORITY", lambda job: f"{job.row.priority / 0xFFFFFFFF:.14f}"),
     "P": ("partition", "PARTITION", FIELDS["partition"]),
     "q": ("qos", "QOS", lambda job: FIELDS["qos"](job) or "(null)"),
     "Q": ("prioritylong priority", "PRIORITY", FIELDS["priority"]),
@@ -64,6 +71,21 @@ _COLUMNS: dict[str, tuple[str, str, Callable[[JobView], object]]] = {
     "U": ("userid", "UID", FIELDS["uid"]),
     "V": ("submittime", "SUBMIT_TIME", FIELDS["submit"]),
     "Z": ("workdir", "WORK_DIR", FIELDS["workdir"]),
+    # What the job asked for, though it means nothing on one machine.
+    "d": ("mintmpdisk", "MIN_TMP_DISK", _asked("tmp", "0")),
+    "f": ("feature", "FEATURES", _asked("constraint")),
+    "H": ("sockets", "SOCKETS_PER_NODE", _asked("sockets-per-node", "*")),
+    "I": ("cores", "CORES_PER_SOCKET", _asked("cores-per-socket", "*")),
+    "J": ("threads", "THREADS_PER_CORE", _asked("threads-per-core", "*")),
+    "n": ("reqnodes", "REQ_NODES", _asked("nodelist", "")),
+    "v": ("reservation", "RESERVATION", _asked("reservation")),
+    "w": ("wckey", "WCKEY", _asked("wckey")),
+    "W": ("licenses", "LICENSES", _asked("licenses")),
+    "x": ("excnodes", "EXC_NODES", _asked("exclude", "")),
+    "X": ("corespec", "CORE_SPEC", _asked("core-spec", "N/A")),
+    "y": ("nice", "NICE", _asked("nice", "0")),
+    "Y": ("schednodes", "SCHEDNODES", lambda _: "(null)"),
+    "z": ("sct", "S:C:T", lambda _: "*:*:*"),
     # These have no letter in Slurm.
     "\1": ("stdout", "STDOUT", FIELDS["stdout"]),
     "\2": ("stderr", "STDERR", FIELDS["stderr"]),
@@ -73,7 +95,6 @@ _COLUMNS: dict[str, tuple[str, str, Callable[[JobView], object]]] = {
     "\6": ("tres-alloc tres", "TRES_ALLOC", FIELDS["tres"]),
     "\7": ("cpus-per-task", "CPUS_PER_TASK", FIELDS["cpuspertask"]),
 }
-_UNKNOWN = ("", "N/A", lambda _: "N/A")
 
 
 def squeue(words: list[str]) -> int:
@@ -89,17 +110,25 @@ def squeue(words: list[str]) -> int:
         return 0
     layout = given.last("format", os.environ.get("SQUEUE_FORMAT", _DEFAULT))
     if "Format" in given:
-        layout = "".join(map(_as_format, given.items_of("Format")))
+        letters = {name: key for key, (names, _, _) in _COLUMNS.items() for name in names.split()}
+        layout = as_format(given.items_of("Format"), letters, "job")
     elif "long" in given and "format" not in given:
         layout = _LONG
+    elif layout == "%all":
+        layout = "|".join(f"%{letter}" for letter in _COLUMNS if letter.isalpha())
+    check_format(layout, _COLUMNS, "job")
     found = _chosen(given, given.items_of("jobs") + ",".join(operands).replace(",", " ").split())
     if "noheader" not in given:
         if "long" in given:
             print(time.ctime())
-        print(_line(layout, None, {}))
+        print(formatted(layout, lambda letter: _COLUMNS[letter][1]))
     for job, instead in ((job, {}) for job in found) if "array" in given else _folded(found):
         print(_line(layout, job, instead))
     return 0
+
+
+def _line(layout: str, job: JobView, instead: dict[str, str]) -> str:
+    return formatted(layout, lambda letter: instead.get(letter) or _COLUMNS[letter][2](job))
 
 
 def _chosen(given: options.Given, ids: list[str]) -> list[JobView]:
@@ -130,27 +159,3 @@ def _folded(jobs: list[JobView]) -> Iterator[tuple[JobView, dict[str, str]]]:
 def _ranges(indices: list[int]) -> str:
     runs = [[*run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])]
     return ",".join(f"{run[0][1]}-{run[-1][1]}" if run[1:] else str(run[0][1]) for run in runs)
-
-
-def _as_format(field: str) -> str:
-    """`name:.8|` is `%.8j|`."""
-    name, sized, rest = field.partition(":")
-    size, suffix = re.findall(r"(?s)(\.?[0-9]*)(.*)", rest)[0] if sized else ("20", "")
-    for letter, (names, _, _) in _COLUMNS.items():
-        if name.lower() in names.split():
-            return f"%{size}{letter}{suffix}"
-    raise BadInput(f"Invalid job format specification: {name}")
-
-
-def _line(layout: str, job: JobView | None, instead: dict[str, str]) -> str:
-    """The headings, without a job."""
-
-    def cell(found: re.Match[str]) -> str:
-        right, width, letter = found.groups()
-        _, heading, value = _COLUMNS.get(letter, _UNKNOWN)
-        text = heading if job is None else instead.get(letter) or str(value(job))
-        if letter == "%" or not int(width or 0):
-            return "%" if letter == "%" else text
-        return f"{text:{'>' if right else '<'}{int(width)}.{int(width)}}"
-
-    return re.sub(r"%(\.?)([0-9]{0,4})(.)", cell, layout)

@@ -5,7 +5,10 @@ from typing import Any
 
 SYSTEMS = {
     "pbs": ("qsub", "qstat", "qdel", "qsig", "qhold", "qrls", "qmgr", "pbsdsh"),
-    "slurm": ("sbatch", "squeue", "sacct", "scancel", "scontrol", "srun", "salloc"),
+    "slurm": (
+        *("sbatch", "squeue", "sacct", "scancel", "scontrol", "srun", "salloc"),
+        *("sinfo", "sacctmgr", "sshare"),
+    ),
     "htcondor": (
         *("condor_submit", "condor_q", "condor_history", "condor_wait"),
         *("condor_rm", "condor_hold", "condor_release"),
