@@ -18,7 +18,7 @@ from running import SLEEPERS, started
 
 from obit.linux import procfs
 
-# Each prints how long its own work took, which leaves obit's start out.
+# It prints how long its own work took, which leaves obit's start out.
 SHORT = "a=$EPOCHREALTIME; for ((i=0; i<5000; i++)); do /bin/true; done; echo $a $EPOCHREALTIME"
 ENDING = """
 import os, sys, time
@@ -58,6 +58,16 @@ def short() -> None:
     for name, goal in (("obit run", 0.03), ("--trace", 0.25)):
         slower = times[name] / times["alone"] - 1
         row(f"slowed by {name}", f"{slower:.1%}", slower < goal, f"{goal:.0%}")
+    job = ["bash", "-c", f"echo; read; {SHORT}; read"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([OBIT, "run", "--", *job], **pipes) as run:
+        run.stdout.readline()
+        before = cpu_seconds(keeper := procfs.children(run.pid))
+        run.stdin.write(b"\n")
+        began, ended = map(float, run.stdout.readline().split())
+        share = (cpu_seconds(keeper) - before) / (ended - began)
+        run.stdin.write(b"\n")
+    row("the keeper meanwhile", f"{share:.1%} of a core")
 
 
 def ending() -> None:

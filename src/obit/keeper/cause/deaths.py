@@ -24,7 +24,7 @@ from obit.wire.loop import Loop, Timer
 
 _SOONEST, _LATEST = 0.01, 1.0  # seconds between looks
 _SLOWING = 0.1  # that interval, as a share of the time for which the tree has been still
-_SHARE_WHEN_STILL, _SHARE_WHEN_CHANGING = 0.003, 0.01  # of a core
+_SHARE_WHEN_STILL, _SHARE_WHEN_CHANGING = 0.003, 0.007  # of a core
 _BURST = 3.0  # seconds' worth of that share that may be spent at once
 _LONGEST_TURN = 0.005  # a look at a large tree is spread over several turns of the loop
 _KEPT = 100  # of each sort of end, the first so many and the last
@@ -44,7 +44,7 @@ class DeathWatch:
         self, loop: Loop, log: Log, steps: StepRunner, on_bad_end: Callable[[Ended], object]
     ) -> None:
         self._loop, self._log, self._steps, self._on_bad_end = loop, log, steps, on_bad_end
-        self.members = Members(loop, log, self.harvest)
+        self.members = Members(loop, log, self._woken)
         self.hear_tracer: Callable[[], object] | None = None
         self.any_bad = self._watching = self._measures_memory = False
         # Successes, exit codes and crashes each have their own room, so no flood hides another.
@@ -183,17 +183,25 @@ class DeathWatch:
             self._timer = self._loop.call_at(when, self._turn)
 
     def _turn(self) -> None:
-        cost = self._go_on_looking()
+        self._charge(self._go_on_looking)
         now = monotonic()
         still = now - self.members.changed_at
-        share = _SHARE_WHEN_CHANGING if still < _LATEST else _SHARE_WHEN_STILL
-        self._paid_until = max(self._paid_until, now - _BURST) + cost / share
         pause = 0.0 if self._look else min(max(still * _SLOWING, _SOONEST), _LATEST)
         self._timer = self._loop.call_at(max(now + pause, self._paid_until), self._turn)
 
-    def _go_on_looking(self) -> float:
-        """Returns the CPU time that it took."""
+    def _woken(self) -> None:
+        self._charge(self.harvest)
+
+    def _charge(self, work: Callable[[], object]) -> None:
+        """The CPU time that it takes puts off the next look."""
         began = thread_time()
+        work()
+        now = monotonic()
+        is_still = now - self.members.changed_at > _LATEST
+        pause = (thread_time() - began) / (_SHARE_WHEN_STILL if is_still else _SHARE_WHEN_CHANGING)
+        self._paid_until = max(self._paid_until, now - _BURST) + pause
+
+    def _go_on_looking(self) -> None:
         if self._look is None:
             runs = self._steps.runs.items()
             roots = {name: (run.reaper.pid, run.reaper.roots) for name, run in runs}
@@ -204,7 +212,6 @@ class DeathWatch:
                 self._look = None
         except OSError:  # descriptors have run out
             self._look = None
-        return thread_time() - began
 
     def measure(self, after_oom_kill: bool) -> None:
         """Just before a stop for memory. The kernel's victim may have yet to finish dying."""
