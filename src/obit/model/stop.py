@@ -62,6 +62,8 @@ def shutdown_request(allowed: float, grace: float) -> StopRequest:
 
 _TIME_TO_RECORD = 2.0  # for the kill and the journal
 
+UNSEEN_SENDER = "?"  # of a signal, if it has ended or is hidden
+
 # Limits on memory that are not the job's own.
 OUTER_LIMIT = "outer"  # that of a container or a systemd unit
 MACHINE_LIMIT = "machine"

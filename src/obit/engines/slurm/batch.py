@@ -32,7 +32,8 @@ from obit.model.events import Event
 from obit.model.record import Data, Record
 from obit.queue.engine import Answer
 from obit.queue.logs import SHARED_LOGS
-from obit.wire.codec import line
+from obit.queue.protocol import parse_id
+from obit.wire.codec import line, loads
 
 LARGEST = 1000  # Slurm's default MaxArraySize allows indices up to this
 
@@ -164,6 +165,14 @@ class Batch:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         return cls(records, record)
+
+    def assignments(self) -> list[Assignment]:
+        """Those of the attempts that it still has. Raises OSError."""
+        stored = spool.Assignments.from_data(loads(Path(self.folder, "batch.json").read_bytes()))
+        return [Assignment.from_data(stored.common | stored.own[str(at)]) for at in self.slots]
+
+    def first_task(self) -> tuple[int, int]:
+        return parse_id(self.record.slots[0][1])
 
     def submission(self) -> Submission:
         output = self.folder.replace("%", "%%") + ("/%a.out" if self.is_array else "/0.out")

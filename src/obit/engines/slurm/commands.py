@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import subprocess
+import zlib
 from collections.abc import Mapping
 
 from obit.model.errors import ObitError
 
+_SENT = "OBIT_SBATCH_SENT"  # a fingerprint of each variable that sbatch was given
+_OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
 _OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 # These would be read as options, or describe a job that the caller happens to be in.
 _NOT_PASSED = ("SLURM", "SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "OBIT_", "CUDA_VISIBLE_")
@@ -19,6 +22,10 @@ class Refused(ObitError):
 
 class NoAnswer(Refused):
     """It may or may not have had its effect."""
+
+
+class OverLimit(Refused):
+    """The user has as many jobs in Slurm as its MaxSubmitJobs allows, or would have more."""
 
 
 def is_look_alike(path: str) -> bool:
@@ -49,18 +56,35 @@ def _environment() -> Mapping[str, str]:
     }
 
 
+def set_by_site(environ: Mapping[str, str]) -> dict[str, str]:
+    """Those of a batch script's variables that sbatch was not given, as from a TaskProlog."""
+    if _SENT not in environ:  # an earlier release submitted it
+        return {}
+    sent = environ[_SENT].split(",")
+    changed = (entry for entry in environ.items() if _fingerprint(entry) not in sent)
+    return {name: value for name, value in changed if name not in (_SENT, *_OF_THE_SHELL)}
+
+
+def _fingerprint(variable: tuple[str, str]) -> str:
+    return f"{zlib.crc32(os.fsencode('='.join(variable))):x}"
+
+
 def call(
     name: str, *arguments: str, patience: float = 120, output: int | None = None, holding: int = -1
 ) -> str:
     """Returns what it printed, unless that goes to `output`. It inherits the lock `holding`."""
-    times = {} if name == "sbatch" else {"SLURM_TIME_FORMAT": "%s"}  # a job would inherit it
+    env = dict(_environment())
+    if name == "sbatch":
+        env[_SENT] = ",".join(map(_fingerprint, env.items()))
+    else:
+        env["SLURM_TIME_FORMAT"] = "%s"  # a job would inherit it
     try:
         done = subprocess.run(
             [real(name), *arguments],
             stdin=subprocess.DEVNULL if holding < 0 else holding,
             stdout=subprocess.PIPE if output is None else output,
             stderr=subprocess.PIPE,
-            env={**_environment(), **times},
+            env=env,
             timeout=patience,
             check=False,
         )
@@ -71,20 +95,21 @@ def call(
     if done.returncode:
         words = "; ".join(filter(None, done.stderr.decode(errors="replace").splitlines()))
         words = words[-1000:] or f"{name} ended with status {done.returncode}"
+        if "maxsubmit" in words.lower():
+            raise OverLimit(words)
         raise (NoAnswer if done.returncode < 0 or _will_pass(words) else Refused)(words)
     return os.fsdecode(done.stdout or b"")
 
 
 def _will_pass(words: str) -> bool:
     """What comes before sbatch's own verdict is a site's message, or quotes the user."""
-    before, _, verdict = words.lower().rpartition("batch job submission failed:")
-    too_many_waiting = "maxsubmit" in before + verdict
-    return too_many_waiting or any(sign in verdict for sign in _PASSING)
+    verdict = words.lower().rpartition("batch job submission failed:")[2]
+    return any(sign in verdict for sign in _PASSING)
 
 
 # From slurm_errno.c.
 _PASSING = (
     *("unable to contact slurm controller", "timed out", "temporarily", "zero bytes"),
     *("connection", "standby mode", "communication", "transport endpoint"),
-    *("authentication", "unexpected message", "try again"),
+    *("authentication", "unexpected message", "try again", "rate limit"),
 )

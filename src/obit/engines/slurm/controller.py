@@ -9,8 +9,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from obit.engines.slurm.commands import NoAnswer, Refused, call
+from obit.engines.slurm.commands import NoAnswer, OverLimit, Refused, call
 from obit.engines.slurm.verdict import SlurmStatus
+from obit.model.arrays import parse_array
+from obit.model.errors import BadInput
 
 _FIELDS = (
     *("JobArrayID", "State", "exit_code", "RestartCnt", "BatchHost", "EndTime", "Reason"),
@@ -38,6 +40,7 @@ class Round:
     followed: Collection[str] = ()  # ids for which to ask the accounts, if squeue has forgotten
     # What came of it.
     refusals: dict[str, str] = field(default_factory=dict)  # by token
+    over_limit: tuple[str, str] | None = None  # a token, and Slurm's words; no later one was tried
     cancelled: list[str] = field(default_factory=list)
     statuses: dict[str, SlurmStatus] | None = None  # by Slurm's id
     found: dict[str, str] = field(default_factory=dict)  # the id of each token
@@ -53,7 +56,8 @@ class Round:
                     with suppress(Refused):  # it then waits, and Slurm's reason is shown
                         call("scontrol", "update", f"JobId={job}", f"TimeLimit={minutes}")
                 for submission in self.submissions:
-                    self._submit(submission, lock.fileno())
+                    if not self.over_limit:
+                        self._submit(submission, lock.fileno())
                 if self.asking:
                     self._ask()
             except Refused as error:
@@ -79,6 +83,8 @@ class Round:
                 call("sbatch", *submission.arguments, output=receipt.fileno(), holding=lock)
             except NoAnswer:
                 raise
+            except OverLimit as error:
+                self.over_limit = submission.token, str(error)
             except Refused as error:
                 if submission.bare_time and re.search("(?i)time.?limit|maxwall", str(error)):
                     *options, script = submission.arguments
@@ -100,7 +106,7 @@ class Round:
             id, state, code, restarts, host, end, reason, script = map(str.strip, parts)
             ran_on = None if host in ("n/a", "(null)", "") else host
             statuses[id] = SlurmStatus(
-                state, _number(code), _number(restarts), ran_on, reason, _number(end)
+                state, _wait_status(code), _number(restarts), ran_on, reason, _number(end)
             )
             if token := _TOKEN.search(script):
                 self.found.setdefault(token[1], id.partition("_")[0])
@@ -110,6 +116,21 @@ class Round:
 
 def _number(text: str) -> int:
     return int(text) if text.isdigit() else 0
+
+
+def _wait_status(text: str) -> int:
+    """squeue prints it as one number up to Slurm 22.05, and as CODE:SIGNAL from 23.02."""
+    code, colon, signal = text.partition(":")
+    return _number(code) << 8 | _number(signal) if colon else _number(code)
+
+
+def _each_task(id: str) -> list[str]:
+    """sacct has one row, such as 7_[1-3,5%2], for the tasks of an array that never started."""
+    job, bracket, indices = id.rstrip("]").partition("_[")
+    try:
+        return [f"{job}_{index}" for index in parse_array(indices).indices] if bracket else [id]
+    except BadInput:  # it has been cut short
+        return []
 
 
 def _accounts(jobs: Sequence[str]) -> dict[str, SlurmStatus]:
@@ -125,6 +146,7 @@ def _accounts(jobs: Sequence[str]) -> dict[str, SlurmStatus]:
     statuses = {
         # A state can go on, as in "CANCELLED by 1000".
         id: SlurmStatus(state.partition(" ")[0], host=None if nodes.startswith("None") else nodes)
-        for id, state, nodes in rows
+        for ids, state, nodes in rows
+        for id in _each_task(ids)
     }
     return {id: status for id, status in statuses.items() if status.over}

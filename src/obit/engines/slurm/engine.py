@@ -50,7 +50,7 @@ class SlurmEngine:
         self._new: list[Assignment] = []
         self._batches: list[Batch] = []
         self._slots: dict[str, BatchTask] = {}
-        self._poller = SlurmPoller(settings, loop, self._batches, self._refused)
+        self._poller = SlurmPoller(settings, loop, self._batches, self._refused, self._split)
         self._timer: Timer | None = None
         self._looking = False
         self._look_took = 0.0
@@ -116,6 +116,18 @@ class SlurmEngine:
         else:
             self._batches.append(batch)
             self._slots |= {slot.id: slot for slot in batch.slots.values()}
+
+    def _split(self, batch: Batch) -> None:
+        """Put two batches in the place of one that Slurm has not taken."""
+        try:
+            group = batch.assignments()
+        except OSError:  # the shared folder is away, and it is tried whole again
+            return
+        batch.slots.clear()
+        self._add_batch(group[: len(group) // 2])
+        self._add_batch(group[len(group) // 2 :])
+        self._batches.sort(key=Batch.first_task)
+        self._listener.commit_soon()
 
     def recall(self, id: str) -> bool:
         if self._new:
@@ -310,12 +322,16 @@ class SlurmEngine:
 
     def is_submitting(self, id: str) -> bool:
         slot = self._slots.get(id)
-        return not self._poller.trouble and (slot is None or slot.slurm_id is None)
+        return not (self._poller.trouble or self._poller.over_limit) and (
+            slot is None or slot.slurm_id is None
+        )
 
     def obstacle(self, id: str) -> str:
         slot = self._slots.get(id)
         if self._poller.trouble:
             return storable(f"waiting to reach Slurm: {self._poller.trouble}")
+        if self._poller.over_limit and (slot is None or slot.slurm_id is None):
+            return storable(f"waiting for room in Slurm: {self._poller.over_limit}")
         if slot is None or slot.slurm_id is None:
             return "about to be submitted to Slurm"
         reason = slot.status.reason if slot.status else ""

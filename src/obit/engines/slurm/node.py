@@ -8,10 +8,11 @@ from functools import partial
 
 from obit.engines.slurm import spool
 from obit.engines.slurm.allocation import Allocation
-from obit.engines.slurm.commands import Refused, call, is_look_alike, is_of_a_job
+from obit.engines.slurm.commands import Refused, call, is_look_alike, is_of_a_job, set_by_site
 from obit.engines.slurm.node_runner import exit_with, keep, slurms_variables
 from obit.engines.slurm.spread import SPREAD, lead
 from obit.formats.batch.commands import SYSTEMS
+from obit.linux.environ import environment
 from obit.model.assignment import Assignment
 from obit.model.spec import JobSpec
 from obit.queue.dispatch import gpu_variables
@@ -44,7 +45,11 @@ def _here(assignment: Assignment, stem: str) -> Assignment:
     spec = assignment.spec
     stale = gpu_variables.NAMES
     environ = {k: v for k, v in assignment.environ.items() if not is_of_a_job(k) and k not in stale}
-    given = slurms_variables() | {"SLURM_SUBMIT_DIR": assignment.folder or "/"}
+    given = (
+        set_by_site(environment())
+        | slurms_variables()
+        | {"SLURM_SUBMIT_DIR": assignment.folder or "/"}
+    )
     given.pop("SLURM_RESTART_COUNT", None)  # the spec's counts obit's attempts
     if "TMPDIR" in environ and given.get("TMPDIR") == "/tmp":  # that is only Slurm's default
         del given["TMPDIR"]

@@ -2,7 +2,8 @@
 
 There is one round at a time, and one query in it however many jobs there are. After a round that
 got no answer, the next waits twice as long. A submission that got none is looked for in the queue
-before it is made again.
+before it is made again. One that is over the user's limit on jobs waits, and holds up only other
+submissions; if nothing of the queue's is in Slurm to make room, it is split in two.
 """
 
 from __future__ import annotations
@@ -33,10 +34,14 @@ class SlurmPoller:
         loop: Loop,
         batches: list[Batch],
         refused: Callable[[Batch, str], None],
+        split: Callable[[Batch], None],
     ) -> None:
         self._settings, self._loop, self._batches, self._refused = settings, loop, batches, refused
         self.trouble: str | None = None
+        self.over_limit: str | None = None  # Slurm's words, while submissions wait for room
         self.busy = False
+        self._split = split
+        self._full_for = self._full_until = 0.0
         self._asked_at = self._rest = self._rest_until = 0.0
 
     def turn(self) -> None:
@@ -51,7 +56,7 @@ class SlurmPoller:
         if unsure or any(not s.over_at and now < (s.ended_at or -inf) + _HURRY for s in slots):
             interval = min(interval, _HURRIED)
         followed = {slot.slurm_id: slot for slot in slots if slot.slurm_id and not slot.over_at}
-        ready = self._ready()
+        ready = self._ready() if now >= self._full_until else []
         too_long = {s.batch for s in slots if s.status and s.status.too_long}
         too_long = {b for b in too_long if b.record.bare_time and not b.shortened}
         round = Round(
@@ -103,6 +108,8 @@ class SlurmPoller:
             if batch.token in round.refusals:
                 batch.note_job(None)
                 self._refused(batch, round.refusals[batch.token])
+        if submitted:
+            self._hear_of_limit(round, submitted)
         if round.statuses is None:
             return
         for batch in unsure:
@@ -113,6 +120,18 @@ class SlurmPoller:
             slot.said = id, round.statuses.get(id, FORGOTTEN)
             if (status := slot.status) and (status.over or status.forgotten or status.requeued):
                 slot.over_at = monotonic()
+
+    def _hear_of_limit(self, round: Round, submitted: list[Batch]) -> None:
+        token, self.over_limit = round.over_limit or (None, None)
+        if (refused := next((batch for batch in submitted if batch.token == token), None)) is None:
+            self._full_for = 0.0
+            return
+        refused.note_job(None)
+        if len(refused.slots) > 1 and not any(b.sent and b.slots for b in self._batches):
+            self._split(refused)
+        else:
+            self._full_for = min(max(2 * self._full_for, _FIRST_REST), _LONGEST_REST / 4)
+            self._full_until = monotonic() + self._full_for
 
     def _rest_after(self, trouble: str | None, answered: bool) -> None:
         """Back off after trouble, until a round is `answered`. A query alone proves little."""

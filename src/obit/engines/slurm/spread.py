@@ -41,6 +41,8 @@ from obit.wire.codec import line
 SPREAD = "OBIT_SPREAD"  # in a job of several nodes, the stem of its files
 
 _FAILURES = (Kind.RANK_FAILED, Kind.LAUNCH_FAILED, Kind.SUPERVISOR_LOST)
+# From Slurm 23.11 these beat --whole, and would leave a node's ranks the CPUs of one.
+_PER_TASK = ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK")
 _LOOK = 0.2
 _FILE_DELAY = 60.0
 _LAST_LINES = 3.0
@@ -115,9 +117,8 @@ class _Spread:
         )
         ignored = [number for number in heard if signal.getsignal(number) == signal.SIG_IGN]
         signals = Signals(blocked=mask_of(before), ignored=mask_of(ignored))
-        srun = spawn(
-            SpawnPlan(argv=argv, env=self._plan.environ, signals=signals, group="ours"), {}
-        )
+        env = {k: v for k, v in self._plan.environ.items() if k not in _PER_TASK}
+        srun = spawn(SpawnPlan(argv=argv, env=env, signals=signals, group="ours"), {})
         while not (ended := os.waitid(os.P_PID, srun, os.WEXITED | os.WNOHANG)):
             info = signal.sigtimedwait(heard, _LOOK)
             if info and info.si_signo in self._stop_signals:

@@ -11,7 +11,7 @@ from obit.model.events import Event, ReasonGiven, every, last
 from obit.model.fold import fold
 from obit.model.reasons import Kind, Source, State
 from obit.model.report import Report
-from obit.model.stop import NextAction
+from obit.model.stop import UNSEEN_SENDER, NextAction
 
 Parts = Mapping[int, Sequence[Sequence[Event]]]  # by launch, the journal of each of its nodes
 
@@ -71,6 +71,8 @@ def is_from_slurm(event: Event) -> bool:
     """True for the reason that a keeper records when Slurm sends it a stop signal."""
     if not isinstance(event, ReasonGiven) or event.kind is not Kind.STOP_REQUESTED:
         return False
+    if event.sender == UNSEEN_SENDER:  # /proc hides root's processes at some sites
+        return True
     # Keepers of release 0.1 named the sender only in the message.
     return event.sender == "slurmstepd" if event.sender else event.message.endswith("(slurmstepd)")
 

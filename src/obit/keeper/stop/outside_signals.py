@@ -21,7 +21,7 @@ from obit.linux.signalfd import KERNEL
 from obit.linux.systemd import scope
 from obit.model.process import Process
 from obit.model.signals import signal_name
-from obit.model.stop import StopRequest, shutdown_request
+from obit.model.stop import UNSEEN_SENDER, StopRequest, shutdown_request
 
 STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -67,7 +67,7 @@ class OutsideSignals:
             request = StopRequest(
                 message=_describe(number, sender, process),
                 asked_by=signal_name(number),
-                sender=process.command if process else None,
+                sender=process.command if process else UNSEEN_SENDER if sender > 0 else None,
                 from_terminal=sender == KERNEL,
             )
             if by_systemd:
@@ -90,7 +90,7 @@ class OutsideSignals:
         return shutdown_request(allowed, grace)
 
     def _classify(self, number: int, sender: int, process: Process | None, direct: bool) -> _Copy:
-        if process and process.command in _MANAGERS:
+        if _is_manager(process, sender):
             return _Copy(direct, _MANAGER_WAIT, None)
         me = os.getpid()
         # A shell that passes a hang-up on to its jobs exits at once, and is then no ancestor.
@@ -106,6 +106,13 @@ class OutsideSignals:
         return _Copy(direct, 0.0, None)
 
 
+def _is_manager(process: Process | None, sender: int) -> bool:
+    """On a cluster's node, a sender that /proc hides is taken for root's slurmstepd."""
+    if process is None:
+        return sender > 0 and "SLURMD_NODENAME" in os.environ and "OBIT_SOCKET" not in os.environ
+    return process.command in _MANAGERS
+
+
 def _pass_on(number: int, copy: _Copy, emit: Emit) -> None:
     if not (copy.twinned and copy.wait):
         emit(SignalAsked(signal=number))
@@ -114,7 +121,7 @@ def _pass_on(number: int, copy: _Copy, emit: Emit) -> None:
 def patience_with(sender: int, on_terminal: bool) -> float:
     """How long it can take to learn that a signal from this sender went to the whole job."""
     process = procfs.read(sender) if sender > 0 else None
-    if process and process.command in _MANAGERS:
+    if _is_manager(process, sender):
         return _MANAGER_WAIT
     return _GROUP_WAIT if on_terminal else 0.0
 

@@ -147,7 +147,7 @@ class Launch:
         tree_stop.on_snapshot = self._remember
         if self._kill_wanted:
             tree_stop.kill(escalated=False)
-        else:
+        elif not (shared and rules.scope == "tree"):  # that stop has signalled them all already
             tree_stop.begin(with_deadline=not shared)
         self.launcher.channel.send(LaunchStopping(launch=self.number))
         if not self.live:

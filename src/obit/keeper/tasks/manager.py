@@ -220,6 +220,10 @@ class TaskManager:
     def _hear(self, event: events.Event) -> None:
         if isinstance(event, events.StopSignalSent | events.StopSignalSeen):
             self._signalled(event.pid)
+        elif isinstance(event, events.StopBegan) and self._context.spec.dialect == "slurm":
+            # As in Slurm, steps are stopped at once, whatever program has started their srun.
+            for launch in (launch for launch in self._launches if launch.live):
+                launch.stop()
         elif isinstance(event, events.ReasonGiven) and event.signal == "SIGINT":
             self._interrupts += 1
             for launch in self._launches if self._interrupts > 1 else ():
