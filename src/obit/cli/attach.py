@@ -1,10 +1,10 @@
 """obit attach"""
 
 from obit.api.interactive import attach
+from obit.cli.choice import only_id
 from obit.cli.parser import Arguments, Command
 from obit.front.attachment import DETACH_KEY_NAME
 from obit.linux.streams import say
-from obit.model.errors import BadInput
 from obit.show.why.obituary import obituary
 
 COMMAND = Command(
@@ -17,9 +17,7 @@ COMMAND = Command(
 
 
 def main(arguments: Arguments) -> int:
-    if len(arguments.operands) != 1:
-        raise BadInput("obit attach takes one job's id")
-    id = arguments.operands[0]
+    id = only_id(arguments, "attach")
     if (report := attach(id)) is None:
         say(f"detached; obit attach {id} joins it again")
         return 0

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 
+from obit.cli.ids import ids_in, one_id
 from obit.cli.parser import Arguments, flag
 from obit.linux.streams import say
 from obit.model.errors import OWN_ERROR, BadInput, nearest
 from obit.model.options import Option, Syntax, text
 from obit.model.reasons import State
-from obit.queue.protocol import parse_id
 from obit.queue.replies import Outcome
 from obit.queue.requests import Chosen
 from obit.wire import codec
@@ -48,10 +48,8 @@ def chosen(arguments: Arguments, ids: list[str] | None = None) -> Chosen:
     ids = [
         id for word in (arguments.operands if ids is None else ids) for id in word.split() or [""]
     ]
-    for id in ids:
-        parse_id(id)
     return Chosen(
-        ids=tuple(ids),
+        ids=tuple(id for word in ids for id in ids_in(word)),
         name=options.get("name"),
         states=options.get("state", ()),
         queue=options.get("queue"),
@@ -63,8 +61,7 @@ def chosen(arguments: Arguments, ids: list[str] | None = None) -> Chosen:
 def only_id(arguments: Arguments, command: str) -> str:
     if len(arguments.operands) != 1:
         raise BadInput(f"obit {command} takes one job's id; see obit ls")
-    parse_id(arguments.operands[0])
-    return arguments.operands[0]
+    return one_id(arguments.operands[0])
 
 
 def print_json(data: object) -> None:

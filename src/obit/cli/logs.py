@@ -6,11 +6,13 @@ import sys
 from concurrent.futures import Future
 from threading import Thread
 
-from obit.cli.choice import only_id, print_json
+from obit.cli.choice import FILTERS, chosen, print_json
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux.streams import say
+from obit.model.errors import BadInput
 from obit.model.options import COUNT, Option
 from obit.queue.client import Client
+from obit.queue.requests import Chosen
 from obit.show.logs.files import JobLogs
 from obit.show.logs.outputs import ByteOutput, Output
 from obit.show.logs.printer import Printer, Selection
@@ -19,10 +21,10 @@ from obit.show.logs.terminal import TerminalOutput
 _POLL = 0.1  # a log may be on a network's file system, which sends no events
 COMMAND = Command(
     name="logs",
-    usage=("[OPTIONS] ID",),
+    usage=("[OPTIONS] ID...",),
     about="Prints what the job wrote. On a terminal, colours are kept, a progress bar is its last"
     " state, and no other escape is obeyed. Elsewhere it gives the bytes, but ends the unfinished"
-    " last line of each of several attempts. An array's tasks come one after another.",
+    " last line of each of several attempts. Several jobs or tasks come one after another.",
     options={
         "Options": (
             flag("follow", "go on printing until the job has ended"),
@@ -31,7 +33,8 @@ COMMAND = Command(
             flag("timestamps", "begin each line with the time when it came, in UTC"),
             flag("raw", "give exactly the bytes, on a terminal too"),
             flag("json", "print the files' paths as a JSON list instead"),
-        )
+        ),
+        "Choosing jobs": FILTERS,
     },
     short={"-f": "follow", "-n": "tail", "-t": "timestamps"},
 )
@@ -39,7 +42,10 @@ COMMAND = Command(
 
 def main(arguments: Arguments) -> int:
     client, options = Client(), arguments.options
-    ids = [row["id"] for row in client.rows(ids=[only_id(arguments, "logs")])]
+    if (choice := chosen(arguments)) == Chosen():
+        raise BadInput("obit logs takes a job's id, or --name; see obit ls")
+    if not (ids := [row["id"] for row in client.rows(**vars(choice))]):
+        raise BadInput("no job matches; see obit ls")
     selection = Selection(options.get("attempt"), options.get("tail"), "timestamps" in options)
     if options.get("json"):
         logs = (JobLogs.of(client, id) for id in ids)

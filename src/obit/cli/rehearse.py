@@ -8,13 +8,13 @@ from typing import Any
 from obit.api import rehearsal
 from obit.api.foreground import start
 from obit.cli.choice import JSON
+from obit.cli.ids import one_id
 from obit.cli.parser import Arguments, Command
 from obit.model import settings
 from obit.model.errors import BadInput, ObitError
 from obit.model.options import DURATION, Option, Syntax
 from obit.model.report import Report
 from obit.model.units import format_duration, parse_count
-from obit.queue.protocol import parse_id
 from obit.show import screen
 from obit.show.rehearsal.forecast import Rehearsal
 from obit.show.timeline.as_text import timeline_lines
@@ -50,8 +50,7 @@ def main(arguments: Arguments) -> int:
     if "pid" in options:
         found = Rehearsal(rehearsal.of_process(options["pid"], changes))
     else:
-        parse_id(operands[0])
-        found = Rehearsal(rehearsal.of_job(operands[0].strip(), changes))
+        found = Rehearsal(rehearsal.of_job(one_id(operands[0]), changes))
     if "json" in options:
         print(json.dumps(found.to_data(), indent=2))
     else:

@@ -11,7 +11,7 @@ _NEW = [
     setting
     for setting in (*settings.REQUESTS, *settings.LIMITS, *settings.STOP, *settings.RETRIES)
     if setting.name not in ("queue", "array", "after")
-] + [settings.BY_NAME[name] for name in ("crashes", "trace")]
+] + [settings.BY_NAME[name] for name in ("env", "crashes", "trace")]
 _FAILED = flag("failed", "only the tasks that did not succeed")
 COMMAND = Command(
     name="rerun",

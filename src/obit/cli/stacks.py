@@ -1,11 +1,11 @@
 """`obit stacks`: where a running job's Python processes are."""
 
 from obit.api.stacks import stacks_of
+from obit.cli.ids import one_id
 from obit.cli.parser import Arguments, Command
 from obit.linux.streams import say
 from obit.model.errors import BadInput
 from obit.model.text import printable
-from obit.queue.protocol import parse_id
 
 COMMAND = Command(
     name="stacks",
@@ -20,7 +20,7 @@ COMMAND = Command(
 def main(arguments: Arguments) -> int:
     if len(arguments.operands) != 1:
         raise BadInput("obit stacks takes one job, as in: obit stacks 17")
-    parse_id(id := arguments.operands[0].strip())
+    id = one_id(arguments.operands[0])
     printed, errors = False, list[str]()
     for found in stacks_of(id):
         wait = found.wait

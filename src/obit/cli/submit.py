@@ -10,6 +10,7 @@ from obit.linux.streams import say
 from obit.model import settings
 from obit.model.errors import OWN_ERROR, BadInput
 from obit.model.options import COUNT, Option, repeated, text
+from obit.model.spec import JobSpec
 from obit.queue.client import Client
 from obit.wire import codec
 
@@ -22,6 +23,7 @@ _ARRAYS = (
 )
 _OWN = (
     flag("dry_run", "print the commands, and queue nothing"),
+    flag("follow", "print its output, and exit as obit wait does; Ctrl-C leaves it running"),
     flag("json", "print the ids as a JSON list"),
 )
 COMMAND = Command(
@@ -51,6 +53,9 @@ def main(arguments: Arguments) -> int:
         raise BadInput("--commands has the commands; give no other, and no --file")
     specs = jobs_from(arguments.replace(operands=["sh"]) if "commands" in options else arguments)
     _warn_of_a_shell_line(arguments.operands)
+    if as_json and "follow" in options:
+        raise BadInput("give --json or --follow, not both")
+    specs = [_with_plain_ids(spec) if spec.after else spec for spec in specs]
     for url in {spec.notify for spec in specs if spec.notify}:
         from obit.show.notification import sender_for  # Apprise is an extra
 
@@ -69,9 +74,27 @@ def main(arguments: Arguments) -> int:
     ids = Client().submit(specs, items=items, together=together, on_rejection=rejections.append)
     if together:
         ids = [f"{ids[0]}.{index}" for index in range(len(specs))]
+    if "follow" in options and not rejections:
+        return _follow(ids)
     print(codec.dumps(ids) if as_json else "\n".join(ids))
     say(*rejections)
     return OWN_ERROR if rejections else 0
+
+
+def _with_plain_ids(spec: JobSpec) -> JobSpec:
+    from obit.cli.ids import ids_in  # a job that follows no other does without
+
+    return spec.replace(
+        after=[each.replace(id=id) for each in spec.after for id in ids_in(each.id)]
+    )
+
+
+def _follow(ids: list[str]) -> int:
+    from obit.cli import logs, wait  # they are commands of their own
+
+    say(f"queued as job {', '.join(ids)}; Ctrl-C ends only the following")
+    logs.main(Arguments(options={"follow": True}, operands=ids))
+    return wait.main(Arguments(options={}, operands=ids))
 
 
 def _warn_of_a_shell_line(command: list[str]) -> None:

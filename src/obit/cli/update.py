@@ -10,7 +10,7 @@ from obit.queue import requests
 from obit.queue.client import Client
 
 _WAITING = (
-    *("cpus", "gpus", "request_memory", "resources"),
+    *("begin", "env", "cpus", "gpus", "request_memory", "resources"),
     *("memory", "soft_memory", "cpu_time", "grace"),
 )
 

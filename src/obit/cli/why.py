@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 
 from obit.api.keepers import Keepers
+from obit.cli.ids import one_id
 from obit.cli.parser import Arguments, Command, flag
 from obit.keeper.client import KeeperClient
 from obit.keeper.protocol import Inspect, Inspection
@@ -43,6 +44,8 @@ def main(arguments: Arguments) -> int:
     if "json" in options and "html" in options:
         raise BadInput("give --json or --html, not both")
     subject, target = _operands(arguments)
+    if subject.partition(".")[0] == "last" and subject[5:].isdigit() == ("." in subject):
+        subject = one_id(subject)
     data: Data
     if live := subject.replace(".", "", 1).isdigit():
         data = Client().report_data(subject)

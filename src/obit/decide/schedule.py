@@ -19,9 +19,11 @@ plan looks at the first of each shape, and its cost does not grow with the lengt
 from __future__ import annotations
 
 import heapq
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from math import inf
 from typing import NamedTuple
 
@@ -127,19 +129,49 @@ class Line:
         self._heaps: dict[Shape, list[Rank]] = {}
         self._shapes: dict[Rank, Shape] = {}
         self._counts: dict[Shape, int] = {}
+        self._order: tuple[list[Rank], list[Rank]] | None = None  # until the line changes
 
     def __len__(self) -> int:
         return len(self._shapes)
 
     def add(self, rank: Rank, shape: Shape) -> None:
-        self.discard(rank)
-        self._shapes[rank] = shape
-        self._counts[shape] = self._counts.get(shape, 0) + 1
-        heapq.heappush(self._heaps.setdefault(shape, []), rank)
+        self.extend([rank], shape)
+
+    def extend(self, ranks: Collection[Rank], shape: Shape) -> None:
+        heap, self._order = self._heaps.setdefault(shape, []), None
+        for rank in ranks:
+            if rank in self._shapes:
+                self.discard(rank)
+            self._shapes[rank] = shape
+            heapq.heappush(heap, rank)
+        self._counts[shape] = self._counts.get(shape, 0) + len(ranks)
 
     def discard(self, rank: Rank) -> None:
         if (shape := self._shapes.pop(rank, None)) is not None:
             self._counts[shape] -= 1
+            self._order = None
+
+    def place(self, rank: Rank) -> int | None:
+        """1 for the task that is taken first. None for one that is not in the line."""
+        if (shape := self._shapes.get(rank)) is None:
+            return None
+        ordinary, preemptible = self._in_order()
+        if shape.preemptible:
+            return len(ordinary) + bisect_right(preemptible, rank)
+        return bisect_right(ordinary, rank)
+
+    def head(self, count: int) -> list[tuple[Rank, Shape]]:
+        return [(rank, self._shapes[rank]) for rank in islice(chain(*self._in_order()), count)]
+
+    def _in_order(self) -> tuple[list[Rank], list[Rank]]:
+        """The ordinary tasks, and the preemptible ones."""
+        if self._order is None:
+            ranks, shapes = sorted(self._shapes), self._shapes
+            self._order = ranks, []
+            if any(shape.preemptible for shape in self._heaps):
+                spare = [rank for rank in ranks if shapes[rank].preemptible]
+                self._order = [rank for rank in ranks if not shapes[rank].preemptible], spare
+        return self._order
 
     def count(self, shape: Shape) -> int:
         return self._counts.get(shape, 0)

@@ -27,6 +27,15 @@ def parse_moment(text: str, now: float) -> float:
         raise BadInput(f"{text!r} is not a time; write 22:00, +2h or 2027-01-31T22:00") from None
 
 
+def unix_time(value: object) -> float:
+    """From a datetime, or from what `parse_moment` reads. Raises TypeError for anything else."""
+    if isinstance(value, datetime):
+        return value.timestamp()
+    if not isinstance(value, str):
+        raise TypeError
+    return parse_moment(value, datetime.now().timestamp())
+
+
 def format_moment(moment: float, now: float) -> str:
     """Such as "22:00" for today, and "2027-01-31 22:00" for another day."""
     then = datetime.fromtimestamp(moment)

@@ -4,6 +4,7 @@ The options of a job are declared in spec.py, beside the fields that they set. T
 job files, config.toml, the Python API, the schema and the reference all read those declarations.
 """
 
+import os
 import shlex
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
@@ -176,6 +177,31 @@ def _parse_resources(value: str | Mapping[str, str | int]) -> dict[str, int]:
     return counts
 
 
+def _parse_variables(value: str | Mapping[str, object]) -> dict[str, str]:
+    """From a table, from `NAME=VALUE`, or from a NAME that this process has."""
+    if not isinstance(value, str | Mapping):
+        raise TypeError
+    if isinstance(value, str):
+        if "=" not in value and value not in os.environ:
+            raise BadInput(f"{value!r} is not set here; write NAME=VALUE")
+        name, equals, given = value.partition("=")
+        value = {name: given if equals else os.environ[name]}
+    variables = {}
+    for name, entry in value.items():
+        if "=" in parse_text(name):
+            raise BadInput(f"{name!r} cannot be the name of a variable")
+        if not isinstance(entry, str | int | float) or "\0" in str(entry):
+            raise BadInput(f"{name}: {entry!r} cannot be the value of a variable")
+        variables[name] = str(entry).lower() if isinstance(entry, bool) else str(entry)
+    return variables
+
+
+def _parse_moment(value: object) -> float:
+    from obit.model.moments import unix_time  # datetime would slow every obit submit
+
+    return unix_time(value)
+
+
 def _parse_nodes(value: str | int) -> int:
     if not (count := parse_count(value)):
         raise BadInput("a job needs at least one node")
@@ -200,6 +226,7 @@ def _parse_sbatch(value: str) -> str:
 _NUMBER = (str, int, float)
 _WORDS = {"items": {"type": ["string", "integer"]}}
 _COUNTS = {"additionalProperties": {"type": "integer", "minimum": 0}}
+_TEXTS = {"additionalProperties": {"type": ["string", "number", "boolean"]}}
 _DURATIONS = {"minimum": 0, "examples": [90, "10m", "2h30m", "01:30:00"]}
 _SIZES = {"minimum": 0, "examples": ["512M", "4GiB"]}
 
@@ -217,4 +244,6 @@ ENDINGS = Syntax("REASON|exit:N|cause:KIND,...", _parse_endings, (str, list), _W
 ARRAY = Syntax("1-500%8", parse_array, (str, int))
 DEPENDENCIES = Syntax("ID[:success|failure|any],...", parse_dependencies, (str, int, list), _WORDS)
 RESOURCES = Syntax("NAME=N,...", _parse_resources, (str, dict), _COUNTS)
+VARIABLES = Syntax("NAME=VALUE", _parse_variables, (dict,), _TEXTS)
+MOMENT = Syntax("TIME", _parse_moment, schema={"examples": ["22:00", "+2h", "2027-01-31T22:00"]})
 SBATCH = Syntax("OPTIONS", _parse_sbatch)

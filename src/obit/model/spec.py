@@ -6,10 +6,11 @@ it: see options.py.
 
 import signal
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from obit.model import options as o
 from obit.model.arrays import Array, Dependency
+from obit.model.fields import Between
 from obit.model.options import Group, option
 from obit.model.record import Record
 from obit.model.signals import SignalNumber
@@ -17,6 +18,7 @@ from obit.model.stop import Audience, Rules, Scope, StopRequest
 from obit.model.units import Amount, Bytes, Count, Seconds
 
 MAX_STEPS = 100_000
+UnixTime = Annotated[float, Between(-6e10, 2.5e11)]  # within the years that a date can show
 
 GENERAL, STOP, LIMITS = Group.GENERAL, Group.STOP, Group.LIMITS
 RETRIES, REQUESTS = Group.RETRIES, Group.REQUESTS
@@ -58,7 +60,6 @@ class JobSpec(Record):
     finalization_wait: Seconds = 30.0  # for all the final steps together
 
     folder: str | None = None  # None is the submitter's, and a relative one starts there
-    env: dict[str, str] = {}  # set over the submitter's environment
     retry_env: dict[str, str] = {}  # set over `env`, in every attempt but the first
     keep_env: tuple[str, ...] | None = None  # the submitter's variables that pass; None is all
     stdin: str | None = None  # files, relative to `folder`; None is the stream that obit has
@@ -86,6 +87,8 @@ class JobSpec(Record):
 
     # fmt: off
     name: str | None = option(None, GENERAL, o.text("NAME"), "what to call the job")
+    env: dict[str, str] = option(
+        {}, GENERAL, o.VARIABLES, "set a variable over the submitter's; repeat it for more")
     log_dir: str | None = option(
         None, GENERAL, o.text("DIR"), "write output to DIR/STEP/RUN/stdout and stderr")
     max_log: Bytes | None = option(
@@ -176,6 +179,8 @@ class JobSpec(Record):
     preemptible: bool = option(
         False, REQUESTS, o.FLAG, "run on spare capacity, and give way when it is needed")
     hold: bool = option(False, REQUESTS, o.FLAG, "wait for `obit release`")
+    begin: UnixTime | None = option(
+        None, REQUESTS, o.MOMENT, "start no sooner than 22:00, +2h or 2027-01-31T22:00")
     array: Array | None = option(
         None, REQUESTS, o.ARRAY, "one task for each index, and how many at once")
     notify: str | None = option(
@@ -197,6 +202,11 @@ class JobSpec(Record):
     sbatch: str | None = option(
         None, REQUESTS, o.SBATCH, "further options for sbatch: '--qos=long -Cavx2'")
     # fmt: on
+
+    def over(self, defaults: Self) -> Self:
+        """Variables are laid over one by one."""
+        merged = super().over(defaults)
+        return merged.replace(env=defaults.env | self.env) if defaults.env else merged
 
     @property
     def title(self) -> str:

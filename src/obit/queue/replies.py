@@ -16,6 +16,7 @@ from obit.model.status import Exit
 Obstacle = Literal[
     "none",  # it is about to start
     "dependency",
+    "begin",  # its time has not come
     "retry-delay",
     "reservation",  # room is kept for a task ahead of it
     "array-limit",
@@ -61,6 +62,10 @@ class Row(Record):
     obstacle: Obstacle | None = None
     cause: Cause | None = None
     watching: Watching | None = None
+    command: tuple[str, ...] = ()  # of a plain command; a very long one ends in "..."
+    begin: float | None = None  # a Unix time, as is `latest_start`
+    place: int | None = None  # in the line of tasks that wait for room; 1 is the next
+    latest_start: float | None = None  # see decide/forecast.py
     values: dict[str, str] = {}  # of a sweep's task, by name
     resources: dict[str, int] = {}
     devices: tuple[int, ...] = ()  # its GPUs

@@ -2,9 +2,11 @@
 
 import os
 import shlex
+import time
 from collections.abc import Iterator
 
 from obit.formats.source import JobFile, abridged
+from obit.model.moments import format_moment
 from obit.model.placeholders import fill
 from obit.model.record import Data
 from obit.model.signals import signal_name
@@ -156,6 +158,8 @@ def _start(job: JobSpec) -> Iterator[str]:
         yield f"As {counted(len(indices), 'task')}, from {indices[0]} to {indices[-1]}{cap}."
     for dependency in job.after:
         yield f"When job {dependency.id} {_ON[dependency.on]}."
+    if job.begin:
+        yield f"It starts no sooner than {format_moment(job.begin, time.time())}."
     if job.hold:
         yield "When it is released: it is queued on hold."
 

@@ -44,7 +44,8 @@ def find(jobs: Jobs, operand: str) -> list[JobView]:
 
 def letter(job: JobView) -> str:
     """A job that waits for another is held, in TORQUE's terms."""
-    return "H" if job.row.obstacle == "dependency" else _LETTERS.get(job.state, "C")
+    waiting = {"dependency": "H", "begin": "W"}.get(job.row.obstacle or "")
+    return waiting or _LETTERS.get(job.state, "C")
 
 
 def exit_status(report: Report) -> int | None:

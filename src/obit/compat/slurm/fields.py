@@ -57,6 +57,7 @@ _BY_OBSTACLE = {
     "dependency": "Dependency",
     "array-limit": "JobArrayTaskLimit",
     "reservation": "Priority",
+    "begin": "BeginTime",
     "retry-delay": "BeginTime",
 }
 _BY_REASON: dict[Kind | None, str] = {

@@ -18,7 +18,7 @@ _KEEPER_MEMORY = 64 << 20
 _OURS = {
     *("array", "chdir", "dependency", "error", "export", "export-file", "get-user-env", "hold"),
     *("input", "job-name", "open-mode", "output", "priority", "signal", "time", "clusters"),
-    *("parsable", "quiet", "wait", "wrap", "help", "usage", "version", "test-only"),
+    *("begin", "parsable", "quiet", "wait", "wrap", "help", "usage", "version", "test-only"),
 }
 _LAYOUT = ("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu", "mincpus")
 _GPUS = ("gpus", "gpus-per-node", "gpus-per-task", "gres")

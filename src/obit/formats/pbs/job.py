@@ -2,9 +2,11 @@
 
 import os
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
+from obit.formats.batch.begin import pbs_begin
 from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.options import Grammar, Option, Options
 from obit.formats.batch.script import directives, said, script_job, split_words, warn_of_others
@@ -25,8 +27,8 @@ from obit.model.spec import JobSpec, Step, command_job
 from obit.model.units import parse_duration, parse_integer
 
 GRAMMAR = Grammar(
-    understood="C= d= e= F= h j= J= K= l= L= N= o= p= q= S= t= v= V w= W= z version",
-    passed_over="a= A= b= c= D= E f G i= I k= m= M= n P= r= R= T= u= x X",
+    understood="a= C= d= e= F= h j= J= K= l= L= N= o= p= q= S= t= v= V w= W= z version",
+    passed_over="A= b= c= D= E f G i= I k= m= M= n P= r= R= T= u= x X",
 )
 
 _SUBMITTERS = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
@@ -116,6 +118,7 @@ class _Request(Options):
                 grace=self.get("K", parse_duration),
                 priority=self.get("p", parse_integer),
                 hold="h" in self or None,
+                begin=self.get("a", lambda text: pbs_begin(text, time.time())),
                 array=self.get("t", array) or self.get("J", array),
                 after=self._attributes.get("depend", self._dependencies) or None,
                 keep_env=None if "V" in self else (*LOGIN_VARIABLES, *self._kept),

@@ -12,10 +12,10 @@ GRAMMAR = Grammar(
         G,gpus= gpus-per-node= gpus-per-task= gres= H,hold i,input= J,job-name= mem= mem-per-cpu=
         mem-per-gpu= mincpus= nice? N,nodes= n,ntasks= ntasks-per-gpu= ntasks-per-node=
         tasks-per-node= open-mode= o,output= p,partition= priority= signal= t,time= tmp=
-        requeue no-requeue parsable Q,quiet W,wait wrap= h,help usage V,version test-only
+        b,begin= requeue no-requeue parsable Q,quiet W,wait wrap= h,help usage V,version test-only
     """,
     passed_over="""
-        A,account= acctg-freq= batch= bb= bbf= b,begin= cluster-constraint= M,clusters= comment=
+        A,account= acctg-freq= batch= bb= bbf= cluster-constraint= M,clusters= comment=
         C,constraint= container= container-id= contiguous S,core-spec= cores-per-socket= cpu-freq=
         deadline= delay-boot= m,distribution= x,exclude= exclusive? export-file= extra=
         B,extra-node-info= get-user-env? gid= gpu-bind= gpu-freq= gpus-per-socket= gres-flags=

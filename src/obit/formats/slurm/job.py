@@ -2,9 +2,11 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from obit.formats.batch.begin import slurm_begin
 from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.options import Option, Options
 from obit.formats.batch.script import directives, said, script_job, warn_of_others
@@ -109,6 +111,7 @@ def _job(program: JobSpec, request: Options, environ: Mapping[str, str]) -> JobS
             array=request.get("array", array),
             after=request.get("dependency", lambda text: _dependencies(request, text)) or None,
             hold="hold" in request or None,
+            begin=request.get("begin", lambda text: slurm_begin(text, time.time())),
             priority=request.get("priority", _priority) if nice is None else -nice,
             append=request.get("open-mode", appends),
         ),

@@ -49,6 +49,7 @@ class Dispatcher:
         )
         self.holders, self._prefetch = self.attempts.holders, self.attempts.prefetch
         self.obstacles: dict[Shape, Obstacle] = {}
+        self.machine: Machine | None = None  # as the last plan saw it
         self._engine = engine(self.attempts)
         self.clusters = Clusters(self.settings, loop, self.attempts)
         self.pool = Membership(
@@ -186,7 +187,7 @@ class Dispatcher:
             decided = self.pool.plan(machine, table.line, now)
         else:
             decided = plan(machine, self.holders.values(), table.line, now)
-        self.obstacles = decided.obstacles
+        self.obstacles, self.machine = decided.obstacles, machine
         for _, number, index in decided.preempt:
             cause = "memory ran short" if machine.short_of_memory else "its room was needed"
             request = StopRequest(reason=Kind.PREEMPTED, message=cause, then=NextAction.REQUEUE)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from obit.decide import schedule
+from obit.model.moments import format_moment
 from obit.model.units import format_duration
 from obit.queue.dispatch import gpu_bounds
 from obit.queue.dispatch.dispatcher import Dispatcher
@@ -28,6 +29,8 @@ def why_waiting(dispatcher: Dispatcher, task: Task) -> Why:
     job, settings = task.job, dispatcher.settings
     if job.waits_for:
         return "dependency", "waiting for job " + ", ".join(each.id for each in job.waits_for[:5])
+    if (begin := task.spec.begin) and begin > (now := time.time()):
+        return "begin", f"waiting until {format_moment(begin, now)}"
     if task.not_before and (delay := task.not_before - time.time()) > 0:
         return "retry-delay", f"retrying in {format_duration(delay)}"
     if dispatcher.table.trouble:

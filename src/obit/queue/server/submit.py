@@ -84,8 +84,8 @@ def _job(spec: JobSpec, items: Sequence[str] | None) -> JobEntry:
     )
     job.at_once = array.limit if array else None
     state = State.HELD if spec.hold else State.QUEUED
-    for index, item in sorted(zip_longest(indices, items or ())):
-        job.tasks[index] = Task(job, index, state, item=item)
+    pairs = sorted(zip_longest(indices, items or ()))
+    job.tasks = {index: Task(job, index, state, item=item) for index, item in pairs}
     return job
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 
 from obit.decide.schedule import WHOLE
@@ -14,6 +14,7 @@ from obit.model.fold import timestamp
 from obit.model.placeholders import fill, spelled_out
 from obit.model.reasons import State
 from obit.model.report import FORMAT, Report
+from obit.model.spec import JobSpec
 from obit.model.status import Exit
 from obit.model.text import storable
 from obit.model.version import __version__
@@ -25,10 +26,12 @@ from obit.queue.requests import List, Submitter
 from obit.queue.server import choose
 from obit.queue.server.gpu_views import gpu_states
 from obit.queue.server.obstacles import why_waiting
+from obit.queue.server.places import Places
 from obit.queue.state import damage
 from obit.queue.state.jobs import ENDED, EVERYTHING, LIVE, JobEntry, Task, memory_of
 from obit.queue.state.store import LAST
 
+_LONGEST_COMMAND = 2000  # characters, in a row
 _NO_ENDING = damage.Ending(state=State.QUEUED)
 _NO_EXIT = Exit().in_full()
 
@@ -46,6 +49,7 @@ class Views:
         if len(rows) > request.limit:
             following = rows.pop()
             cursor = (following.job, NO_INDEX if following.index is None else following.index)
+        rows = list(map(Places(self._dispatcher).added_to, rows))
         notes = [*self._dispatcher.problems(), *damage.notes(self._settings.home)]
         return replies.Page(rows=tuple(rows), cursor=cursor, notes=tuple(notes))
 
@@ -64,7 +68,7 @@ class Views:
 
     def job_row(self, job: JobEntry) -> Row:
         """One row for a job, or for a whole array."""
-        row = self.row(self.task_of(job))
+        row = self.row(task := self.task_of(job))
         if not job.is_array:
             return row
         counts = {s: job.counts[s] for s in (*State, *job.counts) if job.counts[s]}
@@ -72,6 +76,8 @@ class Views:
             id=str(job.number),
             index=None,
             values={},
+            name=storable(spelled_out(task.spec.title)) if job.spec.columns else row.name,
+            command=_command(task.spec, spelled_out),
             tasks=counts,
             causes=self._failures.causes(job),
         )
@@ -126,6 +132,8 @@ class Views:
             index=task.index if task.job.is_array else None,
             item=task.label and storable(task.label),
             values={storable(name): storable(value) for name, value in task.values.items()},
+            command=_command(spec, lambda word: self._filled(word, task)),
+            begin=spec.begin,
             queue=spec.queue,
             priority=spec.priority,
             preemptible=spec.preemptible,
@@ -282,6 +290,18 @@ class Views:
         return replies.Settings(
             defaults=config.server.defaults, max=config.server.max, queues=queues
         )
+
+
+def _command(spec: JobSpec, filled: Callable[[str], str]) -> tuple[str, ...]:
+    """Nothing for a batch script, which is the queue's own copy, or for several steps."""
+    if len(spec.steps) > 1 or spec.dialect not in ("command", "toml"):
+        return ()
+    words, room = [], _LONGEST_COMMAND
+    for word in map(filled, spec.steps[0].argv):
+        words.append(storable(word[:room]))
+        if (room := room - len(word) - 1) < 0:
+            return (*words, "...")
+    return tuple(words)
 
 
 def _amounts(cpus: int, memory: int, gpus: float, counted: Mapping[str, int]) -> replies.Amounts:

@@ -23,6 +23,7 @@ from obit.queue.protocol import NO_INDEX, parse_id
 from obit.queue.state.database import CannotStore
 from obit.queue.state.jobs import ENDED, LIVE, WAITING, JobEntry, Task, shape_of
 from obit.queue.state.store import Earlier, Store, cleaned_key, notes_key
+from obit.queue.state.timetable import Timetable
 from obit.wire import codec
 from obit.wire.loop import Loop
 
@@ -43,8 +44,9 @@ class Change(NamedTuple):
 
 class JobTable:
     def __init__(self, store: Store, loop: Loop, on_due: Callable[[], None]) -> None:
-        """`on_due` is called when a task's wait before a retry is over."""
-        self.store, self._loop, self._on_due = store, loop, on_due
+        """`on_due` is called when a task's time to begin, or to be retried, has come."""
+        self.store, self._on_due = store, on_due
+        self._timetable = Timetable(loop, self._fall_due)
         self.jobs: dict[int, JobEntry] = {}  # those whose ending is not yet stored
         self.line = Line()
         self.observers: list[Callable[[list[Change]], None]] = []
@@ -111,13 +113,20 @@ class JobTable:
 
     def line_up(self, tasks: Iterable[Task]) -> None:
         """Put those that are ready to start in the scheduler's line."""
-        for task in tasks:
-            if task.state is not State.QUEUED or task.job.waits_for:
+        now, queued = time.time(), State.QUEUED
+        # Neighbours in an array are alike, and there may be 100,000 of them.
+        for _, alike in groupby(tasks, _what_lines_up):
+            batch = list(alike)
+            first = batch[0]
+            if first.state is not queued or first.job.waits_for:
                 continue
-            if task.not_before and (delay := task.not_before - time.time()) > 0:
-                self._loop.call_later(delay, lambda task=task: self._fall_due(task))  # type: ignore[misc]
+            if (due := first.due) > now:
+                for task in batch:
+                    self._timetable.add(task, due)
                 continue
-            self.line.add(task.rank, self.shape_of(task))
+            priority, number, _ = first.rank
+            ranks = [(priority, number, task.index) for task in batch]
+            self.line.extend(ranks, self.shape_of(first))
 
     def shape_of(self, task: Task) -> Shape:
         """Cached for the last spec, since the tasks of an array come one after another."""
@@ -136,8 +145,8 @@ class JobTable:
         tasks = (task for job in self.jobs.values() for task in job.tasks.values())
         self.line_up(task for task in tasks if task.spec.gpus and task.spec.engine == "local")
 
-    def _fall_due(self, task: Task) -> None:
-        self.line_up([task])
+    def _fall_due(self, tasks: list[Task]) -> None:
+        self.line_up(tasks)
         self._on_due()
 
     def move(self, task: Task, state: State, reason: Kind | None = None) -> None:
@@ -156,6 +165,7 @@ class JobTable:
             self.line_up([task])
         elif old is State.QUEUED:
             self.line.discard(task.rank)
+            self._timetable.discard(task)
 
     def touch(self, task: Task) -> None:
         """Have the next commit store this task."""
@@ -164,6 +174,7 @@ class JobTable:
 
     def respecify(self, task: Task, spec: JobSpec) -> None:
         self.line.discard(task.rank)
+        self._timetable.discard(task)
         task.own_spec = spec
         self.touch(task)
         self.line_up([task])
@@ -306,6 +317,10 @@ class JobTable:
             self.store.save(self._jobs, self._tasks, self._earlier)
             for key, value in self._meta.items():
                 self.store.put(key, value)
+
+
+def _what_lines_up(task: Task) -> tuple[object, ...]:
+    return task.job, task.state, id(task.own_spec), task.not_before
 
 
 def _unmet(dependency: Dependency, state: State | None) -> str | None:

@@ -75,6 +75,11 @@ class Task:
         return self.own_spec or self.job.spec
 
     @property
+    def due(self) -> float:
+        """The Unix time before which it must not start, or 0."""
+        return max(self.not_before or 0, self.spec.begin or 0)
+
+    @property
     def values(self) -> dict[str, str]:
         """Its values by name, if it is a task of a sweep."""
         return sweep.values_of(self.job.spec.columns, self.item)

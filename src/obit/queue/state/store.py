@@ -10,7 +10,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -27,6 +27,7 @@ from obit.wire import codec
 T = TypeVar("T")
 
 LAST = (1 << 63) - 1
+_ROWS_AT_ONCE = 400  # an old SQLite takes 999 values in a statement
 JOB_COLUMNS = "number, context, submitted, is_array, at_once, waits_for, counts, ended, spec"
 TASK_COLUMNS = (
     "idx, state, reason, attempt, retries_used, not_before, started, gpus, stop, item, spec, report"
@@ -96,14 +97,15 @@ class Store:
             f"INSERT INTO jobs (token, {JOB_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (token, *job_row(job)),
         )
-        self._db.executemany(
-            "INSERT INTO tasks (job, idx, state, attempt, retries_used, item, spec)"
-            " VALUES (?, ?, ?, 1, 0, ?, ?)",
-            (
-                (job.number, index, str(task.state), _json(task.item), _json(task.own_spec))
-                for index, task in job.tasks.items()
-            ),
-        )
+        # A statement for each task would take three times as long.
+        for _, alike in groupby(job.tasks.values(), lambda task: (task.state, id(task.own_spec))):
+            while tasks := list(islice(alike, _ROWS_AT_ONCE)):
+                shared = job.number, str(tasks[0].state), _json(tasks[0].own_spec)
+                self._db.execute(
+                    "INSERT INTO tasks (job, state, spec, attempt, retries_used, idx, item)"
+                    f" SELECT ?, ?, ?, 1, 0, * FROM (VALUES {', '.join(['(?, ?)'] * len(tasks))})",
+                    [*shared, *(cell for task in tasks for cell in (task.index, _json(task.item)))],
+                )
 
     def numbers_for(self, token: str) -> list[int]:
         return list(self._read(int, "SELECT number FROM jobs WHERE token = ? ORDER BY 1", token))

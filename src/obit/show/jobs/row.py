@@ -24,6 +24,10 @@ class JobRow(Record):
     exit: Exit = Exit()
     index: int | None = None
     item: str | None = None
+    command: tuple[str, ...] = ()
+    gpus: float = 0
+    place: int | None = None
+    latest_start: float | None = None
     queue: str = "default"
     time: float | None = None  # its limit
     wall: float | None = None

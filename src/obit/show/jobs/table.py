@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+import time
 from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
 
+from obit.model.moments import format_moment
 from obit.model.reasons import Kind, State
 from obit.model.text import printable
 from obit.model.units import format_duration
 from obit.show.jobs.causes import by_cause
 from obit.show.jobs.gpus import held
 from obit.show.jobs.row import JobRow, LatestLine
+from obit.show.jobs.titles import titles
 
 _NAME_WIDTH = 40
 _WIDTH_OFF_A_TERMINAL = 160
@@ -35,13 +38,16 @@ def _table(
 ) -> list[str]:
     columns = {
         "ID": [row.id for row in rows],
-        "NAME": [_name(row) for row in rows],
+        "NAME": list(map(_name, titles(rows, _NAME_WIDTH))),
         "QUEUE": [printable(row.queue) for row in rows],
+        "GPUS": [f"{row.gpus:g}" if row.gpus else "" for row in rows],
         "TIME": [_time(row) for row in rows],
         "STATE": [printable(row.state) for row in rows],
     }
     if set(columns["QUEUE"]) <= {"default"}:
         del columns["QUEUE"]
+    if not any(columns["GPUS"]):
+        del columns["GPUS"]
     padded = [_padded([heading, *cells]) for heading, cells in columns.items()]
     room = width - sum(cell_len(cells[0]) + 2 for cells in padded)
     if coloured:
@@ -65,7 +71,8 @@ def explanation(row: JobRow) -> str:
 
 def aside(row: JobRow) -> str:
     """The part of `explanation` that follows an array's tally."""
-    words: str = row.waiting or row.reason or ""
+    waiting = waits_for(row)
+    words: str = waiting or row.reason or ""
     if words is Kind.EXITED:
         words = f"exited {row.exit.code}"
     elif words is Kind.SIGNALLED:
@@ -73,12 +80,23 @@ def aside(row: JobRow) -> str:
     if row.devices and row.state == State.RUNNING and not row.tasks:
         words = held(row.devices, row.idle)
     if row.causes:
-        return f"({'; '.join(filter(None, (row.waiting, by_cause(row.causes, row.tasks))))})"
+        return f"({'; '.join(filter(None, (waiting, by_cause(row.causes, row.tasks))))})"
     if row.cause:
         words += f"{', BUT' if row.state == State.SUCCEEDED else ':'} {row.cause.message}"
     if row.tasks:
         return f"({words})" if words and row.state != State.SUCCEEDED else ""
     return f"{words} (attempt {row.attempt})".lstrip() if row.attempt > 1 else words
+
+
+def waits_for(row: JobRow) -> str:
+    """Such as "waiting for GPUs, 2nd in line, starts by 14:30"."""
+    words = [row.waiting]
+    if row.place:
+        ending = {1: "st", 2: "nd", 3: "rd"}.get(row.place % 10 * (row.place % 100 // 10 != 1))
+        words.append("next in line" if row.place == 1 else f"{row.place}{ending or 'th'} in line")
+    if row.latest_start:  # rounded up, since only the minute is shown
+        words.append(f"starts by {format_moment(min(row.latest_start + 59, 2e11), time.time())}")
+    return ", ".join(filter(None, words))
 
 
 def tally(counts: Mapping[str, int]) -> str:
@@ -91,8 +109,8 @@ def in_order(counts: Mapping[str, int]) -> list[tuple[str, int]]:
     return [(s, counts[s]) for s in dict.fromkeys((*State, *counts)) if counts.get(s)]
 
 
-def _name(row: JobRow) -> str:
-    name = printable(f"{row.name} {row.item}" if row.item and row.index else row.name)
+def _name(title: str) -> str:
+    name = printable(title[: 2 * _NAME_WIDTH])
     return name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
 
 

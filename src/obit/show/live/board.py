@@ -24,7 +24,8 @@ from obit.queue.unresponsive import NoAnswer, Unresponsive, give_up
 from obit.show import pool
 from obit.show.jobs.gpus import Card
 from obit.show.jobs.row import LIVE, JobRow, RowPage
-from obit.show.live.jobs import Choice, ListedJob, choice
+from obit.show.jobs.titles import titles
+from obit.show.live.jobs import TITLE_WIDTH, Choice, ListedJob, choice
 from obit.show.live.log import LogView, chosen_file, log_view
 from obit.show.live.tree import Tree, tree_of
 from obit.show.logs.files import JobLogs
@@ -136,7 +137,8 @@ class Board:
             with suppress(BadInput):  # it has been cleaned
                 rows = (self._row(keep), *rows)
         latest = latest_lines(self.reading_client, rows)
-        jobs = [ListedJob.of(row, latest.get(row.id)) for row in rows]
+        named = zip(rows, titles(rows, TITLE_WIDTH), strict=True)
+        jobs = [ListedJob.of(row, latest.get(row.id), title) for row, title in named]
         jobs.sort(key=lambda job: job.state not in LIVE)
         more = bool(page.cursor) and limit < MOST_ROWS
         return Listing(tuple(jobs), more, tuple(map(printable, page.notes)))

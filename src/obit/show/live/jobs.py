@@ -10,6 +10,7 @@ from obit.model.text import counted, printable
 from obit.model.units import format_duration
 from obit.show.jobs.row import JobRow, LatestLine
 from obit.show.jobs.table import aside, explanation, in_order
+from obit.show.jobs.titles import titles
 
 MARKS = {
     State.QUEUED: "○",
@@ -22,6 +23,7 @@ MARKS = {
     State.LOST: "?",
 }
 FILTER_HELP = "Name, state, id, queue:NAME or lr=0.1"
+TITLE_WIDTH = 40
 _LONGEST_NAME = 200
 
 
@@ -71,10 +73,10 @@ class ListedJob:
     latest: LatestLine | None
 
     @classmethod
-    def of(cls, row: JobRow, latest: LatestLine | None = None) -> ListedJob:
+    def of(cls, row: JobRow, latest: LatestLine | None = None, title: str = "") -> ListedJob:
         state, counts = State.read(printable(row.state)), row.tasks
         tasks, wall, progress = sum(counts.values()), row.wall, None
-        name = f"{row.name} {row.item}" if row.item and not tasks else row.name
+        name = title or titles([row], TITLE_WIDTH)[0]
         if tasks and not state.ended:
             progress = sum(n for word, n in counts.items() if State.read(word).ended) / tasks
         elif state is State.RUNNING and row.time and wall is not None:

@@ -16,7 +16,7 @@ from obit.model.units import format_duration, format_size
 from obit.model.waits import Wait
 from obit.show.jobs.gpus import IDLE, held
 from obit.show.jobs.row import JobRow
-from obit.show.jobs.table import explanation
+from obit.show.jobs.table import explanation, waits_for
 from obit.show.logs.faults import log_faults
 from obit.show.names import name_processes
 from obit.show.screen import laid_out
@@ -85,7 +85,7 @@ def standing(report: Report, row: JobRow) -> str:
         return f"This is task {report.id} of an array: {explanation(row)}."
     if max(row.idle, default=0) >= IDLE:
         return f"It is {held(row.devices, row.idle)}."
-    return row.waiting or ""
+    return waits_for(row)
 
 
 def sections(
