@@ -116,3 +116,26 @@ def test_mpi4py_ranks_save_together(monkeypatch):
     report = Running(f"$OBIT mpiexec -n 2 {sys.executable} ranks.py; echo on").stop_when_ready(2)
     assert [rank["exit"]["code"] for rank in report["ranks"]] == [20, 21]
     assert len(events()) == 2
+
+
+@pytest.fixture
+def open_mpi(open_mpi_program, monkeypatch):
+    monkeypatch.setenv("OMPI_MCA_btl", "self,vader")
+    monkeypatch.setenv("OMPI_MCA_pml", "ob1")
+    return open_mpi_program
+
+
+def test_open_mpi_s_ranks_form_one_world_behind_a_wrapper_too(open_mpi):
+    done, _ = mpiexec("-n", 3, "sh", "-c", f"{open_mpi} hello; true")
+    assert sorted(done.stdout.splitlines()) == [f"rank {n} of 3, sum 3, app 0" for n in range(3)]
+
+
+def test_open_mpi_s_ranks_save_together_at_a_stop(open_mpi):
+    report = Running(f"$OBIT mpiexec -n 2 {open_mpi} checkpoint").stop_when_ready(2)
+    assert [signals(f"r{rank}") for rank in range(2)] == [["SIGTERM"]] * 2
+    assert saved("r") == 2 and not report["escalated"]
+
+
+def test_an_abort_under_open_mpi_stops_the_other_ranks(open_mpi):
+    done, report = mpiexec("-n", 2, open_mpi, "abort", 1)
+    assert (done.returncode, report["reasons"][0]["message"]) == (42, "rank 1 exited with code 42")

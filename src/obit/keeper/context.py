@@ -93,10 +93,8 @@ class Context:
         """Put the job's own files and commands in a private folder. Raises LaunchError."""
         if not self.spec.files and not self.spec.commands:
             return
-        import tempfile  # with shutil, it would add a twentieth to every other job's start
-
         try:
-            self.private_folder = tempfile.mkdtemp(prefix=_PRIVATE)
+            self.private_folder = make_private_folder()
             for name, text in self.spec.files.items():
                 path = os.path.join(self.private_folder, name)
                 os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -145,6 +143,12 @@ class Context:
                 port: int = probe.getsockname()[1]
             if str(port) not in self._values.values():
                 return port
+
+
+def make_private_folder() -> str:
+    import tempfile  # with shutil, it would add a twentieth to the start of a job that needs none
+
+    return tempfile.mkdtemp(prefix=_PRIVATE)
 
 
 def remove_private_folder(folder: str | None) -> None:

@@ -18,6 +18,7 @@ from obit.keeper import protocol
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.keeper.protocol import SOCKET_VARIABLE, VERSION
 from obit.launcher import plan as launch_plan
+from obit.launcher import pmix
 from obit.launcher.faults import Faults
 from obit.launcher.plan import NoJob, Outcome, Plan, RankSpec
 from obit.launcher.pmi_sockets import PmiSockets
@@ -25,6 +26,7 @@ from obit.launcher.streams import LabelledOutput, copied_input
 from obit.linux.inherited import MESSAGES, REQUESTS
 from obit.linux.libc import name_process
 from obit.linux.signalfd import KERNEL, SignalFd
+from obit.linux.streams import say
 from obit.model.errors import OWN_ERROR, ObitError
 from obit.model.reasons import Kind
 from obit.model.record import Data
@@ -87,6 +89,7 @@ class _Launcher:
         if plan.serves_pmi:
             apps = [rank.app for rank in plan.ranks]
             self._sockets = PmiSockets(loop, apps, self._faults.misbehaved, self._check_barrier)
+        self._pmix = self._pmix_server() if plan.serves_pmi else None
         self._output: LabelledOutput | None = None
         if any(rank.label is not None for rank in plan.ranks):
             self._output = LabelledOutput(loop)
@@ -96,6 +99,17 @@ class _Launcher:
         self._settling = self._must_stop = False
         self._stopping = self._signals_out = self._over = self._stopped = self._hurried = False
 
+    def _pmix_server(self) -> pmix.PmixServer | None:
+        plan = self._plan
+        programs = set(map(self._programs.find, plan.ranks))
+        found = (pmix.library_for(one, plan.environ.get("PATH", "")) for one in programs)
+        library = next(filter(None, found), pmix.LIBRARY if plan.pmix else None)
+        try:
+            return pmix.PmixServer(library, len(plan.ranks)) if library else None
+        except ObitError as error:
+            say(f"warning: {error}; under Open MPI, each rank will be a world of its own")
+            return None
+
     def run(self) -> Outcome:
         self._start_more()
         self._loop.run_until(lambda: self._keeper.closed or self._all_ended())
@@ -104,6 +118,8 @@ class _Launcher:
         trouble = None if self._all_ended() else "the job's keeper has gone; the ranks are lost"
         trouble = self._finish_output() or trouble
         self._keeper.close()
+        if self._pmix:
+            self._pmix.close()
         exits = dict(sorted(self._exits.items()))
         status = next((exit.status for exit in exits.values() if exit.status), 0)
         if not status and (trouble or len(exits) < len(self._plan.ranks)):
@@ -149,7 +165,8 @@ class _Launcher:
                 rank=rank,
                 argv=spec.argv,
                 program=self._programs.find(spec),
-                env=launch_plan.rank_environment(plan, local, self._pmi_fd),
+                env=(self._pmix.environment(rank) if self._pmix else {})
+                | launch_plan.rank_environment(plan, local, self._pmi_fd),
                 folder=spec.folder and os.path.abspath(spec.folder),
                 targets=tuple(fds),
             )

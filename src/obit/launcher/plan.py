@@ -43,6 +43,7 @@ class Plan(Record):
     size: int | None = None
     stop_on_failure: bool = True  # MPI_Abort and a rank that cannot start stop the others anyway
     pmi: bool = True  # it is served only if all the ranks are here
+    pmix: bool = False  # serve that too, even if no rank's program looks as if it needs it
     torch: bool = True  # set the variables that torch.distributed reads
     stdin_rank: int | None = 0
     grace: float | None = None  # of a stop that is not the job's; None is the job's own
@@ -93,7 +94,7 @@ class Programs:
 
 
 def common_environment(plan: Plan) -> dict[str, str]:
-    env = {name: value for name, value in plan.environ.items() if name not in _STALE}
+    env = {name: value for name, value in plan.environ.items() if not _is_stale(name)}
     here, size = str(len(plan.ranks)), str(plan.world_size)
     if plan.serves_pmi:
         env |= {"PMI_SIZE": size, "MPI_LOCALNRANKS": here}
@@ -102,6 +103,10 @@ def common_environment(plan: Plan) -> dict[str, str]:
         env["MASTER_ADDR"] = env.get("MASTER_ADDR") or _LOOPBACK
         env["MASTER_PORT"] = env.get("MASTER_PORT") or str(_free_port())
     return env
+
+
+def _is_stale(name: str) -> bool:
+    return name in _STALE or (name.startswith("PMIX_") and not name.startswith("PMIX_MCA_"))
 
 
 def rank_environment(plan: Plan, local: int, pmi_fd: int) -> dict[str, str | None]:

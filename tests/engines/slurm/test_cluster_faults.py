@@ -67,7 +67,8 @@ def test_an_array_over_the_user_s_limit_is_fed_in_parts_and_a_shed_request_is_re
         "sbatch",
         f"""refuse() {{ {refuse}; }}
         mkdir shed 2>/dev/null && refuse 'Rate limit exceeded'
-        [[ $* =~ --array=([0-9]+)-?([0-9]*) ]]; first=${{BASH_REMATCH[1]}} last=${{BASH_REMATCH[2]:-$first}}
+        [[ $* =~ --array=([0-9]+)-?([0-9]*) ]]
+        first=${{BASH_REMATCH[1]}} last=${{BASH_REMATCH[2]:-$first}}
         ((last - first < 3)) || refuse QOSMaxSubmitJobPerUserLimit
         echo $first-$last >>taken; echo $first""",
     )

@@ -112,6 +112,7 @@ def _run_step(
         environ=step.environment(),
         stop_on_failure=given.get("kill-on-bad-exit", "0") != "0",
         pmi=given.get("mpi") != "none",
+        pmix=given.get("mpi", "").startswith("pmix"),
         torch=False,
         stdin_rank=int(source) if source.isascii() and source.isdigit() else 0,
     )
