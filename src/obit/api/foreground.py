@@ -167,7 +167,12 @@ def _start_host(
 ) -> subprocess.Popen[bytes]:
     folder = os.path.abspath(options["folder"]) if options.get("folder") else None
     assignment = Assignment(
-        spec=spec, id="", environ=dict(os.environ), folder=folder, submitted_at=time.time()
+        spec=spec,
+        id="",
+        environ=dict(os.environ),
+        folder=folder,
+        submitted_at=time.time(),
+        asks_git=True,
     )
     path = None
     if options.get("report") is not None:

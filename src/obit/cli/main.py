@@ -32,7 +32,7 @@ COMMANDS = {
     "signal": "send a signal to a job",
     "hold": "keep jobs from running",
     "release": "let held jobs run",
-    "update": "change a job's time limit or priority",
+    "update": "change a job's limits, priority or command",
     "rerun": "queue ended jobs again",
     "pause": "start no more jobs, or start them again",
     "clean": "forget ended jobs, and delete their logs",

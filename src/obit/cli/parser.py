@@ -26,6 +26,7 @@ class Command(Record):
 class Arguments(Record):
     options: dict[str, Any]  # only those that were given, by Option.name
     operands: list[str]
+    before_dashes: int | None = None  # how many of them stood before `--`, if that was given
 
 
 class HelpWanted(Exception):
@@ -42,9 +43,10 @@ def parse(command: Command, words: Sequence[str]) -> Arguments:
     known |= {short: known["--" + name.replace("_", "-")] for short, name in command.short.items()}
     options: dict[str, Any] = {}
     operands: list[str] = []
-    rest = iter(words)
+    rest, before_dashes = iter(words), None
     for word in rest:
         if word == "--":
+            before_dashes = len(operands)
             operands.extend(rest)
         elif word == "-" or not word.startswith("-"):
             operands.append(word)
@@ -67,7 +69,7 @@ def parse(command: Command, words: Sequence[str]) -> Arguments:
             elif option.syntax.placeholder.endswith(",..."):
                 value = (*options.get(option.name, ()), *value)
             options[option.name] = value
-    return Arguments(options=options, operands=operands)
+    return Arguments(options=options, operands=operands, before_dashes=before_dashes)
 
 
 def _value(option: Option, name: str, text: str | None) -> Any:

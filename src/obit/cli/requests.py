@@ -21,6 +21,8 @@ def warn_of_requests(specs: list[JobSpec]) -> None:
         if (asked := spec.request_memory or 0) > memory:
             has = format_size(memory)
             warnings.append(f"it asks for {format_size(asked)}, and this machine has {has}")
+        if spec.snapshot:
+            warnings.append("it asks for a snapshot, which only obit submit takes")
         if spec.after or spec.hold or spec.begin:
             warnings.append("it asks to wait, which only obit submit can do")
     say(*(f"warning: {warning}; running it now" for warning in dict.fromkeys(warnings)))

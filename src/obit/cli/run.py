@@ -55,7 +55,8 @@ def main(arguments: Arguments) -> int:
 
         return run_queued(specs, obituaries)
     several_steps = any(len(spec.own_steps) > 1 for spec in specs)
-    assignments = _assignments(specs, os.getpid())
+    is_read = "report" in arguments.options or any(spec.on_end for spec in specs)
+    assignments = _assignments(specs, os.getpid(), asks_git=is_read)
     # Within a job of obit's, the id is a look-alike's, or that job's keeper watches the end.
     if "SLURM_JOB_ID" in os.environ and "OBIT_SOCKET" not in os.environ:
         from obit.engines.slurm.allocation import Allocation  # only Slurm's nodes need the engine
@@ -66,10 +67,14 @@ def main(arguments: Arguments) -> int:
     return supervise(assignments, obituaries, several_steps=several_steps)
 
 
-def _assignments(specs: list[JobSpec], job_id: int) -> Iterator[Assignment]:
+def _assignments(specs: list[JobSpec], job_id: int, asks_git: bool) -> Iterator[Assignment]:
     """The jobs of a file, and the tasks of an array, are run one after another."""
     first = Assignment(
-        spec=specs[0], id=str(job_id), environ=environment(), submitted_at=time.time()
+        spec=specs[0],
+        id=str(job_id),
+        environ=environment(),
+        submitted_at=time.time(),
+        asks_git=asks_git,
     )
     for position, spec in enumerate(specs):
         if spec.array is None and len(specs) == 1:

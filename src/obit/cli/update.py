@@ -1,6 +1,7 @@
 """obit update"""
 
-from obit.cli.choice import CHOICE, chosen, tell
+from obit.cli.changes import ABOUT, choice_and_command
+from obit.cli.choice import CHOICE, tell
 from obit.cli.parser import Arguments, Command
 from obit.model.errors import BadInput
 from obit.model.options import Option, Syntax
@@ -21,8 +22,9 @@ def _parse_time(text: str) -> tuple[bool, float]:
 
 COMMAND = Command(
     name="update",
-    usage=("[OPTIONS] ID...",),
-    about="A running job's $OBIT_DEADLINE keeps the value that it started with.",
+    usage=("[OPTIONS] ID... [-- COMMAND...]",),
+    about="A running job's $OBIT_DEADLINE keeps the value that it started with. A job that has not"
+    f" started can be given another command. {ABOUT}",
     options={
         "For any job": (
             Option("time", Syntax("[+]D", _parse_time), "the time limit, or with + that much more"),
@@ -41,10 +43,9 @@ def main(arguments: Arguments) -> int:
     more, time = options.get("time", (False, None))
     if time and not more:
         fields["time"] = time
-    if not fields and not time:
+    choice, command = choice_and_command(arguments)
+    if not fields and not time and not command.steps:
         raise BadInput("say what to change, as in --time +1h or --priority 5")
-    changes = JobSpec(**fields)
-    request = requests.Update(
-        chosen=chosen(arguments), changes=changes, more_time=time if more else None
-    )
+    changes = JobSpec(**fields).over(command)
+    request = requests.Update(chosen=choice, changes=changes, more_time=time if more else None)
     return tell(Client().ask(request))

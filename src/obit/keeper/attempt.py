@@ -35,10 +35,14 @@ from obit.linux.spawn import Call, LaunchError, SpawnPlan
 from obit.model import events
 from obit.model.assignment import Assignment
 from obit.model.cause import Watching
+from obit.model.origin import Origin
 from obit.model.reasons import Kind
 from obit.model.status import Exit, Usage
 from obit.model.stop import StopRequest
 from obit.wire.journal import Journal
+
+_NO_ORIGIN = Origin()
+_MOST_NOTES = 20
 
 
 class Attempt:
@@ -49,6 +53,7 @@ class Attempt:
         self.life = lifecycle.begin(assignment.spec)
         self._triggers: deque[on.Trigger] = deque()
         self.owner: Owner | None = None
+        self._origin = _NO_ORIGIN
         self._launch_exit = Exit()  # if it could not be prepared
         loop, reaper, emit = process.loop, process.reaper, self.emit
         self.log = log = Log(journal)
@@ -99,6 +104,8 @@ class Attempt:
     def _prepare(self, _: do.Prepare) -> None:
         try:
             self.context.write_files()
+            self.context.open_snapshot()
+            self._origin = self.process.origins.of(self.context)
             self.output.open()
         except LaunchError as error:
             self._launch_exit = Exit(code=error.status)
@@ -114,7 +121,9 @@ class Attempt:
     def _start(self, _: do.Start) -> None:
         process, spec, cgroup = self.process, self.assignment.spec, self._limits.cgroup
         watching: Watching = "trace" if spec.trace else usual_watching()
-        now = self.log.start(cgroup.path if cgroup else None, self.context.private_folder, watching)
+        now = self.log.start(
+            cgroup.path if cgroup else None, self.context.private_folder, watching, self._origin
+        )
         for words in (*self.assignment.notes, *rlimits.shortfalls(self.assignment.limits)):
             self.log.note(words)
         self.diagnosis.start()
@@ -156,6 +165,8 @@ class Attempt:
         self.output.flush()
         cpu, peak = self._limits.close()
         self.context.remove_files()
+        for words in self.context.deliver_results()[:_MOST_NOTES]:
+            self.log.note(words)
         usage = Usage(wall=self.log.at(), cpu=round(cpu, 3), peak_memory=peak)
         if self.log.started is None:
             usage = Usage()

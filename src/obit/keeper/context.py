@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Callable
 
+from obit.keeper import snapshot
 from obit.keeper.commands import search_path, write_commands
 from obit.keeper.protocol import SOCKET_VARIABLE
 from obit.linux.login import user
@@ -55,6 +56,17 @@ class Context:
             return self.assignment.folder
         return os.path.join(self.assignment.folder or "", self.fill(self.spec.folder))
 
+    def shown_folder(self) -> str | None:
+        """For the report. None if it has been deleted, or exists only while the job runs."""
+        try:
+            # Its own files, in which it may work, have no folder yet.
+            return None if ":file:" in (self.spec.folder or "") else self.path("")
+        except FileNotFoundError:
+            return None
+
+    def _frozen(self, path: str) -> str:
+        return snapshot.frozen_path(self.spec.frozen, path) if self.spec.frozen else path
+
     def path(self, text: str) -> str:
         """Absolute, since the keeper's folder changes while it spawns."""
         return os.path.abspath(os.path.join(self.folder or "", self.fill(text)))
@@ -70,6 +82,9 @@ class Context:
             env["PWD"] = self.path(".")
         own = self.spec.env | (self.spec.retry_env if assignment.attempt > 1 else {})
         env |= {name: self.fill(value) for name, value in own.items()}
+        if self.spec.frozen:
+            for name in env.keys() & {"PWD", "PATH", "PYTHONPATH"}:
+                env[name] = ":".join(map(self._frozen, env[name].split(":")))
         env |= {"OBIT_JOB_ID": assignment.id, "OBIT_ATTEMPT": str(assignment.attempt)}
         env[SOCKET_VARIABLE] = address
         if self.spec.commands and self.private_folder:
@@ -83,10 +98,14 @@ class Context:
     def plan_for(self, step: Step, env: dict[str, str]) -> SpawnPlan:
         """What the step's leader has beyond the job's plan. `env` is laid over the step's own."""
         own = {name: self.fill(value) for name, value in step.env.items()}
+        argv = tuple(map(self.fill, step.argv))
+        folder = self.folder if step.folder is None else self.path(step.folder)
+        if self.spec.frozen:
+            argv = tuple(self._frozen(word) if os.path.isfile(word) else word for word in argv)
         return SpawnPlan(
-            argv=tuple(map(self.fill, step.argv)),
+            argv=argv,
             env_changes={**own, **env},
-            folder=self.folder if step.folder is None else self.path(step.folder),
+            folder=folder and self._frozen(folder),
         )
 
     def write_files(self) -> None:
@@ -106,6 +125,22 @@ class Context:
                 write_commands(self.spec, self.private_folder)
         except OSError as error:
             raise LaunchError(f"cannot write the job's files: {error.strerror}") from None
+
+    def open_snapshot(self) -> None:
+        """Raises LaunchError."""
+        try:
+            if self.spec.frozen:
+                snapshot.link_the_rest(self.spec.frozen)
+        except (OSError, ValueError) as error:  # it has been deleted, or its ledger is garbled
+            raise LaunchError(f"cannot use the job's snapshot: {error}") from None
+
+    def deliver_results(self) -> list[str]:
+        """From its snapshot, if it has one. Returns words for the user."""
+        frozen, job = self.spec.frozen, self.assignment.array_id or self.assignment.id
+        try:
+            return snapshot.deliver(frozen, job) if frozen else []
+        except (OSError, ValueError) as error:  # as in `open_snapshot`, or the disk is full
+            return [f"some results are still in the job's snapshot: {error}"]
 
     def remove_files(self) -> None:
         remove_private_folder(self.private_folder)

@@ -10,6 +10,7 @@ from obit.keeper.context import Context
 from obit.model import events
 from obit.model.cause import Watching
 from obit.model.events import Event
+from obit.model.origin import Origin
 from obit.model.reasons import Kind
 from obit.model.report import FORMAT
 from obit.model.settings import LIMITS
@@ -59,10 +60,13 @@ class Log:
             limits={name: limit for name, limit in limits.items() if limit is not None},
             rules=spec.stop_rules(),
             keeper=keeper,
+            folder=context.shown_folder(),
         )
         self.write(opened)
 
-    def start(self, cgroup: str | None, private_folder: str | None, watching: Watching) -> float:
+    def start(
+        self, cgroup: str | None, private_folder: str | None, watching: Watching, origin: Origin
+    ) -> float:
         """Start the attempt's clock. Returns the Unix time of that moment."""
         now, self.started = time.time(), time.monotonic()
         started = events.Started(
@@ -72,6 +76,7 @@ class Log:
             cgroup=cgroup,
             private_folder=private_folder,
             watching=watching,
+            origin=origin,
         )
         self.write(started)
         return now

@@ -8,6 +8,7 @@ import socket
 from contextlib import suppress
 
 from obit.keeper.examiner.link import Examiners
+from obit.keeper.origin import Origins
 from obit.keeper.spawn.reaper import OwnReaper
 from obit.linux import procfs
 from obit.linux.cgroup.base import Unavailable
@@ -58,6 +59,7 @@ class KeeperProcess:
                 self.scope = scope.enter()
         self.loop = Loop()
         self.reaper = OwnReaper()
+        self.origins = Origins()
         self.examiners = Examiners(self.loop, self.reaper)
         self.outer_memory = OomWatch()
         self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)

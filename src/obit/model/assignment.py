@@ -18,6 +18,7 @@ class Assignment(Record):
     delay: float = 0.0  # before the start; a stop during it ends the job with nothing run
     queued: bool = False  # a queue decides what follows it, even where a front watches its keeper
     brief: bool = False  # its array's tasks have been too short to be worth a cgroup each
+    asks_git: bool = False  # its report will be read, so its commit is worth a run of git
     array_id: str | None = None
     array_index: int | None = None
     at_once: int | None = None  # how many of the array's tasks a cluster may run together

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 
 from obit.model.cause import Cause, Death, Watching
 from obit.model.errors import BadField
+from obit.model.origin import Origin
 from obit.model.reasons import Kind
 from obit.model.record import Data, Record, Tagged
 from obit.model.status import Exit, Usage
@@ -68,6 +69,7 @@ class Opened(Event, tag="job"):
     limits: dict[str, float]
     rules: Rules
     keeper: KeeperIdentity
+    folder: str | None = None
 
 
 class Started(Event, tag="start"):
@@ -79,6 +81,7 @@ class Started(Event, tag="start"):
     cgroup: str | None = None
     private_folder: str | None = None
     watching: Watching | None = None
+    origin: Origin = Origin()
 
 
 class ReasonGiven(Event, tag="reason"):

@@ -19,7 +19,7 @@ _NOT_IN_TIMELINE = (
     *(ev.LogOpened, ev.LogClosed),
 )
 _PRIVATE_KEYS = frozenset(
-    ("start", "clock", "rules", "cgroup", "private_folder", "sender", "watching")
+    ("start", "clock", "rules", "cgroup", "private_folder", "sender", "watching", "origin")
 )
 _NUMBERS = {int, float, bool, type(None)}
 _SOURCES = list(Source)
@@ -76,6 +76,7 @@ def _report(events: list[Event]) -> Report:
     verdict, update = last(ev.Verdict, events) or _NO_VERDICT, last(ev.LimitsChanged, events)
     diagnosis = last(ev.Diagnosed, events) or _NO_DIAGNOSIS
     watch = last(ev.TraceFailed, events) or start
+    origin = start.origin if start else ev.Started.origin
     reasons = reasons_of(events)
     if end:
         state = final_state(reasons, verdict.exit)
@@ -102,6 +103,10 @@ def _report(events: list[Event]) -> Report:
         escalated=any(kill.escalated for kill in every(ev.Killed, events)),
         usage=(end or _NO_END).usage,
         command=job.command and tuple(map(storable, job.command)),
+        folder=job.folder and storable(job.folder),
+        git=origin.git,
+        changed_scripts=tuple(map(storable, origin.changed_scripts)),
+        snapshot=origin.snapshot and storable(origin.snapshot),
         grace=job.grace,
         limits=job.limits | (update.limits if update else {}),
         ended_by=verdict.step and storable(verdict.step),

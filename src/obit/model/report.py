@@ -7,6 +7,7 @@ from typing import Any, Self
 from obit.model.cause import Cause, Death, Watching
 from obit.model.errors import OWN_ERROR
 from obit.model.events import Event, decode_event
+from obit.model.origin import Git
 from obit.model.reasons import Kind, Source, State
 from obit.model.record import Record
 from obit.model.signals import signal_number
@@ -93,6 +94,10 @@ class Report(Record):
     escalated: bool = False
     usage: Usage = Usage()
     command: tuple[str, ...] | None = None  # of a job of one step
+    folder: str | None = None
+    git: Git | None = None
+    changed_scripts: tuple[str, ...] = ()  # between its submission and this attempt's start
+    snapshot: str | None = None  # the frozen copy that it ran from
     values: dict[str, str] = {}  # of a sweep's task, by name
     grace: float | None = None
     limits: dict[str, float] = {}

@@ -12,6 +12,7 @@ from obit.model import options as o
 from obit.model.arrays import Array, Dependency
 from obit.model.fields import Between
 from obit.model.options import Group, option
+from obit.model.origin import Snapshot
 from obit.model.record import Record
 from obit.model.signals import SignalNumber
 from obit.model.stop import Audience, Rules, Scope, StopRequest
@@ -76,6 +77,8 @@ class JobSpec(Record):
     # In place of the stop signal, by what follows the stop: "end" or "hold".
     signal_before: dict[str, SignalNumber] = {}
 
+    scripts: dict[str, str] = {}  # by path, their fingerprints when it was submitted
+    frozen: Snapshot | None = None  # the copy that was taken for `snapshot`
     columns: tuple[str, ...] = ()  # the names of a sweep's values: see sweep.py
     request_disk: Bytes | None = None
     tasks: Count = 1
@@ -179,6 +182,8 @@ class JobSpec(Record):
     preemptible: bool = option(
         False, REQUESTS, o.FLAG, "run on spare capacity, and give way when it is needed")
     hold: bool = option(False, REQUESTS, o.FLAG, "wait for `obit release`")
+    snapshot: bool = option(
+        False, REQUESTS, o.FLAG, "run from a copy of the files that git tracks, as they are now")
     begin: UnixTime | None = option(
         None, REQUESTS, o.MOMENT, "start no sooner than 22:00, +2h or 2027-01-31T22:00")
     array: Array | None = option(

@@ -17,10 +17,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from obit.linux import rlimits
 from obit.linux.environ import environment, umask
+from obit.linux.scripts import fingerprints
 from obit.model.errors import BadInput
 from obit.model.report import Report
 from obit.model.spec import JobSpec
@@ -38,6 +40,7 @@ Json = dict[str, Any]  # a reply as it came
 
 _TRIES = 20
 _PAGE = 1000
+_STEPS_WATCHED = 100
 
 
 class Client:
@@ -143,9 +146,16 @@ class Client:
             together=together,
             items=None if items is None else tuple(items),
             context=submitter,
+            scripts=_scripts(specs, submitter.folder),
             confirm=bool(on_rejection),
         )
-        reply = self.ask(request)
+        if any(spec.snapshot for spec in specs):
+            from obit.queue.snapshots import with_snapshots  # a plain job does without
+
+            with with_snapshots(request) as frozen:
+                reply = self.ask(frozen)
+        else:
+            reply = self.ask(request)
         if not quiet:
             unresponsive.tell(*(f"warning: {words}" for words in reply.warnings))
         if on_rejection:
@@ -249,16 +259,23 @@ class Client:
     def clean(self, *, older_than: float = 0, **chosen: Any) -> Json:
         """Forget whole jobs that have ended, and delete the logs that the queue kept of them."""
         request = requests.Clean(chosen=Chosen(**chosen), older_than=older_than)
-        parts = [self.ask(request)]
-        delete_logs(self.home, parts[-1].ids)
+        parts = [self._clean_part(request)]
         while parts[-1].cursor is not None:
-            parts.append(self.ask(request.replace(cursor=parts[-1].cursor)))
-            delete_logs(self.home, parts[-1].ids)
+            parts.append(self._clean_part(request.replace(cursor=parts[-1].cursor)))
         ids = sorted((id for part in parts for id in part.ids), key=int)
         if ids:  # on a full disk, the daemon can only now store that they are forgotten
             self._send_if_running(requests.Settings(), unresponsive.keep_waiting)
         notes = [note for part in parts for note in part.notes]
         return {"count": sum(part.count for part in parts), "ids": ids, "notes": notes}
+
+    def _clean_part(self, request: requests.Clean) -> replies.Cleaned:
+        cleaned = self.ask(request)
+        delete_logs(self.home, cleaned.ids)
+        if cleaned.snapshots:
+            from obit.queue.snapshots import discard_all  # as in `submit`
+
+            discard_all(cleaned.snapshots)
+        return cleaned
 
     def pause(self, paused: bool = True, *, queue: str | None = None) -> None:
         self.ask(requests.Pause(paused=paused, queue=queue))
@@ -298,6 +315,22 @@ def _portions(ids: Sequence[str], newest_first: bool) -> list[list[str]]:
     keys = sorted(distinct_ids(ids), key=lambda key: (-key[0] if newest_first else key[0], key[1]))
     ids = [format_id(*key) for key in keys]
     return [ids[at : at + _PAGE] for at in range(0, len(ids), _PAGE)] or [[]]
+
+
+def _scripts(specs: Sequence[JobSpec], folder: str) -> tuple[dict[str, str], ...]:
+    """For each spec, the fingerprints of what its first few steps run."""
+    of_command = cache(fingerprints)
+    return tuple(
+        {
+            path: mark
+            for step in spec.own_steps[:_STEPS_WATCHED]
+            if step.argv
+            for path, mark in of_command(
+                step.argv, os.path.join(folder, *filter(None, (spec.folder, step.folder)))
+            ).items()
+        }
+        for spec in specs
+    )
 
 
 def _absolute(folder: str | None) -> str:

@@ -22,7 +22,7 @@ from obit.queue.replies import Rules
 from obit.wire.toml_file import MACHINE_KEYS, Table, read_toml, table_of, value_of
 
 DEFAULT_QUEUE = "default"
-_PER_JOB = ("array", "after", "begin", "name")
+_PER_JOB = ("array", "after", "begin", "snapshot", "name")
 _BOUNDED = tuple(name for name, option in BY_NAME.items() if option.has_maximum)
 
 Overrides = Mapping[str, Mapping[str, object]]  # defaults by queue; "" is the server

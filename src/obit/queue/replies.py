@@ -7,6 +7,7 @@ the client and the daemon can be of different releases.
 from typing import Literal
 
 from obit.model.cause import Cause, Watching
+from obit.model.origin import Snapshot
 from obit.model.reasons import Kind, State
 from obit.model.record import Record
 from obit.model.spec import JobSpec
@@ -166,6 +167,7 @@ class Outcome(Reply):
 
 
 class Cleaned(Outcome):
+    snapshots: dict[str, Snapshot] = {}  # by job, for the client to delete
     cursor: int | None = None  # for the next request, if there is more to do
 
 

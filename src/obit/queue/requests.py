@@ -111,6 +111,7 @@ class Submit(Request[replies.Submitted], tag="submit"):
     token: str  # random; by it the daemon knows a repeated request for one that it has stored
     together: bool = False  # the specs become the tasks of one job
     items: tuple[str, ...] | None = None  # one for each index of an array
+    scripts: tuple[dict[str, str], ...] = ()  # for the field of that name, of each spec
     confirm: bool = False  # wait a moment for a cluster to take the jobs
 
 
@@ -152,6 +153,7 @@ class Update(Request[Outcome], AboutJobs, tag="update"):
 class Rerun(Request[Outcome], AboutJobs, tag="rerun"):
     changes: JobSpec
     failed: bool = False  # only the tasks that did not succeed
+    dependents: bool = False  # and those that failed for want of them, which get no changes
 
     def can_repeat(self) -> bool:
         return False

@@ -54,4 +54,5 @@ class Assigner:
             umask=context.umask,
             limits=context.limits,
             submitted_at=job.submitted,
+            asks_git=True,
         )

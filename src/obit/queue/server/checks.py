@@ -52,13 +52,20 @@ def check_submission(request: Submit) -> None:
 
 
 def _check_spec(spec: JobSpec) -> None:
-    if not 0 < len(spec.steps) <= MAX_STEPS or not all(step.argv for step in spec.steps):
-        raise BadInput(f"a job needs from 1 to {MAX_STEPS} steps, each with a command")
+    check_command(spec)
+    if spec.snapshot and not spec.frozen:
+        raise BadInput("the job asks for a snapshot, and none was taken")
     indices = spec.array.indices if spec.array else (0,)
     if not 0 < len(indices) <= MAX_ARRAY or len(set(indices)) < len(indices):
         raise BadInput(f"an array needs from 1 to {MAX_ARRAY} indices, all different")
     if min(indices) < 0 or max(indices) > LARGEST:
         raise BadInput(f"an array's indices must be from 0 to {LARGEST}")
+
+
+def check_command(spec: JobSpec) -> None:
+    """Raises BadInput."""
+    if not 0 < len(spec.steps) <= MAX_STEPS or not all(step.argv for step in spec.steps):
+        raise BadInput(f"a job needs from 1 to {MAX_STEPS} steps, each with a command")
     try:
         for text in (spec.title, *(word for step in spec.steps for word in step.argv)):
             spelled_out(text)

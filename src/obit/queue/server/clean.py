@@ -12,10 +12,9 @@ from obit.queue.requests import Clean
 from obit.queue.server import choose
 from obit.queue.state.job_table import JobTable
 from obit.queue.state.jobs import JobEntry
-from obit.queue.state.store import cleaned_key
+from obit.queue.state.store import HAS_DEPENDENCIES, cleaned_key
 
 _AT_ONCE = 500
-_HAS_DEPENDENCIES = '"after":[{'  # in a stored spec
 
 
 def clean(table: JobTable, request: Clean) -> Cleaned:
@@ -44,13 +43,14 @@ def clean(table: JobTable, request: Clean) -> Cleaned:
         count=sum(job.counts.total() for job in jobs.values()),
         ids=tuple(map(str, jobs)),
         notes=tuple(notes),
+        snapshots={str(n): job.spec.frozen for n, job in jobs.items() if job.spec.frozen},
         cursor=picks[-1][0].number if more else None,
     )
 
 
 def _tell_dependents(table: JobTable, going: dict[int, JobEntry]) -> None:
     """Record how these ended for each job that depends on them, in case that one is rerun."""
-    for job in table.store.jobs_beyond(min(going), False, (), _HAS_DEPENDENCIES):
+    for job in table.store.jobs_beyond(min(going), False, (), HAS_DEPENDENCIES):
         named = [entry for entry in job.spec.after if parse_id(entry.id)[0] in going]
         if named and job.number not in going and job.number not in table.forgotten:
             key = cleaned_key(job.number)

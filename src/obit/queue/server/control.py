@@ -18,7 +18,8 @@ from obit.queue.engine import Answer
 from obit.queue.replies import Outcome
 from obit.queue.requests import Hold, Release, SendSignal, Stop, Update
 from obit.queue.server import choose
-from obit.queue.server.submit import changed_specs, outcome
+from obit.queue.server.respecify import changed_specs
+from obit.queue.server.submit import outcome
 from obit.queue.state.job_table import without_a_run
 from obit.queue.state.jobs import LIVE, WAITING, Task
 
@@ -113,8 +114,8 @@ def update(
     dispatcher.recall(tasks)
     if fixed := sorted(set(vars(changes)) - _WHILE_RUNNING):
         if tasks and all(task.state is State.RUNNING for task in tasks):
-            option = fixed[0].replace("_", "-")
-            raise BadInput(f"--{option} of a running job cannot be changed; its --time can")
+            what = "the command" if fixed[0] == "steps" else "--" + fixed[0].replace("_", "-")
+            raise BadInput(f"{what} of a running job cannot be changed; its --time can")
         notes += [f"job {task.id} is running" for task in tasks if task.state is State.RUNNING]
         tasks = [task for task in tasks if task.state is not State.RUNNING]
     specs = dict(zip(tasks, changed_specs(dispatcher, tasks, changes), strict=True))

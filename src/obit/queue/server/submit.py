@@ -11,7 +11,7 @@ from itertools import zip_longest
 
 from obit.linux import rlimits
 from obit.model.errors import BadInput
-from obit.model.reasons import State
+from obit.model.reasons import Kind, State
 from obit.model.spec import JobSpec
 from obit.queue.dispatch import gpu_bounds, gpu_variables
 from obit.queue.dispatch.clusters import check_engine
@@ -21,9 +21,12 @@ from obit.queue.replies import Outcome
 from obit.queue.requests import Rerun, Submit
 from obit.queue.server import choose
 from obit.queue.server.checks import check_submission
+from obit.queue.server.respecify import changed_specs
 from obit.queue.state.damage import STAND_IN
 from obit.queue.state.database import CannotStore
+from obit.queue.state.job_table import JobTable
 from obit.queue.state.jobs import ENDED, JobEntry, Task
+from obit.queue.state.store import HAS_DEPENDENCIES, LAST
 
 
 def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
@@ -37,6 +40,8 @@ def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
         if spec.nodes > 1 or spec.partition or spec.account or spec.sbatch:
             check_engine(spec, settings.config.settle(spec))
     specs = list(map(settings.admit, request.specs))
+    for at, scripts in enumerate(request.scripts[: len(specs)]):
+        specs[at] = specs[at].replace(scripts=scripts) if scripts else specs[at]
     chosen_gpus = gpu_variables.chosen_in(request.context.environ)
     submitter = request.context.replace(chosen_gpus=chosen_gpus)
     for spec in specs:
@@ -100,25 +105,15 @@ def _together(specs: list[JobSpec]) -> JobEntry:
     return job
 
 
-def changed_specs(dispatcher: Dispatcher, tasks: list[Task], changes: JobSpec) -> list[JobSpec]:
-    """Each task's spec with `changes`, or a refusal. Tasks that shared a spec still do."""
-    for name in ("steps", "array", "after", "queue"):
-        if changes.given(name):
-            raise BadInput(f"a job's {name} cannot be changed; submit a new job")
-    settings, store = dispatcher.settings, dispatcher.table.store
-    distinct = {id(task.spec): task.spec for task in tasks}
-    changed = {key: settings.admit(changes.over(spec)) for key, spec in distinct.items()}
-    if changes.gpus:
-        for key, job in {(id(task.spec), task.job) for task in tasks}:
-            gpu_bounds.admit(settings, changed[key], store.context(job.context))
-    return [changed[id(task.spec)] for task in tasks]
-
-
 def rerun(dispatcher: Dispatcher, request: Rerun) -> Outcome:
     table, changes = dispatcher.table, request.changes
     states = [state for state in ENDED if not (request.failed and state is State.SUCCEEDED)]
     tasks, notes = choose.to_act_on(table, request.chosen, states)
     specs = changed_specs(dispatcher, tasks, changes)
+    asked = set(tasks)
+    if request.dependents:
+        wanting = _failed_for_want_of(table, tasks)
+        tasks, specs = tasks + wanting, specs + [task.spec for task in wanting]
     if lost := next((task for task in tasks if task.spec.dialect == STAND_IN), None):
         raise BadInput(f"job {lost.id} cannot be rerun: its record was destroyed; submit it again")
     table.store.database.check()
@@ -127,11 +122,29 @@ def rerun(dispatcher: Dispatcher, request: Rerun) -> Outcome:
     for task, spec in zip(tasks, specs, strict=True):
         dispatcher.attempts.failures.rerun(task)
         task.retries_used = 0
-        if vars(changes) or spec.continued:
+        if (vars(changes) and task in asked) or spec.continued:
             task.own_spec = spec.replace(continued=0) if spec.continued else spec
         table.again(task, task.report or "", State.HELD if changes.hold else State.QUEUED)
     table.review(following)
     return outcome(tasks, notes)
+
+
+def _failed_for_want_of(table: JobTable, rerun: list[Task]) -> list[Task]:
+    """The tasks that never ran because of these, or because of such a task in its turn."""
+    keys = {(task.job.number, index) for task in rerun for index in (task.index, NO_INDEX)}
+    chosen = {task.id for task in rerun}
+    known = {task.job.number: task.job for task in rerun}  # each job must be one object
+    found: list[Task] = []
+    # A job can only follow an older one, so one pass finds every chain.
+    for stored in table.store.jobs_beyond(min(known, default=LAST), False, (), HAS_DEPENDENCIES):
+        job = known.get(stored.number) or table.jobs.get(stored.number, stored)
+        if job.number in table.forgotten or keys.isdisjoint(parse_id(e.id) for e in job.spec.after):
+            continue
+        for task in choose.tasks_of(table, (job, None), [Kind.DEPENDENCY_FAILED.state]):
+            if task.reason is Kind.DEPENDENCY_FAILED and task.id not in chosen:
+                found.append(task)
+                keys |= {(job.number, task.index), (job.number, NO_INDEX)}
+    return found
 
 
 def _ask_dependencies_again(dispatcher: Dispatcher, rerun: list[Task]) -> list[JobEntry]:

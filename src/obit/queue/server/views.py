@@ -11,7 +11,7 @@ from obit.decide.schedule import WHOLE
 from obit.linux import procfs
 from obit.linux.login import user
 from obit.model.fold import timestamp
-from obit.model.placeholders import fill, spelled_out
+from obit.model.placeholders import fill, placeholder, spelled_out
 from obit.model.reasons import State
 from obit.model.report import FORMAT, Report
 from obit.model.spec import JobSpec
@@ -230,8 +230,13 @@ class Views:
             attempt=attempt,
             submitted_at=timestamp(task.job.submitted),
             command=words if len(steps) == 1 else None,
+            folder=storable(self._folder(task)),
             grace=task.spec.grace,
         )
+
+    def _folder(self, task: Task) -> str:
+        named = self._filled(task.spec.folder or "", task)
+        return os.path.normpath(os.path.join(self._filled(placeholder("folder"), task), named))
 
     def describe(self, task: Task) -> replies.Description:
         spec, job = task.spec, task.job

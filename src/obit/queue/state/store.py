@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 LAST = (1 << 63) - 1
 _ROWS_AT_ONCE = 400  # an old SQLite takes 999 values in a statement
+HAS_DEPENDENCIES = '"after":[{'  # a `word` for `jobs_beyond`
 JOB_COLUMNS = "number, context, submitted, is_array, at_once, waits_for, counts, ended, spec"
 TASK_COLUMNS = (
     "idx, state, reason, attempt, retries_used, not_before, started, gpus, stop, item, spec, report"

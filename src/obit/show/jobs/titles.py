@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from obit.cause.programs import base_name
-from obit.model.scripts import is_script
+from obit.linux.scripts import is_script
 from obit.model.spec import command_job
 from obit.show.jobs.row import JobRow
 

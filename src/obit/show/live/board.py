@@ -12,6 +12,7 @@ from obit.api.keepers import Keepers
 from obit.model.errors import BadInput, ObitError
 from obit.model.reasons import State
 from obit.model.report import Report
+from obit.model.spec import JobSpec
 from obit.model.text import printable
 from obit.model.units import format_size
 from obit.pool.client import ask
@@ -216,6 +217,8 @@ class Board:
             "stop-and-hold": partial(stop, then="hold"),
             "hold": partial(client.hold, ids=ids),
             "release": partial(client.release, ids=ids),
+            "rerun": partial(client.rerun, JobSpec(), ids=ids),
+            "rerun-failed": partial(client.rerun, JobSpec(), failed=True, ids=ids),
         }
         if action not in requests:
             raise BadInput(f"there is no action {action!r}")

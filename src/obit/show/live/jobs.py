@@ -53,6 +53,14 @@ STOP_AND_HOLD = Action(
     "It is stopped with its grace, and starts again from the beginning when it is released.",
 )
 RELEASE = Action("release", "r", "Release", "releasing")
+RERUN = Action("rerun", "R", "Rerun", "rerunning", "It starts again, as another attempt.")
+RERUN_FAILED = Action(
+    "rerun-failed",
+    "R",
+    "Rerun failed",
+    "rerunning the failed tasks of",
+    "Each that failed, was stopped or was lost starts again, as another attempt.",
+)
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class ListedJob:
             explanation=printable(explanation(row)),
             tasks=tasks,
             progress=progress,
-            actions=_actions(set(counts or [state])),
+            actions=_actions(set(counts or [state]), is_array=bool(tasks)),
             counts=tuple((printable(word), n) for word, n in in_order(counts)),
             aside=printable(aside(row)),
             latest=latest,
@@ -109,6 +117,8 @@ class ListedJob:
         return any(state == State.FAILED for state, _ in self.counts)
 
     def question(self, action: Action) -> str:
+        if action is RERUN_FAILED:
+            return f"Rerun the tasks of job {self.id} ({self.name}) that did not succeed?"
         whole = f"the {counted(self.tasks, 'task')} of " if self.tasks else ""
         return f"{action.label} {whole}job {self.id} ({self.name})?"
 
@@ -118,7 +128,7 @@ def _steady(wall: float, state: State) -> float:
     return max(wall if state.ended else int(wall), 0)
 
 
-def _actions(states: set[str]) -> tuple[Action, ...]:
+def _actions(states: set[str], is_array: bool) -> tuple[Action, ...]:
     actions = []
     if states & {State.QUEUED, State.HELD, State.RUNNING}:
         actions.append(STOP)
@@ -130,6 +140,10 @@ def _actions(states: set[str]) -> tuple[Action, ...]:
         actions.append(STOP_AND_HOLD)
     if State.HELD in states:
         actions.append(RELEASE)
+    if is_array and states & {State.FAILED, State.STOPPED, State.LOST}:
+        actions.append(RERUN_FAILED)
+    elif all(State.read(state).ended for state in states):
+        actions.append(RERUN)
     return tuple(actions)
 
 

@@ -44,6 +44,7 @@ class Main(Screen[None]):
         Binding("s", "act('s')", "Stop"),
         Binding("h", "act('h')", "Hold"),
         Binding("r", "act('r')", "Release"),
+        Binding("R", "act('R')", "Rerun"),
         Binding("question_mark", "keys", "Keys"),
         Binding("q", "app.quit", "Quit"),
         *(Binding(title[0], f"tab('{tab}')", show=False) for tab, title in _TABS.items()),

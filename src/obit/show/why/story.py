@@ -146,6 +146,10 @@ def _facts(report: Report) -> Iterator[Entry]:
         "job": report.id + (f" on {report.host}" if report.host else ""),
         "command": shlex.join(report.command or ()),
         "values": in_words(report.values),
+        "folder": report.folder,
+        "commit": _commit(report),
+        "script": ", ".join(report.changed_scripts)
+        + " CHANGED between the job's submission and its start" * bool(report.changed_scripts),
         "GPUs": _gpus(report),
         "started": report.started_at,
         "ended": report.ended_at,
@@ -160,6 +164,16 @@ def _facts(report: Report) -> Iterator[Entry]:
 def _gpus(report: Report) -> str:
     named = zip_longest(report.devices, report.device_uuids)
     return ", ".join(f"{number} ({uuid})" if uuid else str(number) for number, uuid in named)
+
+
+def _commit(report: Report) -> str:
+    if report.git is None:
+        return ""
+    tree = {True: "with uncommitted changes", False: "with no changes", None: ""}[
+        report.git.changed
+    ]
+    words = (report.git.commit or "none yet")[:12], tree, report.snapshot and "from a snapshot"
+    return ", ".join(filter(None, words))
 
 
 def _limit(name: str, value: float) -> str:
