@@ -11,6 +11,7 @@ from obit.decide.schedule import Holder, Machine, Need, Room, Shape
 from obit.model.spec import command_job
 from obit.show.jobs.row import JobRow
 from obit.show.jobs.titles import titles
+from obit.show.live.board import Board
 
 from harness import obit
 
@@ -90,3 +91,13 @@ def test_follow_prints_the_output_and_variables_add_to_the_defaults(queue):
     words = ("--env", "A=x=y", "--env", "C=", "--", "sh", "-c", "echo $A $B ${C-unset}.; exit 3")
     done = obit("submit", "--follow", *words)
     assert (done.stdout, done.returncode) == ("x=y 2 .\n", 3)
+
+
+def test_a_viewers_filter_finds_what_its_rows_show(queue):
+    queue.submit("--hold", "--", "python3", "train.py")
+    queue.submit("--hold", "--grid", "lr=1,2", "--", "python3", "fit.py", "{lr}")
+    board = Board(queue.client, "a test")
+    assert [job.name for job in board.listing("Train").jobs] == ["train.py"]
+    assert [job.name for job in board.listing("fit").jobs] == ["fit.py {lr}"]
+    assert [job.name for job in board.listing("lr=2").jobs] == ["fit.py lr=2"]
+    assert queue.ls("--name", "*train*") == []

@@ -164,14 +164,20 @@ class Client:
         return list(reply.ids)
 
     def page(
-        self, *, limit: int = _PAGE, cursor: Any = None, folded: bool = False, **chosen: Any
+        self,
+        *,
+        limit: int = _PAGE,
+        cursor: Any = None,
+        folded: bool = False,
+        in_commands: bool = False,
+        **chosen: Any,
     ) -> Json:
         """`{"rows": [...], "cursor": for the next page or None, "notes": [...]}`.
 
         Tasks come oldest first. `folded` gives a row for each job instead, the newest first.
         """
         request = requests.List(limit=limit, cursor=cursor, folded=folded, chosen=Chosen(**chosen))
-        return self._send(request)
+        return self._send(request.replace(in_commands=in_commands))
 
     def rows(
         self, *, folded: bool = False, notes: dict[str, None] | None = None, **chosen: Any

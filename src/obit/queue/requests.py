@@ -72,6 +72,7 @@ class List(Request[replies.Page], AboutJobs, tag="list"):
     limit: Annotated[int, Between(1, 10_000)] = 1000
     cursor: tuple[Count, Annotated[int, Between(-1, LARGEST)]] | None = None
     folded: bool = False
+    in_commands: bool = False  # the pattern of `chosen.name` may match a job's command instead
 
 
 class ReportOf(Request[replies.ReportReply], tag="report"):

@@ -101,7 +101,7 @@ def test_a_second_stop_kills_and_a_third_is_refused(queue, board):
     assert [action.name for action in board.job(id).actions] == ["kill"]
     board.act("kill", id)
     assert queue.ending(id)["exit"]["signal"] == "SIGKILL"
-    assert board.job(id).actions == ()
+    assert [action.name for action in board.job(id).actions] == ["rerun"]
     with pytest.raises(ObitError, match="already ended"):
         board.act("stop", id)
 

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.reasons import State
+from obit.model.spec import JobSpec
 from obit.model.sweep import matches
 from obit.queue.config import Config
 from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
@@ -40,6 +41,7 @@ def picks(
     *,
     beyond: int | None = None,
     newest_first: bool = False,
+    in_commands: bool = False,
 ) -> Iterator[Pick]:
     """The chosen jobs and tasks that come after the job numbered `beyond`.
 
@@ -63,9 +65,16 @@ def picks(
         found = ((j, None) for j in jobs if indexed or not wanted or any(map(j.counts.get, wanted)))
     for job, index in found:
         if (chosen.queue is None or job.spec.queue == chosen.queue) and (
-            chosen.name is None or fnmatchcase(spelled_out(job.spec.title), chosen.name)
+            chosen.name is None or _is_called(job.spec, chosen.name, in_commands)
         ):
             yield from _having(table, (job, index), chosen) if chosen.where else [(job, index)]
+
+
+def _is_called(spec: JobSpec, pattern: str, in_commands: bool) -> bool:
+    texts = [spec.title]
+    if in_commands and not spec.name and spec.dialect == "command":  # as lists then show it
+        texts.append(" ".join(spec.steps[0].argv))
+    return any(fnmatchcase(spelled_out(text), pattern) for text in texts)
 
 
 def _having(table: JobTable, pick: Pick, chosen: Chosen) -> Iterator[Pick]:

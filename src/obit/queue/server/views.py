@@ -57,7 +57,9 @@ class Views:
         table, chosen, folded = self._table, request.chosen, request.folded
         number, first = request.cursor or (LAST - 1 if folded else 1, NO_INDEX)
         beyond = number + 1 if folded else number - 1
-        for pick in choose.picks(table, chosen, beyond=beyond, newest_first=folded):
+        for pick in choose.picks(
+            table, chosen, beyond=beyond, newest_first=folded, in_commands=request.in_commands
+        ):
             job, index = pick
             if folded and index is None and job.is_array:
                 if not chosen.states or any(job.counts[state] for state in chosen.states):

@@ -147,7 +147,9 @@ class Board:
     def _page(self, chosen: Choice, limit: int, cursor: object = None) -> RowPage:
         folded = not chosen.ids
         given = {name: value for name, value in asdict(chosen).items() if value}
-        page = self.reading_client.page(limit=limit, cursor=cursor, folded=folded, **given)
+        page = self.reading_client.page(
+            limit=limit, cursor=cursor, folded=folded, in_commands=True, **given
+        )
         return RowPage.from_data(page)
 
     def summary(self) -> Summary:
