@@ -75,6 +75,18 @@ def fed_by_launchers(table: Table) -> set[int]:
     }
 
 
+def has_wrapper_s_input(reader: Process, table: Table) -> bool:
+    """True for a wrapper, or the work beneath one, whose input is a pipe that an ancestor holds.
+
+    `subprocess.Popen(..., stdin=PIPE)` makes such a pipe, and no output of the job's is in it.
+    """
+    writers, parent = {pid for pid in reader.writers if pid in table}, table.get(reader.ppid)
+    if not writers or not writers <= set(_ancestors(reader, table)):
+        return False
+    inherited = parent is not None and parent.pid not in writers and parent.reads_pipe
+    return inherited or any(process.ppid == reader.pid for process in table.values())
+
+
 def _ancestors(process: Process, table: Table) -> list[int]:
     line: list[int] = []
     while process.ppid in table and process.ppid not in line:

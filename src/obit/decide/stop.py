@@ -15,9 +15,9 @@ Under the `cascade` scope, a process is signalled at once unless it is held back
     a pipe        it has the job's last output to write     its writers have ended
     draining      the same, and its writers have ended      it has had time to finish
 
-A shell's foreground child is not held by the shell, which runs its trap only when that child has
-ended. The ledger has each process that has been signalled, by anyone that obit knows of, and none
-of those is signalled again.
+Only a filter keeps its children waiting past the hold-back. A shell's foreground child is not held
+by the shell, which runs its trap only when that child has ended. The ledger has each process that
+has been signalled, by anyone that obit knows of, and none of those is signalled again.
 
 An MPI launcher kills every rank when one dies of a signal, even if that one is only a script around
 the program. Such a script is parked, which is to say suspended, until all the programs have ended.
@@ -205,7 +205,7 @@ class _Turn:
         if why is Hold.PIPE and child.pid in self.feeding:
             return None
         if why in (Hold.PIPE, Hold.DRAINING):
-            return Hold.DRAINING, parent.pid
+            return None if self.is_overdue(parent) else (Hold.DRAINING, parent.pid)
         if self.rules.scope != "cascade":
             return None
         if parent.pid in self.relayed:
@@ -222,6 +222,11 @@ class _Turn:
         if way in ("forwards", "relays"):
             return Hold.LAUNCHER, parent.pid
         return self.hold_by_handler(parent, child, sent) if parent.handles(sent) else inherited
+
+    def is_overdue(self, reader: Process) -> bool:
+        """True once a reader that is no filter may keep the work beneath it waiting no longer."""
+        in_stop = self.rules.scope == "cascade" and not self.rules.leftovers
+        return in_stop and self.now >= self.cascade.hold_back and not programs.is_filter(reader)
 
     def hold_by_handler(
         self, parent: Process, child: Process, number: int
@@ -250,6 +255,8 @@ class _Turn:
 
     def pipe_hold(self, reader: Process) -> tuple[Hold, int] | None:
         if not reader.reads_pipe or not self.worth_draining(reader):
+            return None
+        if self.is_overdue(reader) and roles.has_wrapper_s_input(reader, self.table):
             return None
         for pid in reader.writers:
             if pid in self.table and self.will_end(self.table[pid], reader):

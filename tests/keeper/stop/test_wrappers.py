@@ -378,3 +378,22 @@ def test_usr1_reaches_a_script_that_traps_it_beside_exit():
     job.stop(signal.SIGUSR1)
     until(Path("warned").exists)
     assert job.stop_when_ready()["reason"] == "stop-requested"
+
+
+def test_work_beneath_wrappers_that_hold_its_input_is_signalled_by_the_hold_back():
+    Path("driver.py").write_text("""
+import signal, subprocess, sys
+signal.signal(signal.SIGTERM, lambda *_: None)
+child = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE if len(sys.argv) > 4 else None)
+child.wait()
+""")
+    driver = f"{sys.executable} driver.py"
+    job = Running(
+        f'{driver} {driver} bash -c "$A saver --saves; true"', "--grace", 60, "--hold-back", 0.5
+    )
+    report = job.stop_when_ready()
+    (sent,) = [
+        e for e in report["timeline"] if e["event"] == "signal" and e["pid"] == pid_of("saver")
+    ]
+    began = next(e["at"] for e in report["timeline"] if e["event"] == "stop")
+    assert (signals("saver"), saved("saver"), sent["at"] - began < 25) == (["SIGTERM"], 1, True)
