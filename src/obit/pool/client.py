@@ -43,6 +43,14 @@ def pool_named_in(table: Table) -> PoolAddress | None:
     )
 
 
+def installed_at() -> int | None:
+    """A number that changes whenever the administrator's file does."""
+    try:
+        return os.stat(MACHINE_FILE).st_ctime_ns
+    except OSError:  # no pool is installed
+        return None
+
+
 def _address(table: Table) -> PoolAddress:
     path = os.path.expanduser(value_of("pool", parse_text, table.get("pool")))
     if not os.path.isabs(path):

@@ -11,6 +11,7 @@ from obit.linux import machine
 from obit.model.errors import BadInput, nearest
 from obit.model.spec import JobSpec
 from obit.model.units import format_size
+from obit.pool.client import installed_at
 from obit.pool.protocol import Size, Terms
 from obit.queue import config
 from obit.queue.config import Config
@@ -44,9 +45,10 @@ class QueueSettings:
     def refresh(self) -> bool:
         """Read config.toml if it has changed. A bad one leaves the last good one in force."""
         found = config.find(self.home)
-        if found == self._file and not self.problem:  # that may have been a passing one
+        version = found, installed_at()
+        if version == self._file and not self.problem:  # that may have been a passing one
             return False
-        self._file, before = found, self.problem
+        self._file, before = version, self.problem
         try:
             self._use(config.load(found[0] if found else None, self._overrides))
         except BadInput as error:
