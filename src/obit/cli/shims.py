@@ -6,6 +6,7 @@ import sys
 
 from obit.cli.parser import Arguments, Command
 from obit.formats.batch.commands import SYSTEMS
+from obit.linux.spawn.programs import wrapper_shebang
 from obit.linux.streams import say
 from obit.model.errors import BadInput
 
@@ -16,7 +17,7 @@ COMMAND = Command(
     " first on PATH, and programs that call those commands use obit's queue. A file that is not one"
     " of these scripts is never replaced.",
 )
-_MARK = b"#!/bin/sh\n# Written by obit shims.\n"
+_MARK = "# Written by obit shims.\n"
 
 
 def main(arguments: Arguments) -> int:
@@ -36,7 +37,7 @@ def main(arguments: Arguments) -> int:
     for path in paths:
         command = shlex.join([sys.executable, "-P", "-m", "obit", os.path.basename(path)])
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o777), "wb") as file:
-            file.write(_MARK + os.fsencode(f'exec {command} "$@"\n'))
+            file.write(os.fsencode(f'{wrapper_shebang()}{_MARK}exec {command} "$@"\n'))
     if (whole := os.path.abspath(folder)) not in os.get_exec_path():
         say(f'to use them: export PATH={shlex.quote(whole)}:"$PATH"')
     return 0
@@ -46,4 +47,4 @@ def _is_shim(path: str) -> bool:
     if os.path.islink(path) or not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return file.read(len(_MARK)) == _MARK
+        return file.readline(80).startswith(b"#!") and file.readline(80) == _MARK.encode()

@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 
 from obit.formats.batch.commands import SYSTEMS
+from obit.formats.batch.options import UnknownOption
 from obit.model.errors import ObitError
 from obit.model.text import printable
 
@@ -16,7 +17,7 @@ _PACKAGES = {"pbs": "pbs", "slurm": "slurm", "htcondor": "condor"}
 _ERRORS = {"pbs": "{}: {}", "slurm": "{}: error: {}", "htcondor": "ERROR: {1}"}
 # The rest have a module of their own name. Each command is a function of its own name.
 _MODULES = {
-    **dict.fromkeys(("qdel", "qsig", "qhold", "qrls"), "control"),
+    **dict.fromkeys(("qdel", "qsig", "qhold", "qrls", "qalter"), "control"),
     **dict.fromkeys(("condor_rm", "condor_hold", "condor_release"), "control"),
     **dict.fromkeys(("condor_q", "condor_history"), "query"),
     **dict.fromkeys(("sacctmgr", "sshare"), "accounts"),
@@ -54,6 +55,10 @@ def run(name: str, words: list[str]) -> int:
         print(printable(str(error)), file=sys.stderr)
         return 1
     except ObitError as error:
+        if isinstance(error, UnknownOption) and NAMES[name] == "slurm":
+            advice = f'Try "{name} --help" for more information'
+            print(f"{name}: {printable(error.as_getopt)}", advice, sep="\n", file=sys.stderr)
+            return 255 if name in ("sbatch", "srun", "salloc") else 1
         complain(name, str(error))
         return error.status if isinstance(error, Refusal) else 1
     return status

@@ -17,7 +17,6 @@ from obit.keeper import protocol
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.keeper.protocol import SOCKET_VARIABLE
 from obit.linux.login import user
-from obit.linux.streams import say
 from obit.model.assignment import Assignment
 from obit.model.errors import BadInput
 from obit.model.fold import fold
@@ -36,6 +35,7 @@ HOST = os.uname().nodename
 WAITING = (State.QUEUED, State.HELD)
 LIVE = (State.RUNNING, State.STOPPING)
 KEPT = 300  # seconds for which an ended job is listed: keep_completed, and MinJobAge
+_MOST_NOTED = 100  # of a file's jobs, those that carry its warnings: a request has a size limit
 
 
 class EnclosingJob:
@@ -220,14 +220,20 @@ class Jobs:
             self._enclosing.keeper.request(protocol.Signal(signal=number, to=to))
 
     def submit(self, job_file: JobFile, together: bool = False, quiet: bool = False) -> str:
+        """Warnings go to the report, and to a terminal: programs read the id from both streams."""
         queues = self.settings.queues if job_file.warnings else ()
         if job_file.jobs[0].preferred_queue in queues:
             job_file = job_file.without(Topic.SITE_QUEUE)
-        for warning in () if quiet else job_file.with_few_warnings().warnings:
-            say(f"warning: {warning}")
-        # A program may read the id from both streams. The job's report has these warnings too.
+        notes, first = tuple(job_file.with_few_warnings().warnings), job_file.jobs[:_MOST_NOTED]
+        specs = [spec.replace(notes=notes) if notes else spec for spec in first]
+        specs += job_file.jobs[_MOST_NOTED:]
         quiet = quiet or not os.isatty(2)
-        return self.client.submit(job_file.jobs, together=together, quiet=quiet)[0]
+        return self.client.submit(specs, together=together, quiet=quiet, on_blockage=self._note)[0]
+
+    def _note(self, words: str) -> None:
+        """In the report of the enclosing job."""
+        if self._enclosing:
+            self._enclosing.keeper.request(protocol.AddNote(message=words))
 
 
 def group() -> str:

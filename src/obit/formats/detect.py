@@ -2,6 +2,7 @@
 
 import re
 
+from obit.formats.foreign import refuse_dag, refuse_foreign
 from obit.formats.source import Source
 from obit.model.errors import BadInput
 
@@ -37,6 +38,7 @@ def detect(source: Source) -> str:
     directive = re.search(_DIRECTIVE, text)
     if directive and (script or not command or directive.start() < command.start()):
         return _SYSTEMS[directive[1]]
+    refuse_dag(source)
     if not script and re.search(_TOML, text):
         return "toml"
     queues, executes = re.search(_QUEUE, text), re.search(_EXECUTABLE, text)
@@ -44,6 +46,7 @@ def detect(source: Source) -> str:
         return "htcondor"
     if directive:
         return _SYSTEMS[directive[1]]
+    refuse_foreign(source)
     return _by_name(source, script)
 
 

@@ -7,6 +7,7 @@ from types import TracebackType
 from obit.model.errors import BadInput
 from obit.model.fields import Word
 from obit.model.record import Record
+from obit.model.settings import requests_as_limits
 from obit.model.spec import JobSpec
 from obit.model.text import decode_file
 from obit.model.units import format_size
@@ -59,12 +60,7 @@ class JobFile(Record):
 
     def enforced(self) -> "JobFile":
         """The same file, with each request for memory or disk made a limit where there is none."""
-        return self.replace(jobs=[job.over(_limits(job)) for job in self.jobs])
-
-
-def _limits(job: JobSpec) -> JobSpec:
-    limits = JobSpec(memory=job.request_memory) if job.request_memory else JobSpec()
-    return limits.replace(disk=job.request_disk) if job.request_disk else limits
+        return self.replace(jobs=[job.over(requests_as_limits(job)) for job in self.jobs])
 
 
 class at:

@@ -102,6 +102,8 @@ class Attempt:
         self._limits.clocks.set_time_limit(limit)
 
     def _prepare(self, _: do.Prepare) -> None:
+        if (umask := self.assignment.spec.umask) is not None:
+            os.umask(umask)  # for its output files too
         try:
             self.context.write_files()
             self.context.open_snapshot()
@@ -131,7 +133,7 @@ class Attempt:
         process.reaper.base_plan = SpawnPlan(
             env=env | self.output.variables(env) | self._limits.start(self.diagnosis.take_waits),
             signals=process.job_signals,
-            umask=self.assignment.umask,
+            umask=self.assignment.umask if spec.umask is None else spec.umask,
             limits=rlimits.changes(self.assignment.limits),
             tracer=self.diagnosis.trace.start() if spec.trace else None,
             nice=os.nice(0) + spec.nice if spec.nice else None,

@@ -166,10 +166,17 @@ class Context:
             "env": lambda: assignment.environ.get(argument, ""),
             "file": lambda: os.path.join(self.private_folder or "", argument).rstrip("/"),
             "port": self._free_port,
+            "gpu": lambda: self._gpu(int(argument)),
             "python": lambda: python_command("")[0],
             "main": lambda: python_command(argument)[-1],
         }
         return str(known[kind]()) if kind in known else ""
+
+    def _gpu(self, place: int) -> object:
+        """One of the job's cards. With no queue, they are those that its submitter can see."""
+        names = self._values.get("gpus") or self.assignment.environ.get("CUDA_VISIBLE_DEVICES")
+        cards = names.split(",") if names else []
+        return cards[place % len(cards)] if cards else place
 
     def _free_port(self) -> int:
         while True:

@@ -201,6 +201,7 @@ class Spawn(Request[SpawnReply], Surroundings, tag="spawn"):
     targets: tuple[Annotated[int, Between(0, 1023)], ...] = ()  # the task's number for each fd
     launch: Number | None = None
     rank: Number | None = None
+    cpus: Number | None = None  # that its launcher has set aside for a rank
     program: Text | None = None  # the path of a rank's argv[0], if that is known
 
 

@@ -164,6 +164,7 @@ class _Launcher:
                 launch=self._number,
                 rank=rank,
                 argv=spec.argv,
+                cpus=spec.cpus,
                 program=self._programs.find(spec),
                 env=(self._pmix.environment(rank) if self._pmix else {})
                 | launch_plan.rank_environment(plan, local, self._pmi_fd),

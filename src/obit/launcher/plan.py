@@ -31,6 +31,7 @@ class RankSpec(Record):
     folder: str | None = None
     label: str | None = None  # put before each line that it writes to the launcher's output
     fds: dict[int, int] = {}  # in place of the launcher's own; they stay the caller's
+    cpus: int | None = None  # of the job's, those set aside for it
     app: int = 0  # MPI_APPNUM
 
 

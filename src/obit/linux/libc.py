@@ -16,6 +16,7 @@ _MFD_CLOEXEC = 1
 _CLONE_VM, _CLONE_VFORK = 0x100, 0x4000
 ANY_CHILD = 0x40000000  # __WALL: wait for threads too, and for children that send no SIGCHLD
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434  # on every architecture but Alpha and MIPS
+_WAITID = {"x86_64": 247, "aarch64": 95, "riscv64": 95, "ppc64le": 272, "s390x": 281}
 _KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272, "ppc64le": 354, "s390x": 343}
 
 
@@ -88,3 +89,16 @@ def share_stdin(first: int, second: int) -> bool | None:
         return None
     order: int = libc.syscall(*map(Long, (number, first, second, 0, 0, 0)))
     return None if order < 0 else order == 0
+
+
+def usage_of_zombie(pid: int) -> tuple[float, int] | None:
+    """The CPU seconds and peak resident bytes of an ended child, with those that it reaped.
+
+    The child stays to be reaped, which only the system call allows: libc's waitid lacks its fifth
+    argument. None for a process that is no ended child of this one.
+    """
+    number, usage = _WAITID.get(os.uname().machine), (Long * 18)()  # a struct rusage
+    flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+    if number is None or libc.syscall(*map(Long, (number, os.P_PID, pid, 0, flags)), usage) < 0:
+        return None
+    return (usage[0] + usage[2] + (usage[1] + usage[3]) / 1e6, usage[4] << 10) if usage[4] else None

@@ -181,6 +181,8 @@ class RankChanged(TaskChanged, tag="rank"):
     launch: int
     rank: int
     host: str | None = None  # if it is not the attempt's
+    cpus: int | None = None  # if its launcher set some of the job's aside for it
+    usage: Usage | None = None  # at its end, with that of the children that it reaped
 
 
 class LaunchFailed(Event, tag="launch-failed"):

@@ -5,7 +5,8 @@ text needs no escaping, and readers of job files refuse a NUL.
 
 The keeper fills `id`, `array_id` (the id without its index), `index`, `attempt`, `restarts`
 (the attempt less one), `name`, `host`, `user`, `folder` (the submitter's), `env:NAME` (from the
-submitter's environment) and `port:NAME` (a free TCP port, the same for one name all through an
+submitter's environment), `gpu:N` (the job's Nth card) and
+`port:NAME` (a free TCP port, the same for one name all through an
 attempt), and the two within `module_command`. Whoever starts the job can add more, as
 the queue adds `item` and `value:NAME`.
 """

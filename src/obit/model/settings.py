@@ -55,3 +55,9 @@ def check_together(spec: JobSpec) -> None:
             raise BadInput(f"--warn would come before the job starts: its time limit is {limit}")
     if spec.retry_on and not spec.retries:
         raise BadInput("--retry-on says when to retry; give --retries too")
+
+
+def requests_as_limits(spec: JobSpec) -> JobSpec:
+    """A spec with only the limits that hold a job to the memory and disk that it requests."""
+    limits = JobSpec(memory=spec.request_memory) if spec.request_memory else JobSpec()
+    return limits.replace(disk=spec.request_disk) if spec.request_disk else limits

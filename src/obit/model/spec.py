@@ -85,6 +85,9 @@ class JobSpec(Record):
     preferred_queue: str | None = None  # used if there is one of that name
     continued: Count = 0  # how often `continues` has queued it again
     owner: tuple[int, int] | None = None  # pid and start of the command that shows it: see owner.py
+    umask: Annotated[int, Between(0, 0o777)] | None = None  # None is the submitter's
+    submitted_by: str | None = None  # the running task of the same queue from which it came
+    notes: tuple[str, ...] = ()  # on how it was submitted, for its report
     dialect: str = "command"
     foreign: dict[str, Any] = {}  # JSON data that only the dialect's own code reads
 

@@ -125,6 +125,7 @@ class Client:
         environ: Mapping[str, str] | None = None,
         on_rejection: Callable[[str], None] | None = None,
         quiet: bool = False,
+        on_blockage: Callable[[str], None] | None = None,
     ) -> list[str]:
         """Queue all of `specs` or none, and return an id for each once they are on disk.
 
@@ -132,7 +133,8 @@ class Client:
         placeholder `item` for each index of an array. `environ` is by default the one that this
         process was started with. With `on_rejection`, it waits a moment for a cluster to take
         the jobs, and passes on the cluster's words about any that it will not. Unless `quiet`, the
-        daemon's warnings go to standard error.
+        daemon's warnings go to standard error. `on_blockage` is told of each job that cannot start
+        while the job that submits it runs.
         """
         submitter = requests.Submitter(
             folder=_absolute(folder),
@@ -158,6 +160,9 @@ class Client:
             reply = self.ask(request)
         if not quiet:
             unresponsive.tell(*(f"warning: {words}" for words in reply.warnings))
+        if on_blockage:
+            for words in reply.blockages:
+                on_blockage(words)
         if on_rejection:
             for words in reply.rejections:
                 on_rejection(words)

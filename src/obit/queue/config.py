@@ -9,7 +9,7 @@ from math import inf
 
 from obit.model.errors import BadInput, nearest
 from obit.model.options import parse_text
-from obit.model.settings import BY_NAME, check_together, spec_from_settings
+from obit.model.settings import BY_NAME, check_together, requests_as_limits, spec_from_settings
 from obit.model.spec import JobSpec
 from obit.model.units import (
     parse_count,
@@ -42,6 +42,7 @@ class Config:
     gpus: tuple[int, ...] | None = None  # their numbers
     min_free_memory: int | None = None
     gpu_busy_above: float = 256 << 20  # the memory that others may have on a free GPU
+    trim: bool = False  # a request that is larger than the machine is cut down, not refused
     resources: Mapping[str, int] = field(default_factory=dict)  # the user's own, by name
     pool: PoolAddress | None = None  # the one that it is a member of
     slurm: Slurm = Slurm()
@@ -60,6 +61,9 @@ class Config:
         queue = spec.queue or preferred or self.server.defaults.queue or DEFAULT_QUEUE
         rules = self.rules(queue)
         settled = spec.over(rules.defaults.over(self.server.defaults)).replace(queue=queue)
+        enforce = self.server.enforce if rules.enforce is None else rules.enforce
+        if enforce and settled.engine == "local":
+            settled = spec.only("memory", "disk").over(requests_as_limits(settled).over(settled))
         for name, most in vars(rules.max.over(self.server.max)).items():
             value = getattr(settled, name)
             unlimited = value is None and name != "request_memory"
@@ -112,10 +116,19 @@ def _size_or_never(value: str | int) -> float:
     return inf if value == "never" else parse_size(value)
 
 
+def _switch(table: Table, where: str, key: str) -> bool | None:
+    if not isinstance(value := table.get(key), bool | None):
+        raise BadInput(f"{where}{key}: {value!r} is neither true nor false")
+    return value
+
+
 def _config(data: Table, overrides: Overrides) -> Config:
     parsers = {**MACHINE_KEYS, "min_free_memory": parse_size, "gpu_busy_above": _size_or_never}
-    top = table_of(data, "", (*parsers, "defaults", "max", "queues", "slurm", "pool", "pool_owner"))
+    top = table_of(
+        data, "", (*parsers, "trim", "defaults", "max", "queues", "slurm", "pool", "pool_owner")
+    )
     sizes = {key: value_of(key, parse, top[key]) for key, parse in parsers.items() if key in top}
+    sizes["trim"] = bool(_switch(top, "", "trim"))
     sizes["slurm"] = _slurm(top.get("slurm", {}))
     sizes["pool"] = pool_named_in(top)
     named = top.get("queues", {})
@@ -148,7 +161,10 @@ def _rules(table: Table, where: str, overrides: Mapping[str, object]) -> Rules:
     for name in (*_PER_JOB, "queue") if where else _PER_JOB:
         if name in defaults:
             raise BadInput(f"{where}defaults: {name} cannot have a default")
+    enforce = _switch(defaults, where + "defaults.", "enforce")
+    defaults.pop("enforce", None)
     return Rules(
+        enforce=enforce,
         defaults=value_of(where + "defaults", spec_from_settings, defaults),
         max=value_of(where + "max", spec_from_settings, maxima),
         slots=value_of(where + "slots", parse_count, table["slots"]) if "slots" in table else None,

@@ -137,6 +137,7 @@ class Rules(Record):
     defaults: JobSpec = JobSpec()
     max: JobSpec = JobSpec()
     slots: int | None = None  # how many tasks may run at once
+    enforce: bool | None = None  # requests for memory and disk are limits too
 
 
 # Answers. Each request gets one Reply or one Refusal.
@@ -155,6 +156,7 @@ class Submitted(Reply):
     ids: tuple[str, ...]
     rejections: tuple[str, ...] = ()  # a cluster's words about jobs that it will not take
     warnings: tuple[str, ...] = ()  # what the jobs will not get of their submitter's
+    blockages: tuple[str, ...] = ()  # those warnings that the submitting job should hear of
 
 
 class Outcome(Reply):

@@ -1,6 +1,7 @@
 """What a job file means, in plain words and as data."""
 
 import os
+import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -40,14 +41,21 @@ _POLICIES = {
     "periodic_release": "Released from a hold once",
     "on_exit_hold": "Held when it exits if",
     "on_exit_remove": "Run again when it exits unless",
+    "leave_in_queue": "Listed by condor_q after it has completed, while",
     "retry_until": "Retried until",
 }
 _KNOWN_AS = {"folder": ".", "env:HOME": "~", "array_id": "{id}"}
 _ON = {"success": "has succeeded", "failure": "has failed", "any": "has ended"}
 
 
+def _padded(found: re.Match[str]) -> str:
+    """Such as `{index:09}`, for a number that is padded with zeros."""
+    return f"{{{found[2].removeprefix('array_')}:0{found[1]}}}"
+
+
 def _spelled(text: str) -> str:
     """Each placeholder as a reader would know it."""
+    text = re.sub(r"\x00([1-9][0-9]*):(\w+)\x00", _padded, text)
     return fill(text, lambda name: _KNOWN_AS.get(name) or "{" + name.removeprefix("file:") + "}")
 
 

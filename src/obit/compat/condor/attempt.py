@@ -5,7 +5,7 @@ import re
 import socket
 import time
 
-from obit.compat.condor import policy
+from obit.compat.condor import left, policy
 from obit.compat.condor.notices import Notices
 from obit.compat.condor.proc import (
     BY_POLICY,
@@ -14,6 +14,7 @@ from obit.compat.condor.proc import (
     RUNNING,
     Facts,
     Proc,
+    earlier_holds,
     exit_facts,
     facts_of,
     hold_facts,
@@ -35,8 +36,9 @@ from obit.model.reasons import Kind, Source
 from obit.model.report import Report
 from obit.model.signals import signal_number
 from obit.model.stop import NextAction
+from obit.queue.client import Client
 
-_MEASURED = r"(?i)MemoryUsage|ResidentSetSize|ImageSize|Remote(User|Sys)Cpu"
+_MEASURED = r"(?i)MemoryUsage|ResidentSetSize|ImageSize|Remote(User|Sys)Cpu|CpusUsage"
 
 
 def follow() -> None:
@@ -67,6 +69,8 @@ class Attempt:
     def follow(self) -> None:
         if not self._job.foreground:
             Notices().process_all()
+            if self._job.assignment.attempt > 1 and "numholds" in self._expressions.lower():
+                self._facts["NumHolds"] = earlier_holds(Client().report(self._job.assignment.id))
         elif self._job.assignment.attempt == 1:
             self._log.submitted(number_in(self._facts, "QDate"))
         self._keeper.request(protocol.Watch())
@@ -99,6 +103,7 @@ class Attempt:
             if isinstance(event, ev.NextChosen):  # of the attempt before
                 release = facts_of(event).get("ReleaseReason")
                 self._release = str(release) if release else None
+                self._facts["NumHolds"] = number_in(facts_of(event), "NumHolds")
 
     def _hear(self, event: Event) -> None:
         self._events.append(event)
@@ -158,6 +163,10 @@ class Attempt:
         reason = (given.message if given else None) or report.reasons[0].message
         if then is NextAction.HOLD:
             facts |= _hold_facts(verdict or self._action, asked, reason)
+            facts["NumHolds"] = number_in(facts, "NumHolds") + 1
+        stays = by_itself and then is NextAction.END and "leave_in_queue" in self._proc.policies
+        if stays and not self._job.foreground:
+            left.leave(self._job.assignment.id)
         self._record(report, then, reason, completed=by_itself and not verdict)
         delay = 0
         if then is NextAction.HOLD and self._job.foreground and self._is_ruled():

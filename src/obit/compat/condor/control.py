@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from obit.compat.condor import left
 from obit.compat.condor.notices import Notices
-from obit.compat.condor.proc import HELD, IDLE, REMOVED, RUNNING
+from obit.compat.condor.proc import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from obit.compat.condor.words import ELSEWHERE, Entry, is_id, named, parse
 from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
 from obit.linux.login import user
@@ -28,9 +29,16 @@ def condor_rm(words: list[str]) -> int:
 
     Stops jobs, with their remove_kill_sig and their whole grace. -forcex kills them at once.
     """
-    verb = _Verb("condor_rm", "remove", "marked for removal", (IDLE, RUNNING, HELD, REMOVED), "")
+
+    def remove(jobs: Jobs, found: list[JobView], why: str) -> None:
+        for job in found:
+            left.remove(job.id)
+        jobs.stop([job for job in found if not job.state.ended], "end", why, grace)
+
+    statuses = (IDLE, RUNNING, HELD, REMOVED, COMPLETED)
+    verb = _Verb("condor_rm", "remove", "marked for removal", statuses, "")
     grace = 0 if "-forcex" in words else None
-    return _act(verb, words, lambda jobs, found, why: jobs.stop(found, "end", why, grace))
+    return _act(verb, words, remove)
 
 
 def condor_hold(words: list[str]) -> int:

@@ -2,14 +2,18 @@
 
 import os
 
+from obit.decide.next_action import next_chosen
+from obit.formats.htcondor.attributes import ALIASES, DERIVED, ZEROS
 from obit.formats.htcondor.commands import attribute_name
 from obit.formats.htcondor.library import packages
 from obit.linux.login import user
 from obit.model.events import NextChosen
 from obit.model.placeholders import fill
+from obit.model.report import Report
 from obit.model.signals import signal_number
 from obit.model.spec import JobSpec
 from obit.model.status import Exit
+from obit.model.stop import NextAction
 from obit.model.text import storable
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
@@ -66,10 +70,12 @@ class Proc:
             "JobMaxRetries": spec.foreign.get("max_retries"),
             "RequestCpus": int(spec.cpus),
             "RemoteWallClockTime": 0.0,
+            **dict.fromkeys(("NumHolds", *ZEROS), 0),
         }
         rules = {attribute_name(name): text for name, text in self.policies.items()}
         ids: Facts = {"ClusterId": self.cluster, "ProcId": self.number}
-        return _literals(known) | rules | self._table("ad") | _literals(ids | facts)
+        ad = DERIVED | _literals(known) | rules | self._table("ad") | _literals(ids | facts)
+        return {alias: ad[name] for alias, name in ALIASES.items() if name in ad} | ad
 
 
 def _literals(facts: Facts) -> Ad:
@@ -95,9 +101,19 @@ def starts(count: int) -> Facts:
     return dict.fromkeys(("NumJobStarts", "NumShadowStarts", "JobRunCount"), count)
 
 
+def earlier_holds(report: Report) -> int:
+    """How many of a queued job's earlier attempts were followed by a hold."""
+    choices = (next_chosen(attempt.events) for attempt in report.earlier_attempts)
+    return sum(1 for choice in choices if choice and choice.then is NextAction.HOLD)
+
+
 def exit_facts(exit: Exit) -> Facts:
     if exit.signal:
-        return {"ExitBySignal": True, "ExitSignal": signal_number(exit.signal)}
+        return {
+            "ExitBySignal": True,
+            "ExitSignal": signal_number(exit.signal),
+            "JobCoreDumped": bool(exit.core),
+        }
     return {} if exit.code is None else {"ExitBySignal": False, "ExitCode": exit.code}
 
 

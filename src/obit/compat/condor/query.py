@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from obit.compat.condor.notices import Notices
-from obit.compat.condor.proc import HELD, IDLE, REMOVED, RUNNING, number_in
+from obit.compat.condor.proc import COMPLETED, HELD, IDLE, REMOVED, RUNNING, number_in
 from obit.compat.condor.words import ELSEWHERE, Entry, day_and_time, named, parse
 from obit.compat.jobs import HOST, LIVE, WAITING, Jobs, clock
 from obit.formats.htcondor.library import expression, packages
@@ -60,8 +60,8 @@ def condor_q(words: list[str]) -> int:
 def _totals(entries: list[Entry]) -> str:
     count = Counter(entry.status for entry in entries)
     return (
-        f"{len(entries)} jobs; 0 completed, {count[REMOVED]} removed, {count[IDLE]} idle,"
-        f" {count[RUNNING]} running, {count[HELD]} held, 0 suspended"
+        f"{len(entries)} jobs; {count[COMPLETED]} completed, {count[REMOVED]} removed,"
+        f" {count[IDLE]} idle, {count[RUNNING]} running, {count[HELD]} held, 0 suspended"
     )
 
 

@@ -102,6 +102,10 @@ class Transfer:
     def _destination(self, name: str) -> str:
         place = self._place(name)
         new = self._remaps.get(name) or self._remaps.get(place, place)
+        transfer = self._proc.transfer
+        folder = transfer.get("output_destination") or transfer.get("output_directory")
+        if folder and new == place:
+            new = os.path.join(folder, place)
         if "://" in new.removeprefix("file://"):
             raise OSError(f"{new} is not on this machine")
         return os.path.join(self._proc.folder, new.removeprefix("file://"))

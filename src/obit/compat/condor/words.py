@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from obit.compat.condor import left
 from obit.compat.condor.notices import Notices
 from obit.compat.condor.proc import (
     BY_USER,
@@ -16,6 +17,7 @@ from obit.compat.condor.proc import (
     Ad,
     Facts,
     Proc,
+    earlier_holds,
     exit_facts,
     hold_facts,
     starts,
@@ -92,6 +94,7 @@ class Entry:
             "MemoryUsage": memory and -(-memory >> 20),
             "LastRemoteHost" if job.ended else "RemoteHost": job.started and f"slot1@{HOST}",
             "RemoveReason": job.row.message if self.status == REMOVED else None,
+            "NumHolds": earlier_holds(report),
             **starts(report.attempt - (not job.started)),
             **exit_facts(job.exit),
         }
@@ -123,15 +126,32 @@ def is_id(operand: str) -> bool:
 
 
 def named(jobs: Jobs, operand: str, states: Sequence[State]) -> list[Entry]:
-    """By `cluster`, `cluster.proc` or a user's name."""
+    """By `cluster`, `cluster.proc` or a user's name. One left in the queue counts as queued."""
+    staying, queued = _left_in_queue(jobs), State.QUEUED in states
     if not is_id(operand):
-        found = jobs.all(states) if operand.partition("@")[0] == user() else []
+        found = [*jobs.all(states), *(staying.values() if queued else ())]
+        found.sort(key=lambda job: (job.number, job.index or 0))
+        found = found if operand.partition("@")[0] == user() else []
     else:
         cluster, _, proc = operand.partition(".")
         found = jobs.find(operand)
         if not found and proc and not int(proc):  # a job that is no array is its cluster's proc 0
             found = [job for job in jobs.find(cluster) if job.index is None]
-    return [Entry(job) for job in found if job.state in states]
+    return [Entry(job) for job in found if (queued if job.id in staying else job.state in states)]
+
+
+def _left_in_queue(jobs: Jobs) -> dict[str, JobView]:
+    """By id. Those whose expression is no longer true, or that have been cleaned, leave."""
+    staying = {}
+    for id in left.ids():
+        job = next(iter(jobs.find(id)), None)
+        if job and not job.state.ended:
+            continue
+        if job and Entry(job).value("LeaveJobInQueue"):
+            staying[id] = job
+        else:
+            left.remove(id)
+    return staying
 
 
 def day_and_time(unix: float | None) -> str:

@@ -104,7 +104,7 @@ def _display(entries: list[Entry], given: Given) -> Iterator[str]:
     elif given.keys() & set("airunsGMR"):
         yield from _alternative(entries, nodes="n" in given, one_line="1" in given)
     else:
-        yield f"{'JobView ID':25} {'Name':16} {'User':15} Time Use S Queue"
+        yield f"{'Job ID':25} {'Name':16} {'User':15} Time Use S Queue"
         yield " ".join("-" * width for width in (25, 16, 15, 8, 1, 5))
         for id, job in entries:
             used = clock(job.report.usage.cpu or 0) if job.started else "0"

@@ -111,6 +111,11 @@ def state(job: JobView) -> str:
     return _BY_STATE.get(job.state) or _BY_REASON.get(job.row.reason, "FAILED")
 
 
+def accounted_state(job: JobView) -> str:
+    """The accounts say "running" until a job has ended."""
+    return state(job).replace("COMPLETING", "RUNNING")
+
+
 def reason(job: JobView) -> str:
     if job.state is State.HELD:
         return "JobHeldUser"
@@ -121,6 +126,15 @@ def reason(job: JobView) -> str:
 
 def exit_code(exit: Exit) -> str:
     return f"{exit.code or 0}:{signal_number(exit.signal or '') or 0}"
+
+
+def wait_status(exit: Exit) -> int:
+    return (exit.code or 0) << 8 | (signal_number(exit.signal or "") or 0)
+
+
+def minutes(job: JobView) -> int | None:
+    """Its time limit, rounded up."""
+    return None if job.row.time is None else -int(-job.row.time // 60)
 
 
 def span(seconds: float | None, short: bool = False) -> str:

@@ -3,30 +3,28 @@
 import os
 import re
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import date, datetime
 
 from obit.compat import options
-from obit.compat.jobs import Jobs, JobView
-from obit.compat.slurm import fields
+from obit.compat.jobs import HOST, Jobs, JobView
+from obit.compat.slurm import as_json, fields
 from obit.compat.slurm.fields import FIELDS, span
 from obit.compat.slurm.layout import Column, column, print_table
+from obit.compat.slurm.steps import StepUsage, steps_of
 from obit.formats.batch.options import Grammar
 from obit.model.errors import BadInput
-from obit.model.events import RankChanged, every
 from obit.model.reasons import Kind
-from obit.model.status import Exit
 
 _GRAMMAR = Grammar(
     "X,allocations b,brief delimiter= E,endtime= o,format= fields= e,helpformat j,jobs= name="
     " n,noheader p,parsable P,parsable2 r,partition= S,starttime= s,state= u,user= V,version"
-    " A,accounts= q,qos=",
+    " A,accounts= q,qos= json",
     "L,allclusters a,allusers M,clusters= D,duplicates local l,long noconvert T,truncate units="
     " v,verbose",
 )
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
-# Slurm leaves these empty too, where it does not gather them.
+# Empty for a job, as in Slurm. Of a step, obit measures those that `_of_step` gives.
 _UNMEASURED = """
     AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS AveVMSize ConsumedEnergy
     MaxDiskRead MaxDiskWrite MaxPages MaxRSSNode MaxRSSTask MaxVMSize MinCPU SystemCPU
@@ -37,25 +35,14 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def _state(job: JobView) -> str:
-    """The accounts say "running" until a job has ended."""
-    state = fields.state(job)
-    asked = job.row.reason is Kind.STOP_REQUESTED
-    return {"COMPLETING": "RUNNING", "CANCELLED": state + f" by {os.geteuid()}" * asked}.get(
-        state, state
-    )
+    asked = job.row.reason is Kind.STOP_REQUESTED and job.state.ended
+    return fields.accounted_state(job) + f" by {os.geteuid()}" * asked
 
 
-def _cpu(job: JobView) -> str:
-    seconds = job.report.usage.cpu or 0
+def _cpu(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
     return span(seconds) if seconds >= 3600 else f"{span(seconds)[3:]}.{int(seconds % 1 * 1000):03}"
-
-
-def _memory(job: JobView) -> str:
-    return f"{peak >> 10}K" if (peak := job.report.usage.peak_memory) else ""
-
-
-def _minutes(job: JobView) -> object:
-    return "UNLIMITED" if job.row.time is None else -int(-job.row.time // 60)
 
 
 def _waited(job: JobView) -> str:
@@ -84,7 +71,7 @@ _COLUMNS: dict[str, tuple[int, Callable[[JobView], object]]] = {
     "JobID": (-12, FIELDS["jobid"]),
     "JobIDRaw": (-12, FIELDS["jobidraw"]),
     "JobName": (10, FIELDS["jobname"]),
-    "MaxRSS": (10, _memory),
+    "MaxRSS": (10, lambda _: ""),
     "NCPUS": (10, FIELDS["ncpus"]),
     "NNodes": (8, FIELDS["nnodes"]),
     "NodeList": (15, lambda job: FIELDS["nodelist"](job) or "None assigned"),
@@ -105,8 +92,8 @@ _COLUMNS: dict[str, tuple[int, Callable[[JobView], object]]] = {
     "Submit": (19, FIELDS["submit"]),
     "Suspended": (10, lambda _: span(0)),
     "Timelimit": (10, FIELDS["timelimit"]),
-    "TimelimitRaw": (12, _minutes),
-    "TotalCPU": (10, _cpu),
+    "TimelimitRaw": (12, lambda job: fields.minutes(job) or "UNLIMITED"),
+    "TotalCPU": (10, lambda job: _cpu(job.report.usage.cpu or 0)),
     "UID": (6, FIELDS["uid"]),
     "User": (9, FIELDS["user"]),
     "WorkDir": (20, FIELDS["workdir"]),
@@ -116,18 +103,22 @@ _NOT_OF_A_STEP = (
     *("Partition", "Timelimit", "TimelimitRaw", "User", "UID", "Group", "GID", "ReqMem"),
     *("WorkDir", "Comment", "QOS"),
 )
-_AS_THE_JOBS = ("Account", "Cluster", "NodeList")
+_AS_THE_JOBS = ("Account", "Cluster", "NodeList", "NNodes", "AllocNodes", "ReqNodes")
 
 
 def sacct(words: list[str]) -> int:
     """sacct [-j IDS] [-o FIELDS] [-b] [-X] [-n] [-p | -P] [-s STATES] [-S TIME] [-E TIME]
-          [--name NAMES]
+          [--name NAMES] [--json]
 
     Shows jobs, ended ones too: those named, or else those since midnight. -e lists the fields.
     """
     given, _ = options.parse(_GRAMMAR, words)
     if "version" in given or "helpformat" in given:
         print(fields.VERSION if "version" in given else "\n".join(_COLUMNS))
+        return 0
+    if "json" in given:
+        jobs = {job.id: job for job, _ in _chosen(given)}
+        as_json.print_accounts(jobs.values(), with_steps="allocations" not in given)
         return 0
     default = "JobID,State,ExitCode" if "brief" in given else os.environ.get("SACCT_FORMAT")
     names = given.items_of("format") + given.items_of("fields") or (default or _DEFAULT).split(",")
@@ -150,46 +141,36 @@ def _rows(job: JobView, names: list[str], alone: bool, only: str) -> Iterator[li
     """The job's row and its steps', or `only` that of one step."""
     values = {name: str(_COLUMNS[name][1](job)) for name in names}
     if not only:
-        yield [values[name] * (name != "MaxRSS") for name in names]
-    for step, own in _steps(job, values) if job.started and not alone else ():
-        if only in ("", step):
-            own |= {name: f"{values.get(name)}.{step}" for name in ("JobID", "JobIDRaw")}
+        yield [values[name] for name in names]
+    for step in () if alone else steps_of(job):
+        if only in ("", step.id):
+            own = {name: values.get(name, "") for name in _AS_THE_JOBS}
+            if step.id == "batch":
+                own = {name: text for name, text in values.items() if name not in _NOT_OF_A_STEP}
+            own |= {name: f"{values.get(name)}.{step.id}" for name in ("JobID", "JobIDRaw")}
+            own |= _of_step(step)
             yield [own.get(name, "") for name in names]
 
 
-def _steps(job: JobView, values: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """The batch step, which is where scripts look for MaxRSS, and then each launch."""
-    batch = {name: value for name, value in values.items() if name not in _NOT_OF_A_STEP}
-    yield "batch", batch | {"JobName": "batch", "State": _state(job).split()[0]}
-    launches = defaultdict(list)
-    for event in every(RankChanged, job.report.events):
-        launches[event.launch].append(event)
-    for number, events in sorted(launches.items()):
-        yield str(number - 1), {n: values.get(n, "") for n in _AS_THE_JOBS} | _launch(job, events)
-
-
-def _launch(job: JobView, events: list[RankChanged]) -> dict[str, str]:
-    """From each rank's event at its start and at its end."""
-    tasks = len({event.rank for event in events})
-    ended = [event.exit for event in events if event.exit]
-    worst = max(ended, key=lambda e: e.status or 0, default=Exit())
-    state = "FAILED" if worst.status else "COMPLETED"
-    if len(ended) < tasks:
-        state = _state(job).split()[0]
-    elif worst.signal or any(event.stopped for event in events):
-        state = "CANCELLED"
-    began = job.started or 0
-    first, last = events[0].at or 0, job.wall if state == "RUNNING" else events[-1].at or 0
-    return {
-        "JobName": "srun",
-        "State": state,
-        "ExitCode": fields.exit_code(worst),
-        "NTasks": str(tasks),
-        "Start": fields.moment(began + first),
-        "End": fields.moment(None if state == "RUNNING" else began + last),
-        "Elapsed": span(last - first),
-        "ElapsedRaw": str(max(0, int(last - first))),
+def _of_step(step: StepUsage) -> dict[str, str]:
+    values = {
+        **dict.fromkeys(("NCPUS", "AllocCPUS", "ReqCPUS"), step.cpus),
+        **dict.fromkeys(("Start", "Submit", "Eligible"), fields.moment(step.start)),
+        "JobName": step.name,
+        "State": step.state,
+        "ExitCode": fields.exit_code(step.exit),
+        "NTasks": step.tasks,
+        "End": fields.moment(step.end),
+        "Elapsed": span(step.elapsed),
+        "ElapsedRaw": int(step.elapsed),
+        "CPUTime": span(int(step.elapsed) * step.cpus),
+        "CPUTimeRAW": int(step.elapsed) * step.cpus,
+        "TotalCPU": _cpu(step.cpu),
     }
+    if peaks := step.peaks:
+        values |= {"MaxRSS": f"{max(peaks) >> 10}K", "AveRSS": f"{sum(peaks) // len(peaks) >> 10}K"}
+        values |= {"MaxRSSTask": peaks.index(max(peaks)), "MaxRSSNode": HOST}
+    return {name: str(value) for name, value in values.items()}
 
 
 def _chosen(given: options.Given) -> list[tuple[JobView, str]]:
@@ -204,7 +185,7 @@ def _chosen(given: options.Given) -> list[tuple[JobView, str]]:
         for job, step in (found if ids else [(job, "") for job in jobs.all()])
         if job.submitted <= until
         and (job.ended or since) >= since
-        and (not states or _state(job).split()[0] in states)
+        and (not states or fields.accounted_state(job) in states)
         and fields.matches(job, given)
     ]
 

@@ -6,7 +6,7 @@ import time
 from obit.compat import options
 from obit.compat.jobs import HOST
 from obit.compat.machine import Machine, Partition
-from obit.compat.slurm import nodes
+from obit.compat.slurm import as_json, nodes
 from obit.compat.slurm.fields import RELEASE, VERSION, span
 from obit.compat.slurm.layout import as_format, check_format, formatted
 from obit.formats.batch.options import Grammar
@@ -15,7 +15,7 @@ from obit.queue.client import Client
 
 _GRAMMAR = Grammar(
     "d,dead o,format= O,Format= R,list-reasons l,long N,Node n,nodes= h,noheader p,partition="
-    " T,reservation t,states= s,summarize V,version",
+    " T,reservation t,states= s,summarize V,version json",
     "a,all M,clusters= e,exact federation hide local noconvert r,responding S,sort= v,verbose",
 )
 # The first whose options are all given. `#` is the width of the longest value.
@@ -85,7 +85,8 @@ _STATES = """
 
 
 def sinfo(words: list[str]) -> int:
-    """sinfo [-p PARTITIONS] [-n NODES] [-t STATES] [-h] [-l] [-N | -s | -R] [-o FORMAT | -O FIELDS]
+    """sinfo [-p PARTITIONS] [-n NODES] [-t STATES] [-h] [-l] [-N | -s | -R]
+          [-o FORMAT | -O FIELDS | --json]
 
     Shows this machine as the one node, and each queue in config.toml as a partition.
     """
@@ -94,6 +95,9 @@ def sinfo(words: list[str]) -> int:
         print(VERSION if "version" in given else "No reservations in the system")
         return 0
     layout, machine = _layout(given), Machine(Client())
+    if "json" in given:
+        as_json.print_nodes(machine)
+        return 0
     wanted = given.items_of("partition") or os.environ.get("SINFO_PARTITION", "").split(",")
     rows = [
         _values(machine, partition)

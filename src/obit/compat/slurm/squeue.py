@@ -7,14 +7,14 @@ from itertools import groupby
 
 from obit.compat import Verbatim, options
 from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
-from obit.compat.slurm import fields
+from obit.compat.slurm import as_json, fields
 from obit.compat.slurm.fields import FIELDS, moment, span
 from obit.compat.slurm.layout import as_format, check_format, formatted
 from obit.formats.batch.options import Grammar
 
 _GRAMMAR = Grammar(
     "r,array o,format= O,Format= j,jobs? l,long n,name= h,noheader p,partition= t,states= u,user="
-    " A,account= q,qos= start V,version",
+    " A,account= q,qos= start V,version json",
     "a,all M,clusters= federation hide local me noconvert w,nodelist= S,sort= v,verbose",
 )
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
@@ -91,7 +91,7 @@ _COLUMNS: dict[str, tuple[str, str, Callable[[JobView], object]]] = {
     "\2": ("stderr", "STDERR", FIELDS["stderr"]),
     "\3": ("restartcnt", "RESTART_COUNT", FIELDS["restarts"]),
     "\4": ("numtasks", "TASKS", FIELDS["ntasks"]),
-    "\5": ("exit_code", "EXIT_CODE", lambda job: (job.exit.code or 0) << 8),
+    "\5": ("exit_code", "EXIT_CODE", lambda job: fields.wait_status(job.exit)),
     "\6": ("tres-alloc tres", "TRES_ALLOC", FIELDS["tres"]),
     "\7": ("cpus-per-task", "CPUS_PER_TASK", FIELDS["cpuspertask"]),
 }
@@ -99,10 +99,10 @@ _COLUMNS: dict[str, tuple[str, str, Callable[[JobView], object]]] = {
 
 def squeue(words: list[str]) -> int:
     """squeue [-j IDS] [-n NAMES] [-t STATES] [-p PARTITIONS] [-u USERS] [-A ACCOUNTS]
-           [-h] [-l] [-r] [-o FORMAT | -O FIELDS]
+           [-h] [-l] [-r] [-o FORMAT | -O FIELDS | --json]
 
-    Shows jobs that are pending or running. With -t, it shows for five minutes those that have
-    ended.
+    Shows jobs that are pending or running. With -t or --json, it shows for five minutes those
+    that have ended.
     """
     given, operands = options.parse(_GRAMMAR, words)
     if "version" in given:
@@ -118,6 +118,9 @@ def squeue(words: list[str]) -> int:
         layout = "|".join(f"%{letter}" for letter in _COLUMNS if letter.isalpha())
     check_format(layout, _COLUMNS, "job")
     found = _chosen(given, given.items_of("jobs") + ",".join(operands).replace(",", " ").split())
+    if "json" in given:
+        as_json.print_queue(found)
+        return 0
     if "noheader" not in given:
         if "long" in given:
             print(time.ctime())
@@ -134,6 +137,7 @@ def _line(layout: str, job: JobView, instead: dict[str, str]) -> str:
 def _chosen(given: options.Given, ids: list[str]) -> list[JobView]:
     jobs, states = Jobs(), fields.states_named(given.items_of("states"))
     states = {"PENDING"} if "start" in given and not states else states
+    states = states or (set(fields.STATES) if "json" in given else states)
     found = [job for id in dict.fromkeys(ids) for job in fields.find(jobs, id) if job.recent]
     if len(ids) == 1 and not found:
         raise Verbatim(fields.NO_SUCH_JOB)

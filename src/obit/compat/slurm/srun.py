@@ -6,13 +6,15 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from math import ceil
 
 from obit.api.interactive import on_terminal, run_in_turn
 from obit.compat import complain
 from obit.compat.jobs import HOST, EnclosingJob
 from obit.compat.slurm.fields import VERSION
+from obit.compat.slurm.gpus import task_variables
 from obit.compat.slurm.salloc import as_slurm_job, status_of
-from obit.compat.slurm.step import Step, await_cpus, next_number
+from obit.compat.slurm.step import Step, await_share, next_number
 from obit.formats import slurm
 from obit.formats.batch.options import Grammar, Option
 from obit.formats.batch.values import positive
@@ -36,6 +38,7 @@ from obit.queue.requests import Status
 _OF_A_JOB = """
     c,cpus-per-task= G,gpus= gpus-per-node= gpus-per-task= gres= J,job-name= mem= mem-per-cpu=
     N,nodes= n,ntasks= ntasks-per-node= p,partition= signal= t,time=
+    gpu-bind= ntasks-per-gpu= tres-per-task=
 """
 _GRAMMAR = Grammar(
     _OF_A_JOB
@@ -46,14 +49,14 @@ _GRAMMAR = Grammar(
     """
         A,account= accel-bind= acctg-freq= bcast? b,begin= M,clusters= comment= C,constraint=
         contiguous S,core-spec= cores-per-socket= cpu-bind= cpu_bind= cpu-freq= cpus-per-gpu=
-        d,dependency= X,disable-status m,distribution= x,exclude= B,extra-node-info= gpu-bind=
+        d,dependency= X,disable-status m,distribution= x,exclude= B,extra-node-info=
         gpu-freq= gres-flags= hint= I,immediate? jobid= L,licenses= mail-type= mail-user= mem-bind=
         mem-per-gpu= mincpus= network= nice? k,no-kill? w,nodelist= ntasks-per-core=
-        ntasks-per-gpu= ntasks-per-socket= s,oversubscribe E,preserve-env profile= propagate? pty
+        ntasks-per-socket= s,oversubscribe E,preserve-env profile= propagate? pty
         q,qos= quit-on-interrupt r,relative= reservation= resv-ports? sockets-per-node=
         tasks-per-node= threads-per-core= time-min= tmp= u,unbuffered v,verbose W,wait= wckey=
         whole x11? compress? deadline= gpus-per-socket= msg-timeout= Z,no-allocate prefer=
-        slurmd-debug= spread-job switches= thread-spec= T,threads= tres-bind= tres-per-task=
+        slurmd-debug= spread-job switches= thread-spec= T,threads= tres-bind=
         use-min-nodes
     """,
 )
@@ -98,7 +101,12 @@ def _run_step(
     cpus = tasks * positive(given.get("cpus-per-task", env.get("SLURM_CPUS_PER_TASK", "1")))
     shares = given.keys() & {"overcommit", "overlap"} or "SLURM_STEP_ID" in env
     if given.keys() & {"exact", "exclusive"} and not shares:
-        await_cpus(folder, min(cpus, int(spec.cpus)), int(spec.cpus))
+        await_share(folder, "cpus", min(cpus, int(spec.cpus)), int(spec.cpus))
+
+    def reserve_gpus(wanted: int, total: int) -> Sequence[int]:
+        return range(wanted) if shares else await_share(folder, "gpus", wanted, total)
+
+    cards = task_variables(given, env, ceil(spec.gpus), tasks, reserve_gpus)
     step = Step(given, env, tasks, nodes, next_number(folder))
     by_default = spec.append or job.assignment.attempt > 1
     append = slurm.appends(given["open-mode"]) if "open-mode" in given else by_default
@@ -106,6 +114,8 @@ def _run_step(
         ranks = step.ranks(argv, append)
     except OSError as error:
         raise ObitError(f"Could not open {error.filename}: {error.strerror}") from None
+    share = cpus // tasks if given.keys() & {"exact", "exclusive", "cpus-per-task"} else None
+    ranks = [r.replace(env=r.env | own, cpus=share) for r, own in zip(ranks, cards, strict=True)]
     source = given.get("input", "0")
     plan = Plan(
         ranks=tuple(ranks),

@@ -24,21 +24,25 @@ def next_number(private_folder: str) -> int:
         return file.tell() - 1
 
 
-def await_cpus(private_folder: str, wanted: int, total: int) -> None:
-    """Each CPU is a byte of a file, locked by the step that has it until that step's srun ends."""
-    cpus = os.open(f"{private_folder}/.cpus", os.O_RDWR | os.O_CREAT, 0o600)
-    fcntl.lockf(cpus, fcntl.LOCK_EX, 1, total)  # one step gathers at a time, or two could starve
+def await_share(private_folder: str, kind: str, wanted: int, total: int) -> list[int]:
+    """Wait for some of the job's "cpus" or "gpus", and return their places.
+
+    Each is a byte of a file, locked by the step that has it until that step's srun ends.
+    """
+    units = os.open(f"{private_folder}/.{kind}", os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.lockf(units, fcntl.LOCK_EX, 1, total)  # one step gathers at a time, or two could starve
     held: set[int] = set()
     while len(held) < wanted:
-        for cpu in range(total):
+        for unit in range(total):
             if len(held) < wanted:
                 try:
-                    fcntl.lockf(cpus, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
-                    held.add(cpu)
+                    fcntl.lockf(units, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, unit)
+                    held.add(unit)
                 except OSError:  # another step has it
                     pass
         time.sleep(_RETRY * (len(held) < wanted))
-    fcntl.lockf(cpus, fcntl.LOCK_UN, 1, total)
+    fcntl.lockf(units, fcntl.LOCK_UN, 1, total)
+    return sorted(held)
 
 
 class Step:

@@ -4,7 +4,10 @@ from functools import cache
 from typing import Any
 
 SYSTEMS = {
-    "pbs": ("qsub", "qstat", "qdel", "qsig", "qhold", "qrls", "qmgr", "pbsdsh"),
+    "pbs": (
+        *("qsub", "qstat", "qdel", "qsig", "qhold", "qrls", "qalter", "qmgr"),
+        *("pbsdsh", "pbsnodes"),
+    ),
     "slurm": (
         *("sbatch", "squeue", "sacct", "scancel", "scontrol", "srun", "salloc"),
         *("sinfo", "sacctmgr", "sshare"),

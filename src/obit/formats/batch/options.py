@@ -35,6 +35,16 @@ class Option(Record):
             return parse(self.value)
 
 
+class UnknownOption(BadInput):
+    """On a command line. `as_getopt` is how a program that uses getopt_long says it."""
+
+    def __init__(self, word: str, name: str, hint: str) -> None:
+        super().__init__(f"there is no option {word}{hint}")
+        long = name.startswith("--")
+        words = f"unrecognized option '{word}'" if long else f"invalid option -- '{name[1:]}'"
+        self.as_getopt = words + hint
+
+
 class Grammar:
     """A command's options, as words like `t,time=`: a letter, a long name or both.
 
@@ -69,7 +79,7 @@ class Grammar:
                 return options, [word, *rest]
             options += self._options(word, rest, "")
             if options[-1].name not in self._takes:
-                raise BadInput(f"there is no option {word}{self.hint(options[-1])}")
+                raise UnknownOption(word, options[-1].name, self.hint(options[-1]))
         return options, []
 
     def parse_directive(self, words: Sequence[str], place: str) -> tuple[list[Option], list[str]]:

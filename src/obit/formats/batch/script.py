@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from obit.formats.foreign import refuse_foreign, warn_of_foreign
 from obit.formats.source import Source, abridged, at
 from obit.model.errors import BadInput
 from obit.model.placeholders import placeholder
@@ -49,10 +50,17 @@ def directives(
         warnings.append(f"{place}: {abridged(text, 120)} is ignored: {cause}")
 
 
-def warn_of_others(source: Source, prefix: str, warnings: list[str]) -> None:
-    """Warn of directives for another system, since a script is read for only one."""
-    if other := re.search(rf"(?m)^{prefix}\b", source.text):
+def check_for_others(source: Source, prefix: str, warnings: list[str], *, has_own: bool) -> None:
+    """Warn of directives for other systems, since a script is read for only one.
+
+    Raises BadInput if it has none of its own, and is for a system that obit does not read.
+    """
+    other = re.search(rf"(?m)^{prefix}\b", source.text)
+    if not has_own and not other:
+        refuse_foreign(source)
+    if other:
         warnings.append(f"{source.line_at(other.start())}: {prefix} lines are ignored")
+    warn_of_foreign(source, warnings)
 
 
 def split_words(text: str, comments: bool = True) -> list[str]:
@@ -83,3 +91,13 @@ def script_job(source: Source, arguments: Sequence[str], shell: str = "") -> Job
 def said(**fields: Any) -> dict[str, Any]:
     """The fields that are not None, so that a spec holds only what its file said."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def shares_a_file(job: JobSpec, *streams: str) -> bool:
+    """True if several tasks of an array write to one file: by default, by either stream."""
+    paths = [getattr(job, stream) for stream in streams or ("stdout", "stderr")]
+    several = job.array is not None and len(job.array.indices) > 1
+    return several and any(
+        path and not path.startswith("/dev/") and ":index\0" not in f"{job.folder}{path}"
+        for path in paths
+    )

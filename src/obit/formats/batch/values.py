@@ -72,3 +72,9 @@ def from_submitter(path: str) -> str:
     if path.startswith(("/", placeholder("folder"), placeholder("env:HOME"))):
         return path
     return os.path.join(placeholder("folder"), path)
+
+
+def umask(text: str) -> int:
+    if not re.fullmatch("0?[0-7]{1,3}", text):
+        raise BadInput(f"{text!r} is not a umask; write up to three octal digits, as in 027")
+    return int(text, 8)

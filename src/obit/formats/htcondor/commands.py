@@ -9,7 +9,7 @@ from obit.model.errors import BadInput
 
 POLICIES = (
     *("periodic_hold", "periodic_remove", "periodic_release", "periodic_vacate"),
-    *("on_exit_hold", "on_exit_remove", "retry_until"),
+    *("on_exit_hold", "on_exit_remove", "retry_until", "leave_in_queue"),
 )
 POLICY_DETAILS = (
     *("periodic_hold_reason", "periodic_hold_subcode"),
@@ -19,6 +19,7 @@ TRANSFERS = (
     *("should_transfer_files", "when_to_transfer_output", "transfer_executable"),
     *("transfer_input_files", "transfer_output_files", "transfer_output_remaps"),
     *("preserve_relative_paths", "stream_output", "stream_error"),
+    *("output_destination", "output_directory"),
 )
 ALWAYS_TRANSFER = ("YES", "TRUE", "ALWAYS")
 _OTHERS = (
@@ -27,6 +28,7 @@ _OTHERS = (
     *("request_cpus", "request_memory", "request_disk", "request_gpus"),
     *("kill_sig", "remove_kill_sig", "hold_kill_sig", "kill_sig_timeout", "job_max_vacate_time"),
     *("allowed_execute_duration", "allowed_job_duration", "shell"),
+    *("checkpoint_exit_code", "noop_job", "noop_job_exit_code", "deferral_time"),
 )
 _ALSO = {
     "arguments": ("args",),
@@ -34,6 +36,8 @@ _ALSO = {
     "input": ("stdin",),
     "output": ("stdout",),
     "error": ("stderr",),
+    "checkpoint_exit_code": ("my.successcheckpointexitcode",),
+    "leave_in_queue": ("leavejobinqueue", "my.leavejobinqueue"),
     "log": ("userlog",),
     "initialdir": ("initial_dir", "iwd"),
     "priority": ("prio", "jobprio"),
@@ -58,7 +62,7 @@ _QUOTED_WORD = re.compile(r"(?>(?:'(?>(?:[^']|'')*)'|[^\s'])+)|(')")
 
 def attribute_name(command: str) -> str:
     """`periodic_remove` is `PeriodicRemove` in a job ad."""
-    return command.title().replace("_", "")
+    return command.replace("leave_in", "leave_job_in").title().replace("_", "")
 
 
 def parse_boolean(text: str) -> bool:

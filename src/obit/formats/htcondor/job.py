@@ -11,6 +11,7 @@ from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.script import interpreter, said
 from obit.formats.batch.values import LOGIN_VARIABLES, from_submitter
 from obit.formats.htcondor import commands
+from obit.formats.htcondor.attributes import never_defined
 from obit.formats.htcondor.commands import attribute_name, parse_boolean, unquoted
 from obit.formats.htcondor.library import evaluate, expression
 from obit.formats.htcondor.macros import Macros
@@ -73,6 +74,12 @@ class Description:
         if not usable:
             self._warn("executable", f"names {program}, which is not here")
         step = Step(name=command_job([program]).title, argv=(*launch, *arguments))
+        if code := self._get("checkpoint_exit_code", self._exit_code):
+            # As in HTCondor, it starts again at once and in the same folder, as the same attempt.
+            step = step.replace(max_failures=0, retry_on=(f"exit:{code}",))
+        for command in commands.POLICIES:
+            for name in never_defined(self._get(command, str) or "", self._ad):
+                self._warn(command, f"names {name[:80]}, which is always undefined here")
         job = JobSpec(
             dialect="htcondor",
             steps=(step.replace(name="job") if "\0" in program else step,),
@@ -90,6 +97,7 @@ class Description:
                 stderr=self._get("error", self._path),
                 priority=self._get("priority", self._integer),
                 hold=self._get("hold", parse_boolean),
+                begin=self._number("deferral_time", float),
                 keep_env=self._kept(),
             ),
         )
@@ -98,6 +106,8 @@ class Description:
         return with_services(job, program)
 
     def _command(self) -> tuple[str, list[str]]:
+        if self._get("noop_job", self._truth):
+            return "/bin/sh", ["-c", f"exit {self._get('noop_job_exit_code', self._integer) or 0}"]
         if line := self._get("shell", self._text):
             return "/bin/sh", ["-c", line]
         program = self._get("executable", self._path)
@@ -128,6 +138,15 @@ class Description:
     def _integer(self, text: str) -> int:
         value = evaluate(text, self._ad)
         return value if type(value) is int else parse_integer(text)
+
+    def _truth(self, text: str) -> bool:
+        value = evaluate(text, self._ad)
+        return bool(value) if isinstance(value, int | float) else parse_boolean(text)
+
+    def _exit_code(self, text: str) -> int:
+        if not 0 < (code := self._integer(text)) < 256:
+            raise BadInput(f"{text!r} is not an exit code from 1 to 255")
+        return code
 
     def _requests(self) -> dict[str, Any]:
         units = {"request_memory": 1 << 20, "request_disk": 1 << 10}

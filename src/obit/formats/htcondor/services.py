@@ -17,6 +17,7 @@ _TRANSFER_TIME = 86400.0  # the scratch folder goes with the job, so a transfer 
 _ASKS_FOR_TRANSFER = {
     *("transfer_input_files", "transfer_output_files"),
     *("transfer_output_remaps", "when_to_transfer_output"),
+    *("output_destination", "output_directory"),
 }
 
 

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 
+from obit.formats.foreign import refuse_dag
 from obit.formats.htcondor.commands import SPELLINGS
 from obit.formats.htcondor.items import Queue
 from obit.formats.htcondor.job import UNKNOWN_CLUSTER, Description
@@ -31,6 +32,7 @@ def read(
     `queue` is what follows that word, for a file that has no such statement. Without a `cluster`,
     $(Cluster) becomes the placeholder `array_id`.
     """
+    refuse_dag(source)
     packages()
     warnings: list[str] = []
     macros = Macros()

@@ -4,17 +4,27 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from obit.formats.batch.begin import pbs_begin
 from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.options import Grammar, Option, Options
-from obit.formats.batch.script import directives, said, script_job, split_words, warn_of_others
+from obit.formats.batch.script import (
+    check_for_others,
+    directives,
+    said,
+    script_job,
+    shares_a_file,
+    split_words,
+)
 from obit.formats.batch.values import (
     LOGIN_VARIABLES,
     array,
     from_submitter,
+    positive,
     split_list,
+    umask,
     variables,
 )
 from obit.formats.pbs.resources import Chunk, Resources
@@ -23,6 +33,7 @@ from obit.model.arrays import Dependency
 from obit.model.errors import BadInput
 from obit.model.options import parse_text
 from obit.model.placeholders import module_command, placeholder
+from obit.model.settings import BY_NAME
 from obit.model.spec import JobSpec, Step, command_job
 from obit.model.units import parse_duration, parse_integer
 
@@ -33,6 +44,8 @@ GRAMMAR = Grammar(
 
 _SUBMITTERS = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
 _CONDITIONS = {"afterok": "success", "afternotok": "failure", "afterany": "any"}
+_ATTRIBUTES = ("depend", "block", "umask", "stagein", "stageout", "max_run_subjobs")
+_COPY = '[ "$1" -ef "$2" ] || exec cp -Rp -- "$1" "$2"'
 _EPILOGUE_TIME = 300.0  # TORQUE's $prologalarm
 _JOB_ID = re.compile(r"([0-9]+)(?:\[([0-9]*)\](?:\[[0-9]+\])?)?(?:[.@][\w.@-]+)?")
 
@@ -50,7 +63,7 @@ def read(source: Source, options: Sequence[Option] = (), arguments: Sequence[str
             warnings.append(
                 f"{place}: {' '.join(strays)[:120]!r} follows no option, and is ignored"
             )
-    warn_of_others(source, "#SBATCH", warnings)
+    check_for_others(source, "#SBATCH", warnings, has_own=bool(request.by_name or prefixes))
     request.take(options)
     arguments = request.get("F", lambda text: split_words(text, comments=False)) or arguments
     shell = request.text("S").partition(",")[0].partition("@")[0]
@@ -98,7 +111,7 @@ class _Request(Options):
             self._attributes.add(attribute)
             if attribute.name == "block" and attribute.place:
                 self.warn(attribute, "is obeyed by qsub alone")
-            elif attribute.name not in ("depend", "block"):
+            elif attribute.name not in _ATTRIBUTES:
                 self.pass_over(attribute)
 
     def job_file(self, program: JobSpec) -> JobFile:
@@ -120,18 +133,34 @@ class _Request(Options):
                 hold="h" in self or None,
                 begin=self.get("a", lambda text: pbs_begin(text, time.time())),
                 array=self.get("t", array) or self.get("J", array),
+                umask=self._attributes.get("umask", umask),
+                nice=self._resources.get("nice", BY_NAME["nice"].syntax.parse),
                 after=self._attributes.get("depend", self._dependencies) or None,
                 keep_env=None if "V" in self else (*LOGIN_VARIABLES, *self._kept),
             ),
         )
         host = placeholder("host")
         files = {**job.files, "nodes": f"{host}\n" * job.tasks}
-        files["gpus"] = "".join(f"{host}-gpu{number}\n" for number in range(int(job.gpus)))
+        files["gpus"] = "".join(
+            f"{host}-gpu{placeholder(f'gpu:{at}')}\n" for at in range(int(job.gpus))
+        )
+        if job.array and (most := self._attributes.get("max_run_subjobs", positive)):
+            job = job.replace(array=job.array.replace(limit=most))
         env = self._environment(job, chunks[0] if chunks else Chunk())
         job = job.replace(env=env, files=files, **self._streams(job, env))
-        return JobFile(
-            dialect="pbs", jobs=[_with_hooks(job)], warnings=self.warnings, topics=self.topics
-        )
+        if shares_a_file(job):
+            self.warn(
+                "o" if "o" in self and shares_a_file(job, "stdout") else "e",
+                "is one file for all the array's tasks, and each empties it; put ^array_index^ in"
+                " its name",
+            )
+        staging = [
+            step
+            for way in ("stagein", "stageout")
+            for step in self._attributes.get(way, partial(_staging, way, env)) or ()
+        ]
+        job = _with_hooks(job, staging)
+        return JobFile(dialect="pbs", jobs=[job], warnings=self.warnings, topics=self.topics)
 
     def _foreign(self) -> dict[str, Any]:
         hooks = {
@@ -225,7 +254,25 @@ class _Request(Options):
         return from_submitter(f"{path}-{index}" if numbered else path)
 
 
-def _with_hooks(job: JobSpec) -> JobSpec:
+def _staging(way: str, env: dict[str, str], text: str) -> list[Step]:
+    """A copy for each `JOBS_FILE@HOST:STORED_FILE`. Every host is this machine."""
+    steps = []
+    for number, entry in enumerate(split_list(text.strip("\"'")), 1):
+        if not (found := re.fullmatch(r"([^@]+)@[^:]*:(.+)", entry)):
+            raise BadInput(f"{entry!r} is not FILE@HOST:FILE")
+        own, stored = (
+            _expanded(path, env).replace("^array_index^", placeholder("index"))
+            for path in found.groups()
+        )
+        ends = (from_submitter(stored), own) if way == "stagein" else (own, from_submitter(stored))
+        argv = ("/bin/sh", "-c", _COPY, way, *ends)
+        steps.append(
+            Step(name=f"{way} {number}", argv=argv, auxiliary=True, final=way != "stagein")
+        )
+    return steps
+
+
+def _with_hooks(job: JobSpec, staging: list[Step]) -> JobSpec:
     own = job.steps[0]
     hooks = [
         Step(
@@ -237,6 +284,8 @@ def _with_hooks(job: JobSpec) -> JobSpec:
         for hook in ("prologue", "epilogue")
         if hook in job.foreign
     ]
+    before, after = ([step for step in staging if step.final == final] for final in (False, True))
+    hooks = [*before, *hooks, *after]
     if not hooks:
         return job
     return job.replace(steps=(own, *hooks), max_concurrency=1, finalization_wait=_EPILOGUE_TIME)

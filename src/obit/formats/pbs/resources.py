@@ -19,6 +19,7 @@ _UNDERSTOOD = (
     *_LAYOUTS,
     *_PROCESSORS,
     *("gpus", "ngpus", "mem", "pmem", "vmem", "pvmem", "walltime", "cput", "prologue", "epilogue"),
+    "nice",
 )
 # For each layout: its own word for each field of a Chunk.
 _CHUNK_KEYS = {

@@ -20,6 +20,7 @@ _AS_GIVEN = {
     "cpus-per-task": "SLURM_CPUS_PER_TASK",
     "dependency": "SLURM_JOB_DEPENDENCY",
     "export": "SLURM_EXPORT_ENV",
+    "gpu-bind": "SLURM_GPU_BIND",
     "gpus": "SLURM_GPUS",
     "gpus-per-node": "SLURM_GPUS_PER_NODE",
     "gpus-per-task": "SLURM_GPUS_PER_TASK",

@@ -13,17 +13,18 @@ GRAMMAR = Grammar(
         mem-per-gpu= mincpus= nice? N,nodes= n,ntasks= ntasks-per-gpu= ntasks-per-node=
         tasks-per-node= open-mode= o,output= p,partition= priority= signal= t,time= tmp=
         b,begin= requeue no-requeue parsable Q,quiet W,wait wrap= h,help usage V,version test-only
+        export-file= gpu-bind= gpus-per-socket= tres-per-task=
     """,
     passed_over="""
         A,account= acctg-freq= batch= bb= bbf= cluster-constraint= M,clusters= comment=
         C,constraint= container= container-id= contiguous S,core-spec= cores-per-socket= cpu-freq=
-        deadline= delay-boot= m,distribution= x,exclude= exclusive? export-file= extra=
-        B,extra-node-info= get-user-env? gid= gpu-bind= gpu-freq= gpus-per-socket= gres-flags=
+        deadline= delay-boot= m,distribution= x,exclude= exclusive? extra=
+        B,extra-node-info= get-user-env? gid= gpu-freq= gres-flags=
         hint= ignore-pbs kill-on-invalid-dep= L,licenses= mail-type= mail-user= mcs-label=
         mem-bind= network= k,no-kill? F,nodefile= w,nodelist= ntasks-per-core= ntasks-per-socket=
         O,overcommit s,oversubscribe power= prefer= profile= propagate? q,qos= reboot
         reservation= segment= sockets-per-node= spread-job switches= thread-spec=
-        threads-per-core= time-min= tres-bind= tres-per-task= uid= use-min-nodes v,verbose
+        threads-per-core= time-min= tres-bind= uid= use-min-nodes v,verbose
         wait-all-nodes= wckey=
     """,
 )

@@ -9,13 +9,14 @@ from typing import Any
 from obit.formats.batch.begin import slurm_begin
 from obit.formats.batch.commands import look_alikes
 from obit.formats.batch.options import Option, Options
-from obit.formats.batch.script import directives, said, script_job, warn_of_others
-from obit.formats.batch.values import LOGIN_VARIABLES, array, split_list, variables
+from obit.formats.batch.script import check_for_others, directives, said, script_job, shares_a_file
+from obit.formats.batch.values import LOGIN_VARIABLES, array, split_list, umask, variables
 from obit.formats.slurm.environment import environment, file_name
+from obit.formats.slurm.from_pbs import options_from_pbs
 from obit.formats.slurm.grammar import GRAMMAR, OLD_NAMES, from_environment
 from obit.formats.slurm.ids import obit_id
-from obit.formats.slurm.resources import MEMORY_OPTIONS, resources
-from obit.formats.source import JobFile, Source, Topic
+from obit.formats.slurm.resources import MEMORY_OPTIONS, per_task, resources
+from obit.formats.source import MAX_FILE, JobFile, Source, Topic, at
 from obit.model.arrays import Dependency
 from obit.model.errors import BadInput
 from obit.model.options import parse_text
@@ -55,6 +56,10 @@ def read(
     `options` are from `GRAMMAR.parse`. They beat SBATCH_* variables, which beat the script.
     """
     request = Options([])
+    only_its_own = any(option.name == "ignore-pbs" for option in options)
+    reads_pbs = not only_its_own and not re.search(r"(?m)^#SBATCH\b", source.text)
+    if reads_pbs:
+        _take(request, list(options_from_pbs(source, request)))
     for place, words in directives(source, "#SBATCH", request.warnings, pbs=False):
         found, strays = GRAMMAR.parse_directive(words, place)
         if strays and strays[0].lower() in ("hetjob", "packjob", ":"):
@@ -65,11 +70,19 @@ def read(
                 "put none around =, and begin a comment with #"
             )
         _take(request, found)
-    warn_of_others(source, "#PBS", request.warnings)
+    if not reads_pbs or not request.by_name:
+        has_own = only_its_own or bool(request.by_name)
+        check_for_others(source, "#PBS", request.warnings, has_own=has_own)
     _take(request, [*from_environment(environ), *options])
     if source.name == "standard input":
         source = source.replace(name="sbatch")
     job = _job(script_job(source, arguments), request, environ)
+    if shares_a_file(job) and not job.append:
+        request.warn(
+            "output" if "output" in request and shares_a_file(job, "stdout") else "error",
+            "is one file for all the array's tasks, and each empties it; put %a in its name, or"
+            " add --open-mode=append",
+        )
     return JobFile(dialect="slurm", jobs=[job], warnings=request.warnings, topics=request.topics)
 
 
@@ -84,7 +97,10 @@ def _take(request: Options, options: Sequence[Option]) -> None:
             if option.place and rival != option.name and rival in request:
                 request.warn(rival, f"is ignored, as --{option.name} takes its place")
         request.add(option, instead_of=rivals)
-        if option.name == "partition":
+        if option.name == "tres-per-task":
+            for name, count in option.read(per_task).items():
+                request.add(option.replace(name=f"{name}-per-task", value=count))
+        elif option.name == "partition":
             request.warn_of_site_queue(option)
         elif option.name not in GRAMMAR.understood:
             request.pass_over(option, GRAMMAR.hint(option))
@@ -117,8 +133,14 @@ def _job(program: JobSpec, request: Options, environ: Mapping[str, str]) -> JobS
         ),
     )
     exported, kept = request.get("export", _exports) or ({}, None)
+    if "export-file" in request:
+        exported = (request.get("export-file", _exported_file) or {}) | exported
+        kept = kept if "export" in request else []
+    if "SLURM_UMASK" in environ:
+        with at("SLURM_UMASK"):
+            job = job.replace(umask=umask(environ["SLURM_UMASK"]))
     if kept is not None:
-        slurms = [name for name in environ if name.startswith("SLURM_")]
+        slurms = [name for name in environ if re.match("SLURM_(?!ARRAY_|RESTART_COUNT)", name)]
         job = job.replace(keep_env=(*LOGIN_VARIABLES, *kept, *slurms))
     return job.replace(
         env=exported | environment(job, request),
@@ -157,6 +179,16 @@ def _exports(text: str) -> tuple[dict[str, str], list[str] | None]:
     parts = split_list(text)
     env, kept = variables(part for part in parts if part.upper() not in ("ALL", "NONE", "NIL"))
     return env, None if any(part.upper() == "ALL" for part in parts) else kept
+
+
+def _exported_file(name: str) -> dict[str, str]:
+    """Variables with a NUL between them, from a file or from a descriptor of that number."""
+    try:
+        with open(f"/dev/fd/{name}" if name.isdigit() else name, "rb") as file:
+            entries = os.fsdecode(file.read(MAX_FILE)).split("\0")
+    except OSError as error:
+        raise BadInput(error.strerror) from None
+    return {key: value for key, equals, value in (e.partition("=") for e in entries) if equals}
 
 
 def _signal(text: str) -> tuple[bool, int, float]:

@@ -49,15 +49,15 @@ def _fewest_nodes(text: str) -> int:
     return positive(re.split("[-,]", with_hyphens(text))[0])
 
 
-def _gpus(text: str) -> int:
+def gpu_count(text: str) -> int:
     """`2`, `a100` or `a100:2`, or several with commas."""
     counts = (1 if _TYPE.fullmatch(part) else part.rpartition(":")[2] for part in text.split(","))
     return bounded(sum(map(parse_count, counts)))
 
 
-def _generic_gpus(options: Options, text: str) -> int | None:
-    """`--gres=gpu`, `gpu:2`, `gpu:a100` or `gpu:a100:2`, among other resources."""
-    asked = []
+def gres_gpus(text: str) -> tuple[int | None, list[str]]:
+    """From `--gres=gpu`, `gpu:2`, `gpu:a100` or `gpu:a100:2`: the GPUs, and the other resources."""
+    asked, others = [], []
     for resource in text.split(","):
         name, _, amount = resource.removeprefix("gres").lstrip(":/").partition(":")
         if name.lower().startswith("gpu="):
@@ -65,8 +65,14 @@ def _generic_gpus(options: Options, text: str) -> int | None:
         if name.lower() == "gpu":
             asked.append(amount or "1")
         elif name.lower() not in ("", "none"):
-            options.warn("gres", f"has {name[:80]}, which means nothing here", Topic.UNKNOWN_HERE)
-    return _gpus(",".join(asked)) if asked else None
+            others.append(name)
+    return gpu_count(",".join(asked)) if asked else None, others
+
+
+def per_task(text: str) -> dict[str, str]:
+    """The "cpus" and "gpus" of `--tres-per-task=cpu=4,gres/gpu:a100=1`."""
+    found = re.findall(r"(?:^|,)(?:gres[/:])?(cpu|gpu)(?::[A-Za-z][\w.-]*+)?[=:]([^,]*+)", text)
+    return {f"{name}s": count for name, count in found}
 
 
 def resources(options: Options) -> dict[str, Any]:
@@ -75,11 +81,15 @@ def resources(options: Options) -> dict[str, Any]:
     tasks, per_node = count["ntasks"], count["ntasks-per-node"]
     nodes = options.get("nodes", _fewest_nodes) or (-(-tasks // per_node) if per_node else 1) or 1
     nodes = min(nodes, tasks or nodes)  # sbatch gives up nodes that would have no task
-    on_each = options.get("gres", lambda text: _generic_gpus(options, text))
-    gpus = options.get("gpus", _gpus) or nodes * (
-        options.get("gpus-per-node", _gpus) or on_each or 0
+    on_each, others = options.get("gres", gres_gpus) or (None, [])
+    for name in others:
+        options.warn("gres", f"has {name[:80]}, which means nothing here", Topic.UNKNOWN_HERE)
+    if per_socket := options.get("gpus-per-socket", gpu_count):
+        on_each = per_socket * (options.get("sockets-per-node", positive) or 1)
+    gpus = options.get("gpus", gpu_count) or nodes * (
+        options.get("gpus-per-node", gpu_count) or on_each or 0
     )
-    each_task = options.get("gpus-per-task", _gpus) or 0
+    each_task = options.get("gpus-per-task", gpu_count) or 0
     by_gpus = gpus * count["ntasks-per-gpu"] or (each_task and gpus // each_task)
     tasks = tasks or nodes * per_node or by_gpus or nodes
     gpus = gpus or tasks * each_task

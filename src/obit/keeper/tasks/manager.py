@@ -94,7 +94,7 @@ class TaskManager:
         task = Task(len(self._tasks) + 1, run, peer, client, self._changed)
         self._tasks.append(task)
         if launch and request.rank is not None:
-            task.launch, task.rank = launch.number, request.rank
+            task.launch, task.rank, task.cpus = launch.number, request.rank, request.cpus
             launch.ranks[request.rank] = task
             launch.live.add(task)
         run.reaper.spawn(plan.replace(argv=request.argv), fds, task)

@@ -9,10 +9,11 @@ from obit.keeper.peer import Peer
 from obit.keeper.protocol import TaskEnded, TaskNotice, TaskStarted
 from obit.keeper.steps.run import Run
 from obit.linux import procfs
+from obit.linux.libc import usage_of_zombie
 from obit.linux.spawn import LaunchError
 from obit.model.events import RankChanged, TaskChanged
 from obit.model.process import Identity, Process
-from obit.model.status import Exit
+from obit.model.status import Exit, Usage
 
 
 class Task:
@@ -31,6 +32,8 @@ class Task:
         self._on_change = on_change
         self.launch: int | None = None
         self.rank: int | None = None
+        self.cpus: int | None = None
+        self.usage: Usage | None = None
         self.pid: int | None = None
         self.exit: Exit | None = None
         self.error: str | None = None
@@ -48,6 +51,8 @@ class Task:
 
     def ended(self, exit: Exit) -> None:
         self.exit = exit
+        if self.launch and self.pid and (used := usage_of_zombie(self.pid)):
+            self.usage = Usage(cpu=round(used[0], 3), peak_memory=used[1])
         self.run.clients.pop(self.pid or 0, None)
         self._on_change(self)
 
@@ -57,7 +62,7 @@ class Task:
         return process if process and process.ppid in (os.getpid(), self.run.reaper.pid) else None
 
     def news(self) -> tuple[TaskChanged, TaskNotice]:
-        """How it stands, for the journal and for clients. Both have the same fields."""
+        """How it stands, for the journal and for clients."""
         fields: dict[str, object] = {"task": self.number, "step": self.run.step.name}
         fields["pid"] = self.pid
         if self.launch:
@@ -68,4 +73,5 @@ class Task:
             fields["error"] = self.error
         event: Callable[..., TaskChanged] = RankChanged if self.launch else TaskChanged
         notice: Callable[..., TaskNotice] = TaskStarted if self.exit is None else TaskEnded
-        return event(**fields), notice(**fields)
+        accounts = {"cpus": self.cpus, "usage": self.usage}
+        return event(**fields, **{k: v for k, v in accounts.items() if v}), notice(**fields)

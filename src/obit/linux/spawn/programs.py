@@ -57,3 +57,12 @@ def python_command(module: str, *arguments: str) -> list[str]:
     paths = [os.path.abspath(path) for path in sys.path if path]
     code = f"import sys; sys.path[:] = {paths!a}; from {module} import main; main()"
     return [sys.executable, "-I", "-S", "-c", code, *arguments]
+
+
+def wrapper_shebang() -> str:
+    """The first line of a script that runs another program with its own environment.
+
+    dash drops variables with odd names, such as those of exported bash functions. With -p, bash
+    passes them on, and does not read $BASH_ENV.
+    """
+    return "#!/bin/bash -p\n" if os.path.exists("/bin/bash") else "#!/bin/sh\n"

@@ -7,7 +7,7 @@ from operator import is_
 from obit.model.assignment import Assignment
 from obit.model.spec import JobSpec
 from obit.model.sweep import variables
-from obit.queue.dispatch import gpu_bounds, gpu_variables
+from obit.queue.dispatch import gpu_bounds, gpu_variables, lineage
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.state.jobs import JobEntry, Task
 from obit.queue.state.store import Store
@@ -39,7 +39,7 @@ class Assigner:
         """What the task has in common with the others of its job."""
         job, context = task.job, self._store.context(task.job.context)
         env = {**task.spec.env, "OBIT_HOME": self._home.path}
-        environ = context.environ
+        environ = lineage.inherited(context.environ, task.spec)
         if has_gpus:
             env, environ = map(gpu_variables.without_rocr, (env, environ))
             env |= gpu_variables.for_job(bool(task.gpus))
@@ -49,7 +49,7 @@ class Assigner:
             id=task.id,
             array_id=str(job.number),
             environ=environ,
-            notes=tuple(gpu_bounds.warnings(self._settings, task.spec, context)),
+            notes=(*task.spec.notes, *gpu_bounds.warnings(self._settings, task.spec, context)),
             folder=context.folder,
             umask=context.umask,
             limits=context.limits,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from obit.decide.schedule import WHOLE, Room
 from obit.decide.share import amounts_of
@@ -16,6 +16,7 @@ from obit.pool.protocol import Size, Terms
 from obit.queue import config
 from obit.queue.config import Config
 from obit.queue.dispatch.gpus import Gpus
+from obit.queue.dispatch.trim import trimmed
 from obit.queue.home import Home
 from obit.queue.replies import Rules
 from obit.queue.state.jobs import EVERYTHING, need_of
@@ -87,6 +88,10 @@ class QueueSettings:
         """False in a pool whose arbiter has never answered."""
         return self.config.pool is None or self._terms is not None
 
+    @property
+    def _gpus_are_known(self) -> bool:
+        return not self.gpus.uncounted or self.config.gpus is not None or bool(self.config.pool)
+
     def count_gpus_again(self) -> None:
         """After a look, which may have found cards or instances that the last did not."""
         is_ours = not (self.problem or self.config.pool)
@@ -108,20 +113,26 @@ class QueueSettings:
         least = self.config.min_free_memory
         return available < (total * _FREE_SHARE if least is None else least)
 
-    def admit(self, spec: JobSpec) -> JobSpec:
-        """The job with its defaults. Raises BadInput if it could never start."""
+    def admit(self, spec: JobSpec, heads: Sequence[JobSpec] = ()) -> JobSpec:
+        """The job with its defaults. Raises BadInput if it could never start.
+
+        `heads` are the running jobs from which it comes.
+        """
         if self.problem:
             raise BadInput(self.problem)
         spec = self.config.settle(spec)
         if spec.gpus > 1 and spec.gpus % 1:
             raise BadInput(f"--gpus {spec.gpus:g} is neither a share of one GPU nor whole ones")
+        if self.config.trim and self.knows_capacity:
+            spec = trimmed(spec, self.capacity, list(map(need_of, heads)), self._gpus_are_known)
         if self.config.pool:
             return self._admit_to_pool(spec)
         for name in spec.resources.keys() - self.config.resources.keys():
             hint = nearest(name, self.config.resources)
             raise BadInput(f"config.toml has no {name!r} under [resources]{hint}")
         if excess := self.excess(spec):
-            raise BadInput(f"the job can never start: {excess}; ask for less, or see config.toml")
+            advice = "ask for less, or see config.toml, where trim = true cuts requests down"
+            raise BadInput(f"the job can never start: {excess}; {advice}")
         return spec
 
     def _admit_to_pool(self, spec: JobSpec) -> JobSpec:
@@ -149,7 +160,7 @@ class QueueSettings:
         if not self.knows_capacity:
             return None
         need, room = need_of(spec), self.capacity
-        if self.gpus.uncounted and self.config.gpus is None and not self.config.pool:
+        if not self._gpus_are_known:
             need = need._replace(gpus=0)
         match room.lacks(need):
             case "counted", str(name) if name in room.counted:

@@ -7,7 +7,7 @@ import time
 from obit.decide import schedule
 from obit.model.moments import format_moment
 from obit.model.units import format_duration
-from obit.queue.dispatch import gpu_bounds
+from obit.queue.dispatch import gpu_bounds, lineage
 from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.protocol import format_id
 from obit.queue.replies import Obstacle
@@ -16,6 +16,7 @@ from obit.queue.state.jobs import EVERYTHING, Task
 Why = tuple[Obstacle, str]
 
 _ABOUT_TO_START: Why = ("none", "about to start")
+_FOR_ROOM = ("resources", "reservation", "queue-limit")
 _LACKING = {
     "cpus": "waiting for CPUs",
     "memory": "waiting for memory",
@@ -48,7 +49,11 @@ def why_waiting(dispatcher: Dispatcher, task: Task) -> Why:
         if excess := gpu_bounds.excess(settings, task.spec, submitter):
             return "resources", excess
     obstacle = dispatcher.obstacles.get(dispatcher.table.shape_of(task))
-    return _scheduled(dispatcher, task, obstacle) if obstacle else _ABOUT_TO_START
+    kind, words = _scheduled(dispatcher, task, obstacle) if obstacle else _ABOUT_TO_START
+    if kind in _FOR_ROOM and (above := lineage.heads(dispatcher.table, task.spec)):
+        otherwise = f"{words}; job {above[0].id}, which submitted it, is still running"
+        words = lineage.blockage(settings, task.spec, above) or otherwise
+    return kind, words
 
 
 def _scheduled(dispatcher: Dispatcher, task: Task, obstacle: schedule.Obstacle) -> Why:

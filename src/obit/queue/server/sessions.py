@@ -172,15 +172,17 @@ class _Session:
     def _submit(self, request: requests.Submit) -> None:
         """The jobs are on disk at once, so the client need not wait for their starts to be."""
         ids = submit.submit(self._dispatcher, request)
-        warnings = submit.warnings(self._dispatcher, ids)
+        reply = replies.Submitted(
+            ids=tuple(ids),
+            warnings=submit.warnings(self._dispatcher, ids),
+            blockages=submit.blockages(self._dispatcher, ids),
+        )
         self._dispatcher.wake()
         await_rejections(
             self._dispatcher,
             self._server.loop,
             ids if request.confirm else [],
-            lambda rejections: self._answer(
-                replies.Submitted(ids=tuple(ids), rejections=rejections, warnings=warnings)
-            ),
+            lambda rejections: self._answer(reply.replace(rejections=rejections)),
         )
 
     def _observe(self, observer: Callable[[list[Change]], None]) -> None:

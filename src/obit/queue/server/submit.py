@@ -13,7 +13,7 @@ from obit.linux import rlimits
 from obit.model.errors import BadInput
 from obit.model.reasons import Kind, State
 from obit.model.spec import JobSpec
-from obit.queue.dispatch import gpu_bounds, gpu_variables
+from obit.queue.dispatch import gpu_bounds, gpu_variables, lineage
 from obit.queue.dispatch.clusters import check_engine
 from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.protocol import NO_INDEX, parse_id
@@ -39,7 +39,11 @@ def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
     for spec in request.specs:
         if spec.nodes > 1 or spec.partition or spec.account or spec.sbatch:
             check_engine(spec, settings.config.settle(spec))
-    specs = list(map(settings.admit, request.specs))
+    head = lineage.submitting_task(table, settings.home.path, request.context.environ)
+    specs = [
+        settings.admit(spec, [task.spec for task in lineage.heads(table, spec)])
+        for spec in (spec.replace(submitted_by=head.id) if head else spec for spec in request.specs)
+    ]
     for at, scripts in enumerate(request.scripts[: len(specs)]):
         specs[at] = specs[at].replace(scripts=scripts) if scripts else specs[at]
     chosen_gpus = gpu_variables.chosen_in(request.context.environ)
@@ -69,6 +73,7 @@ def warnings(dispatcher: Dispatcher, ids: Sequence[str]) -> tuple[str, ...]:
     """Words about what these new jobs will not get. Keepers have the daemon's hard limits."""
     table, settings, found = dispatcher.table, dispatcher.settings, []
     for job in filter(None, (table.jobs.get(int(id)) for id in ids)):
+        found += job.spec.notes
         if job.spec.engine == "local":
             submitter = table.store.context(job.context)
             remedy = "; restart its daemon with a higher one"
@@ -76,7 +81,16 @@ def warnings(dispatcher: Dispatcher, ids: Sequence[str]) -> tuple[str, ...]:
             found += gpu_bounds.warnings(settings, job.spec, submitter)
             if job.spec.gpus and settings.gpus.unknown:
                 found.append(f"{settings.gpus.problem}; the job waits until it answers")
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys((*found, *blockages(dispatcher, ids))))
+
+
+def blockages(dispatcher: Dispatcher, ids: Sequence[str]) -> tuple[str, ...]:
+    """Words about those of these new jobs that do not fit beside the job that submitted them."""
+    table, found = dispatcher.table, []
+    for job in filter(None, (table.jobs.get(int(id)) for id in ids)):
+        if words := lineage.blockage(dispatcher.settings, job.spec, lineage.heads(table, job.spec)):
+            found.append(f"job {job.number} {words}")
+    return tuple(found)
 
 
 def _job(spec: JobSpec, items: Sequence[str] | None) -> JobEntry:
