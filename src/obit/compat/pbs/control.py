@@ -104,7 +104,9 @@ def qalter(words: list[str]) -> int:
     flags = [f"-{name}{value}" for name in "aKlNp" for value in given.get(name, ())]
     asked = pbs.read_command(["true"], pbs.GRAMMAR.parse(flags)[0])
     if asked.warnings:
-        raise Refusal(f"Unknown resource type: {asked.warnings[0]}", _UNKNOWN_RESOURCE)
+        raise Refusal(
+            f"Unknown resource type in -l {','.join(given.get('l', ()))}", _UNKNOWN_RESOURCE
+        )
     changes, jobs = asked.jobs[0].only(*_ALTERED), Jobs()
 
     def alter(found: list[JobView]) -> None:

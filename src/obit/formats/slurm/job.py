@@ -15,7 +15,7 @@ from obit.formats.slurm.environment import environment, file_name
 from obit.formats.slurm.from_pbs import options_from_pbs
 from obit.formats.slurm.grammar import GRAMMAR, OLD_NAMES, from_environment
 from obit.formats.slurm.ids import obit_id
-from obit.formats.slurm.resources import MEMORY_OPTIONS, per_task, resources
+from obit.formats.slurm.resources import MEMORY_OPTIONS, resources
 from obit.formats.source import MAX_FILE, JobFile, Source, Topic, at
 from obit.model.arrays import Dependency
 from obit.model.errors import BadInput
@@ -97,10 +97,7 @@ def _take(request: Options, options: Sequence[Option]) -> None:
             if option.place and rival != option.name and rival in request:
                 request.warn(rival, f"is ignored, as --{option.name} takes its place")
         request.add(option, instead_of=rivals)
-        if option.name == "tres-per-task":
-            for name, count in option.read(per_task).items():
-                request.add(option.replace(name=f"{name}-per-task", value=count))
-        elif option.name == "partition":
+        if option.name == "partition":
             request.warn_of_site_queue(option)
         elif option.name not in GRAMMAR.understood:
             request.pass_over(option, GRAMMAR.hint(option))
@@ -108,10 +105,11 @@ def _take(request: Options, options: Sequence[Option]) -> None:
 
 def _job(program: JobSpec, request: Options, environ: Mapping[str, str]) -> JobSpec:
     nice = request.get("nice", lambda text: parse_integer(text or _DEFAULT_NICE))
+    written = request.values()  # a real sbatch would refuse what `resources` adds to them
     job = program.replace(
         dialect="slurm",
         foreign=said(
-            options=request.values(),
+            options=written,
             queue=request.text("partition").partition(",")[0] or None,
             account=request.text("account") or None,
             requeue="no-requeue" not in request,

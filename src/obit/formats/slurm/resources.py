@@ -76,7 +76,9 @@ def per_task(text: str) -> dict[str, str]:
 
 
 def resources(options: Options) -> dict[str, Any]:
-    """The fields of a JobSpec."""
+    """The fields of a JobSpec. `options` gains those for which --tres-per-task stands."""
+    for name, amount in (options.get("tres-per-task", per_task) or {}).items():
+        options.add(options.by_name["tres-per-task"].replace(name=f"{name}-per-task", value=amount))
     count = {name: options.get(name, positive) or 0 for name in _COUNTS}
     tasks, per_node = count["ntasks"], count["ntasks-per-node"]
     nodes = options.get("nodes", _fewest_nodes) or (-(-tasks // per_node) if per_node else 1) or 1
