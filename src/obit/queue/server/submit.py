@@ -40,10 +40,9 @@ def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
         if spec.nodes > 1 or spec.partition or spec.account or spec.sbatch:
             check_engine(spec, settings.config.settle(spec))
     head = lineage.submitting_task(table, settings.home.path, request.context.environ)
-    specs = [
-        settings.admit(spec, [task.spec for task in lineage.heads(table, spec)])
-        for spec in (spec.replace(submitted_by=head.id) if head else spec for spec in request.specs)
-    ]
+    by = head.id if head else None
+    specs = [s if s.submitted_by == by else s.replace(submitted_by=by) for s in request.specs]
+    specs = [settings.admit(s, [task.spec for task in lineage.heads(table, s)]) for s in specs]
     for at, scripts in enumerate(request.scripts[: len(specs)]):
         specs[at] = specs[at].replace(scripts=scripts) if scripts else specs[at]
     chosen_gpus = gpu_variables.chosen_in(request.context.environ)
