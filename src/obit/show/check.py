@@ -155,7 +155,9 @@ def _step_notes(step: Step) -> Iterator[str]:
         yield "not waited for"
     if step.daemon:
         yield "run again after each success"
-    if step.max_failures != 1:
+    if step.retry_on and not step.max_failures:
+        yield f"run again after each {' or '.join(step.retry_on)}"
+    elif step.max_failures != 1:
         yield f"up to {step.max_failures} tries" if step.max_failures else "tried until it works"
 
 

@@ -117,7 +117,7 @@ def qalter(words: list[str]) -> int:
                 ]:
                     raise BadInput(notes[0])
         except BadInput as error:
-            raise Refusal(f"{error} {job_id(job.number, job.index)}", BAD_STATE) from None
+            raise Refusal(f"{job_id(job.number, job.index)}: {error}", BAD_STATE) from None
         if "h" in given and (ids := [job.id for job in found if job.state in WAITING]):
             (jobs.client.release if given.last("h") == "n" else jobs.client.hold)(ids=ids)
 
