@@ -70,7 +70,7 @@ def submit(dispatcher: Dispatcher, request: Submit) -> list[str]:
 
 def warnings(dispatcher: Dispatcher, ids: Sequence[str]) -> tuple[str, ...]:
     """Words about what these new jobs will not get. Keepers have the daemon's hard limits."""
-    table, settings, found = dispatcher.table, dispatcher.settings, []
+    table, settings, found = dispatcher.table, dispatcher.settings, list[str]()
     for job in filter(None, (table.jobs.get(int(id)) for id in ids)):
         found += job.spec.notes
         if job.spec.engine == "local":
