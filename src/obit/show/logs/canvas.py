@@ -17,8 +17,9 @@ _MOVE = re.compile(rb"(\n|\x1b\[(?:[0-9]{0,4}[ABEF]|0?J))")
 _UNFINISHED_MOVE = re.compile(rb"\x1b(?:\[[0-9]{0,4})?\Z")
 _LAST_REDRAW = re.compile(rb"(?s).*(?=" + REDRAW + rb")")
 _HAS_TEXT = re.compile(TEXT_FOLLOWS)
-_BLANK = re.compile(rb"(?:[\r ]|\x1b\[[0-9;:?]*+[mKhl])*+\Z")
-_ERASED = re.compile(rb"\x1b\[2K(?:[\r ]|\x1b\[[0-9;:?]*+[mKhl]){0,200}+\Z")
+# Groups are atomic, never possessive: before Python 3.11.5, `(...)*+` can match wrongly.
+_BLANK = re.compile(rb"(?>(?:[\r ]++|\x1b\[[0-9;:?]*+[mKhl])*)\Z")
+_ERASED = re.compile(rb"\x1b\[2K(?>(?:[\r ]|\x1b\[[0-9;:?]*+[mKhl]){0,200})\Z")
 _COLOURS_KEPT = 512  # bytes of overwritten text in which a colour that still holds is sought
 
 

@@ -41,7 +41,7 @@ def _pieces(line: Line, sought: str) -> Iterator[tuple[str, Pen, bool]]:
     """The line's runs, divided where a match begins or ends, each with whether it is in one."""
     edges: list[int] = []
     if sought:
-        matches = re.finditer(f"(?:{re.escape(sought)})++", line.text, re.IGNORECASE)
+        matches = re.finditer(f"(?:{re.escape(sought)})+", line.text, re.IGNORECASE)
         edges = [edge for match in matches for edge in match.span()][::-1]
     start = 0
     for text, pen in line.runs:

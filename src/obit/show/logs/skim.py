@@ -21,7 +21,7 @@ _MOST_MOVES_READ = 4_000_000  # of the cursor
 _MOST_MOVES_RENDERED = 400_000
 
 # The end of a frame of nested bars: the cursor has gone back to the first of them.
-_FRAME_END = re.compile(rb"\x1b\[[0-9]*+[AF](?:\r|\x1b\[[02]?K|\x1b\[[0-9]*+[AF])*+")
+_FRAME_END = re.compile(rb"\x1b\[[0-9]*+[AF](?:\r|\x1b\[[02]?K|\x1b\[[0-9]*+[AF])*")
 _REDRAW = re.compile(REDRAW)
 _ALL_BUT_MOVES = bytes(set(range(256)) - set(b"\n\r\x1b"))
 
