@@ -2,7 +2,7 @@
 
 import pytest
 from cause.real import judged, reason
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from obit.cause import group_key
@@ -25,6 +25,7 @@ def cause_of(output, code=1):
     st.lists(st.sampled_from(CUES) | st.sampled_from(GLUE) | st.binary(max_size=9), max_size=60),
     st.sampled_from([0, 1, 134]),
 )
+@example([b"sh: ", b": "], 1)
 def test_any_output_gives_one_printable_line_or_none(pieces, code):
     if cause := cause_of(b"".join(pieces), code):
         assert group_key(cause).isprintable()

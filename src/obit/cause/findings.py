@@ -88,10 +88,17 @@ def findings_in(log: Log) -> list[Finding]:
         its_cues = [cue for cue in row.cues if cue in present]
         rows = _rows_with(its_cues, log, _MOST_TRIES // len(active))
         found += _ends_of(list(_matches(row, rows, log, claimed)), _MOST_FINDINGS // len(active))
-    found = sorted((f for f in found if f.weight is not Weight.NOISE), key=lambda f: f.number)
+    found = [f for f in found if _tells_something(f)]
+    found.sort(key=lambda f: f.number)
     found = [f for f, after in zip_longest(found, found[1:]) if not (after and _heads(f, after))]
     _measure_gaps(found, log, {log.numbers[row] for row, is_so in enumerate(claimed) if is_so})
     return found
+
+
+def _tells_something(finding: Finding) -> bool:
+    """A shell's notice of a death needs no words of its own."""
+    weight = finding.weight
+    return weight is Weight.NOTICE or (weight is not Weight.NOISE and bool(finding.says))
 
 
 def _heads(first: Finding, second: Finding) -> bool:

@@ -7,7 +7,7 @@ the client and the daemon can be of different releases.
 from typing import Literal
 
 from obit.model.cause import Cause, Watching
-from obit.model.origin import Snapshot
+from obit.model.origin import Git, Snapshot
 from obit.model.reasons import Kind, State
 from obit.model.record import Record
 from obit.model.spec import JobSpec
@@ -63,6 +63,9 @@ class Row(Record):
     obstacle: Obstacle | None = None
     cause: Cause | None = None
     watching: Watching | None = None
+    folder: str | None = None  # with `git` and `snapshot`, what ran, once it has ended
+    git: Git | None = None
+    snapshot: str | None = None
     command: tuple[str, ...] = ()  # of a plain command; a very long one ends in "..."
     begin: float | None = None  # a Unix time, as is `latest_start`
     place: int | None = None  # in the line of tasks that wait for room; 1 is the next

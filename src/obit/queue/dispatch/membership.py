@@ -233,7 +233,7 @@ class Membership:
         """The pool may have been uninstalled, or left by a change to config.toml."""
         if self._settings.refresh():
             self._reconfigured()
-        if self._settings.config.pool == self._pool:
+        if self._channel is None and self._settings.config.pool == self._pool:
             self._connect()
 
     def _disconnected(self) -> None:

@@ -151,6 +151,9 @@ class Views:
             waiting=waiting,
             obstacle=obstacle,
             watching=ending.watching,
+            folder=ending.folder,
+            git=ending.git,
+            snapshot=ending.snapshot,
             cause=ending.cause and ending.cause.in_full(),
         )
 

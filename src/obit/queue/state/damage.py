@@ -14,6 +14,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from obit.model.cause import Cause, Watching
 from obit.model.errors import ObitError
+from obit.model.origin import Git
 from obit.model.reasons import State
 from obit.model.record import Record
 from obit.model.report import Reason
@@ -58,6 +59,9 @@ class Ending(Record):
     ended_by: str | None = None
     cause: Cause | None = None
     watching: Watching | None = None
+    folder: str | None = None
+    git: Git | None = None
+    snapshot: str | None = None
 
 
 def stored_report(kind: type[R], text: str, path: str) -> R:

@@ -39,7 +39,7 @@ def hints(report: Report) -> list[str]:
         *([report.cause.fix] if report.cause and report.cause.fix else []),
         *_about_continuing(report),
         *_about_the_kills(report, events),
-        *([] if report.cause and report.exit.code else _about_the_status(report, events)),
+        *_about_the_status(report, events),
         *_about_the_reason(report, events),
         *(doubt.message for doubt in every(ev.Doubt, events) if not report.succeeded),
     ]
@@ -91,7 +91,7 @@ def _about_the_status(report: Report, events: Sequence[Event]) -> Iterator[str]:
         yield f"obit sent that {report.exit.signal} as it was asked to, by --warn or a signal"
     elif report.exit.signal == "SIGKILL" and by_itself:
         yield "obit did not send that SIGKILL, and saw no evidence of an out-of-memory kill"
-    if report.reason is Kind.EXITED and code == 127:
+    if report.reason is Kind.EXITED and code == 127 and not report.cause:
         yield "a shell exits with 127 when it cannot find a command"
 
 
