@@ -73,7 +73,7 @@ def test_a_choice_that_cannot_be_honoured_is_never_dropped_in_silence(queue, mac
 
 
 def test_what_obit_set_does_not_bound_a_job_that_a_job_submits(queue, machine):
-    inner = shlex.join([OBIT, "submit", "--gpus", "3", "--", "sh", "-c", SHOW])
+    inner = shlex.join([OBIT, "submit", "--gpus", "3", "--", "sh", "-c", SHOW]) + " 2>warning"
     for gpus in ("0", "1"):
         assert output(queue, output(queue, queue.shell(inner, "--gpus", gpus))) == "[0,1,2]"
 
