@@ -176,3 +176,21 @@ def test_counted_resources_are_kept_for_the_first_that_waits_for_them():
     assert started(decided) == [4]
     assert decided.obstacles[licensed(2)] == ("counted", "licences")
     assert decided.obstacles[licensed(1)] == ("reserved", rank(2))
+
+
+def test_an_entry_of_several_tasks_is_divided_as_they_start():
+    def divide(first):
+        left = line.count(shape())
+        line.add(first, shape())
+        line.add((0, 1, first[2] + 1), shape(), left - 1)
+
+    line = Line(divide)
+    line.add((0, 1, 0), shape(), 1000)
+    line.add(rank(2), shape(2))
+    assert (len(line), line.place(rank(2))) == (1001, 1001)
+    decided = plan(Machine(Room(2 * WHOLE, 0)), [], line, 0)
+    assert [holder.rank for holder in decided.start] == [(0, 1, 0), (0, 1, 1)]
+    assert line.head(5) == [((0, 1, 2), shape()), (rank(2), shape(2))]
+    assert (len(line), line.count(shape()), line.place(rank(2))) == (999, 998, 999)
+    line.discard((0, 1, 2))
+    assert len(line) == 1

@@ -19,11 +19,10 @@ plan looks at the first of each shape, and its cost does not grow with the lengt
 from __future__ import annotations
 
 import heapq
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import accumulate, islice
 from math import inf
 from typing import NamedTuple
 
@@ -123,55 +122,57 @@ class Machine(NamedTuple):
 
 
 class Line:
-    """The waiting tasks. Adding one, removing one and finding a shape's first are all cheap."""
+    """The waiting tasks. An entry stands for neighbouring tasks of one job, at the first's rank."""
 
-    def __init__(self) -> None:
+    def __init__(self, divide: Callable[[Rank], None] | None = None) -> None:
+        """`divide` is to add an entry anew as two: its first task, and the rest."""
+        self._divide = divide
         self._heaps: dict[Shape, list[Rank]] = {}
         self._shapes: dict[Rank, Shape] = {}
+        self._sizes: dict[Rank, int] = {}
         self._counts: dict[Shape, int] = {}
-        self._order: tuple[list[Rank], list[Rank]] | None = None  # until the line changes
+        self._length = 0
+        self._places: dict[Rank, int] | None = None  # in order, until the line changes
 
     def __len__(self) -> int:
-        return len(self._shapes)
+        return self._length
 
-    def add(self, rank: Rank, shape: Shape) -> None:
-        self.extend([rank], shape)
-
-    def extend(self, ranks: Collection[Rank], shape: Shape) -> None:
-        heap, self._order = self._heaps.setdefault(shape, []), None
-        for rank in ranks:
-            if rank in self._shapes:
-                self.discard(rank)
-            self._shapes[rank] = shape
-            heapq.heappush(heap, rank)
-        self._counts[shape] = self._counts.get(shape, 0) + len(ranks)
+    def add(self, rank: Rank, shape: Shape, count: int = 1) -> None:
+        """It replaces an entry of the same rank."""
+        self.discard(rank)
+        self._shapes[rank], self._sizes[rank], self._places = shape, count, None
+        heapq.heappush(self._heaps.setdefault(shape, []), rank)
+        self._counts[shape] = self._counts.get(shape, 0) + count
+        self._length += count
 
     def discard(self, rank: Rank) -> None:
+        """Remove a whole entry."""
         if (shape := self._shapes.pop(rank, None)) is not None:
-            self._counts[shape] -= 1
-            self._order = None
+            count, self._places = self._sizes.pop(rank), None
+            self._counts[shape] -= count
+            self._length -= count
+
+    def take(self, rank: Rank) -> None:
+        """Remove the first task of an entry."""
+        if self._sizes[rank] > 1:
+            assert self._divide
+            self._divide(rank)
+        self.discard(rank)
 
     def place(self, rank: Rank) -> int | None:
-        """1 for the task that is taken first. None for one that is not in the line."""
-        if (shape := self._shapes.get(rank)) is None:
-            return None
-        ordinary, preemptible = self._in_order()
-        if shape.preemptible:
-            return len(ordinary) + bisect_right(preemptible, rank)
-        return bisect_right(ordinary, rank)
+        """1 for the task that is taken first. None for a rank that no entry has."""
+        return self._in_order().get(rank)
 
     def head(self, count: int) -> list[tuple[Rank, Shape]]:
-        return [(rank, self._shapes[rank]) for rank in islice(chain(*self._in_order()), count)]
+        """The first entries."""
+        return [(rank, self._shapes[rank]) for rank in islice(self._in_order(), count)]
 
-    def _in_order(self) -> tuple[list[Rank], list[Rank]]:
-        """The ordinary tasks, and the preemptible ones."""
-        if self._order is None:
-            ranks, shapes = sorted(self._shapes), self._shapes
-            self._order = ranks, []
-            if any(shape.preemptible for shape in self._heaps):
-                spare = [rank for rank in ranks if shapes[rank].preemptible]
-                self._order = [rank for rank in ranks if not shapes[rank].preemptible], spare
-        return self._order
+    def _in_order(self) -> dict[Rank, int]:
+        if self._places is None:
+            ranks = sorted(self._shapes, key=lambda rank: (self._shapes[rank].preemptible, rank))
+            places = accumulate(map(self._sizes.__getitem__, ranks), initial=1)
+            self._places = dict(zip(ranks, places, strict=False))
+        return self._places
 
     def count(self, shape: Shape) -> int:
         return self._counts.get(shape, 0)
@@ -239,7 +240,7 @@ class _Planner:
             if obstacle := self._try(rank, shape):
                 self.plan.obstacles.setdefault(shape, obstacle)
                 continue
-            self.line.discard(rank)
+            self.line.take(rank)
             if following := self.line.first(shape):
                 heapq.heappush(firsts, (following, shape))
 

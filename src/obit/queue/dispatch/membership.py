@@ -102,7 +102,7 @@ class Membership:
         def start(shape: Shape, devices: tuple[int, ...]) -> bool:
             if obstacle(shape) or (rank := line.first(shape)) is None:
                 return False
-            line.discard(rank)
+            line.take(rank)
             openings.subtract(gate for gate in shape.gates if gate in openings)
             decided.start.append(Holder(rank, shape, self._settings.positions(devices), now))
             return True

@@ -45,7 +45,7 @@ class Prefetch:
             rank = line.first(shape)
             if rank is None or rank[1] != job.number or any(rival < rank for rival in rivals):
                 break
-            line.discard(rank)
+            line.take(rank)
             taken.append(job.tasks[rank[2]])
             self.open[taken[-1].id], self._changed = (taken[-1], shape), True
         return taken

@@ -125,8 +125,8 @@ class JobTable:
                     self._timetable.add(task, due)
                 continue
             priority, number, _ = first.rank
-            ranks = [(priority, number, task.index) for task in batch]
-            self.line.extend(ranks, self.shape_of(first))
+            for task in batch:
+                self.line.add((priority, number, task.index), self.shape_of(first))
 
     def shape_of(self, task: Task) -> Shape:
         """Cached for the last spec, since the tasks of an array come one after another."""
