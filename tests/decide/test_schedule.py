@@ -44,7 +44,7 @@ def test_fractions_of_cpus_add_up_exactly():
 def test_shares_of_a_gpu_are_packed_so_that_a_whole_one_stays_free():
     decided = decide({1: shape(gpus=0.5), 2: shape(gpus=0.5), 3: shape(gpus=1), 4: shape(gpus=0.1)})
     assert [holder.devices for holder in decided.start] == [(0,), (0,), (1,)]
-    assert decided.obstacles[shape(gpus=0.1)].kind == "gpus"
+    assert decided.obstacle(shape(gpus=0.1)).kind == "gpus"
 
 
 def test_a_gpu_in_outside_use_is_passed_over_and_blocks_no_other_job():
@@ -56,7 +56,7 @@ def test_backfill_takes_only_what_will_be_over_in_time():
     waiting = {2: shape(4), 3: shape(span=101), 4: shape(), 5: shape(span=99)}
     decided = decide(waiting, [running(1, shape(span=100))])
     assert started(decided) == [5]
-    assert decided.obstacles[shape()] == ("reserved", rank(2))
+    assert decided.obstacle(shape()) == ("reserved", rank(2))
 
 
 def test_backfill_takes_what_the_reservation_does_not_need():
@@ -174,8 +174,8 @@ def test_counted_resources_are_kept_for_the_first_that_waits_for_them():
     machine = Machine(CAPACITY._replace(counted={"licences": 2}))
     decided = plan(machine, [running(1, licensed(1))], line, 0)
     assert started(decided) == [4]
-    assert decided.obstacles[licensed(2)] == ("counted", "licences")
-    assert decided.obstacles[licensed(1)] == ("reserved", rank(2))
+    assert decided.obstacle(licensed(2)) == ("counted", "licences")
+    assert decided.obstacle(licensed(1)) == ("reserved", rank(2))
 
 
 def test_an_entry_of_several_tasks_is_divided_as_they_start():

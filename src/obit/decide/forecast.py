@@ -11,34 +11,32 @@ import heapq
 from collections.abc import Iterable
 from math import inf
 
-from obit.decide.schedule import Holder, Machine, Rank, Shape
+from obit.decide.schedule import Holder, Machine, Openings, Rank, Shape
 
 
 def latest_starts(
     machine: Machine, holders: Iterable[Holder], waiting: Iterable[tuple[Rank, Shape]], now: float
 ) -> dict[Rank, float]:
     """`waiting` is in the line's order. Left out are those that no time limit makes room for."""
-    room, openings = machine.capacity, dict(machine.gates)
+    room, openings = machine.capacity, Openings(machine)
     ends: list[tuple[float, Rank, Holder]] = []
     starts: dict[Rank, float] = {}
 
     def count(holder: Holder, sign: int) -> None:
         nonlocal room
         room = room.less(holder.shape.need, holder.devices, sign)
-        for gate in openings.keys() & holder.shape.gates:
-            openings[gate] -= sign
+        openings.use(holder.shape, sign)
         if sign > 0:
             heapq.heappush(ends, (holder.until, holder.rank, holder))
 
     for holder in holders:
         count(holder, 1)
     for rank, shape in waiting:
-        is_shut = not all(machine.gates.get(gate, 1) for gate in shape.gates)
+        is_shut = not all(map(machine.limit, shape.gates))
         if is_shut or machine.capacity.lacks(shape.need, machine.taken_gpus):
             continue  # no ending would help it, and no room is kept for it
-        while (devices := room.place(shape.need, machine.taken_gpus)) is None or any(
-            openings.get(gate, 1) <= 0 for gate in shape.gates
-        ):
+        need, avoid = shape.need, machine.taken_gpus
+        while (devices := room.place(need, avoid)) is None or openings.closed(shape):
             until, _, ended = heapq.heappop(ends)
             if until == inf:
                 return starts

@@ -12,32 +12,37 @@ The rules:
    they have ended.
 4. Preemptible tasks are then planned, by the same rules, in the room that is left.
 
-Waiting tasks of one Shape differ only in their order, so if the first cannot start, none can. A
-plan looks at the first of each shape, and its cost does not grow with the length of the queue.
+A plan looks only at the tasks that start and at the one that gets the reservation, which the Line
+finds for it. Why another waits is worked out when someone asks.
 """
 
 from __future__ import annotations
 
-import heapq
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate, islice
 from math import inf
 from typing import NamedTuple
 
-WHOLE = 1000  # CPUs and GPUs are counted in thousandths, so that fractions add up exactly
+from obit.decide.line import Line
+from obit.decide.shapes import ARRAY_GATE, WHOLE, Devices, Need, Rank, Shape
 
-Rank = tuple[int, int, int]  # minus the priority, the job's number, the task's index
-Devices = tuple[int, ...]
-
-
-class Need(NamedTuple):
-    cpus: int
-    memory: int = 0
-    gpus: int = 0  # a share of one device, or a number of whole ones
-    counted: tuple[tuple[str, int], ...] = ()  # the user's own resources, by name
-    among: Devices | None = None  # the only devices that it may be given
+__all__ = [
+    "WHOLE",
+    "Devices",
+    "Holder",
+    "Line",
+    "Machine",
+    "Need",
+    "Obstacle",
+    "Openings",
+    "Plan",
+    "Rank",
+    "Room",
+    "Shape",
+    "plan",
+]
 
 
 class Room(NamedTuple):
@@ -88,13 +93,6 @@ class Room(NamedTuple):
         return Room(min(self.cpus, other.cpus), min(self.memory, other.memory), gpus, counted)
 
 
-class Shape(NamedTuple):
-    need: Need
-    span: float = inf  # the longest that it can hold its room: its time limit and its stop
-    preemptible: bool = False
-    gates: tuple[str, ...] = ()  # each limits how many tasks run at once, as of an array
-
-
 class Holder(NamedTuple):
     """A task that has room, which it keeps until its tree is empty."""
 
@@ -119,112 +117,139 @@ class Machine(NamedTuple):
     gates: Mapping[str, int] = {}  # a gate that is not here lets any number through
     taken_gpus: Collection[int] = ()  # in use outside the queue
     short_of_memory: bool = False
+    at_once: Callable[[int], int] | None = None  # the limit of an array's gate, by its number
+
+    def limit(self, gate: str) -> float:
+        if self.at_once and gate.startswith(ARRAY_GATE):
+            return self.at_once(int(gate.removeprefix(ARRAY_GATE)))
+        return self.gates.get(gate, inf)
 
 
-class Line:
-    """The waiting tasks. An entry stands for neighbouring tasks of one job, at the first's rank."""
+class Openings(dict[str, float]):
+    """How many more tasks each gate lets through."""
 
-    def __init__(self, divide: Callable[[Rank], None] | None = None) -> None:
-        """`divide` is to add an entry anew as two: its first task, and the rest."""
-        self._divide = divide
-        self._heaps: dict[Shape, list[Rank]] = {}
-        self._shapes: dict[Rank, Shape] = {}
-        self._sizes: dict[Rank, int] = {}
-        self._counts: dict[Shape, int] = {}
-        self._length = 0
-        self._places: dict[Rank, int] | None = None  # in order, until the line changes
+    def __init__(self, machine: Machine, holders: Iterable[Holder] = ()) -> None:
+        self._limit = machine.limit
+        for holder in holders:
+            self.use(holder.shape)
 
-    def __len__(self) -> int:
-        return self._length
+    def __missing__(self, gate: str) -> float:
+        return self._limit(gate)
 
-    def add(self, rank: Rank, shape: Shape, count: int = 1) -> None:
-        """It replaces an entry of the same rank."""
-        self.discard(rank)
-        self._shapes[rank], self._sizes[rank], self._places = shape, count, None
-        heapq.heappush(self._heaps.setdefault(shape, []), rank)
-        self._counts[shape] = self._counts.get(shape, 0) + count
-        self._length += count
+    def use(self, shape: Shape, count: int = 1) -> None:
+        for gate in shape.gates:
+            self[gate] -= count
 
-    def discard(self, rank: Rank) -> None:
-        """Remove a whole entry."""
-        if (shape := self._shapes.pop(rank, None)) is not None:
-            count, self._places = self._sizes.pop(rank), None
-            self._counts[shape] -= count
-            self._length -= count
-
-    def take(self, rank: Rank) -> None:
-        """Remove the first task of an entry."""
-        if self._sizes[rank] > 1:
-            assert self._divide
-            self._divide(rank)
-        self.discard(rank)
-
-    def place(self, rank: Rank) -> int | None:
-        """1 for the task that is taken first. None for a rank that no entry has."""
-        return self._in_order().get(rank)
-
-    def head(self, count: int) -> list[tuple[Rank, Shape]]:
-        """The first entries."""
-        return [(rank, self._shapes[rank]) for rank in islice(self._in_order(), count)]
-
-    def _in_order(self) -> dict[Rank, int]:
-        if self._places is None:
-            ranks = sorted(self._shapes, key=lambda rank: (self._shapes[rank].preemptible, rank))
-            places = accumulate(map(self._sizes.__getitem__, ranks), initial=1)
-            self._places = dict(zip(ranks, places, strict=False))
-        return self._places
-
-    def count(self, shape: Shape) -> int:
-        return self._counts.get(shape, 0)
-
-    def shapes(self) -> list[Shape]:
-        return list(self._heaps)
-
-    def first(self, shape: Shape) -> Rank | None:
-        heap = self._heaps.get(shape)
-        while heap and self._shapes.get(heap[0]) != shape:
-            heapq.heappop(heap)
-        if heap:
-            return heap[0]
-        self._heaps.pop(shape, None)
-        self._counts.pop(shape, None)
+    def closed(self, shape: Shape) -> str | None:
+        """The first of its gates that lets no more through."""
+        for gate in shape.gates:
+            if self[gate] <= 0:
+                return gate
         return None
+
+
+def _no_obstacle(rank: Rank, shape: Shape) -> Obstacle | None:
+    return None
 
 
 @dataclass(slots=True)
 class Plan:
+    line: Line
     start: list[Holder] = field(default_factory=list)
     preempt: list[Rank] = field(default_factory=list)
-    obstacles: dict[Shape, Obstacle] = field(default_factory=dict)
+    # What a task that is still in the line met when its turn came.
+    met: Callable[[Rank, Shape], Obstacle | None] = _no_obstacle
+    put_back: dict[Shape, Obstacle] = field(default_factory=dict)  # though they were given room
+
+    def obstacle(self, shape: Shape) -> Obstacle | None:
+        """Why the first waiting task of this shape has not started."""
+        rank = self.line.first(shape)
+        return self.put_back.get(shape) or (self.met(rank, shape) if rank else None)
+
+    def rival(self, shape: Shape) -> Rank | None:
+        """The first waiting task of any other shape that no gate has stopped."""
+
+        def is_past_the_gates(rank: Rank, other: Shape) -> bool:
+            obstacle = self.met(rank, other)
+            return obstacle is None or obstacle.kind != "gate"
+
+        firsts = self.line.firsts(is_past_the_gates)
+        return next((rank for rank, other in firsts if other != shape), None)
 
 
 def plan(machine: Machine, holders: Iterable[Holder], line: Line, now: float) -> Plan:
     """The tasks that are to start are taken out of `line`."""
     planner = _Planner(machine, holders, line, now)
-    shapes = line.shapes()
-    planner.serve([shape for shape in shapes if not shape.preemptible])
+    ordinary = planner.serve(preemptible=False)
     if machine.short_of_memory:
         planner.relieve_memory()
-    if spare := [shape for shape in shapes if shape.preemptible]:
+    rounds = [ordinary, ordinary]
+    if any(kind.preemptible for kind in line.kinds()):
         planner.turn_to_preemptible()
-        planner.serve(spare)
+        rounds[True] = planner.serve(preemptible=True)
     for promised in planner.promised:
         line.add(promised.rank, promised.shape)
+    planner.plan.met = lambda rank, shape: rounds[shape.preemptible].met(rank, shape)
     return planner.plan
+
+
+class _Reservation(NamedTuple):
+    rank: Rank
+    when: float
+    left: Room  # then, beside the task that it is for
+
+    def binds(self, shape: Shape, now: float) -> bool:
+        """Whether such a task may still be running then."""
+        return not now + shape.span <= self.when < inf
+
+
+class _Round:
+    """The turns of the ordinary tasks, or of the preemptible ones: what each found before it."""
+
+    def __init__(self, machine: Machine, firm: list[Holder], room: Room, now: float) -> None:
+        self._machine, self._now = machine, now
+        self.openings = Openings(machine, firm)  # once the preemptible tasks have given way
+        self._closed_by: dict[str, Rank] = {}
+        self._ranks: list[Rank] = []  # of the tasks that have changed what follows
+        self._left: list[tuple[Room, _Reservation | None]] = [(room, None)]
+
+    def passed(self, holder: Holder) -> None:
+        self.openings.use(holder.shape)
+        for gate in holder.shape.gates:
+            if self.openings[gate] <= 0:
+                self._closed_by[gate] = holder.rank
+
+    def record(self, rank: Rank, room: Room, reservation: _Reservation | None) -> None:
+        self._ranks.append(rank)
+        self._left.append((room, reservation))
+
+    def met(self, rank: Rank | None, shape: Shape) -> Obstacle | None:
+        """Without a rank, for a task whose turn is next."""
+        for gate in shape.gates:
+            if self.openings[gate] <= 0 and not (rank and rank <= self._closed_by.get(gate, ())):
+                return Obstacle("gate", gate)
+        if shape.preemptible and self._machine.short_of_memory:
+            return Obstacle("short-of-memory")
+        room, kept = self._left[bisect_left(self._ranks, rank) if rank else -1]
+        need, avoid = shape.need, self._machine.taken_gpus
+        if lacking := room.lacks(need, avoid):
+            return lacking
+        if kept and kept.binds(shape, self._now) and room.within(kept.left).lacks(need, avoid):
+            return Obstacle("reserved", kept.rank)
+        return None
 
 
 class _Planner:
     def __init__(self, machine: Machine, holders: Iterable[Holder], line: Line, now: float) -> None:
         self.machine, self.line, self.now = machine, line, now
-        self.plan = Plan()
+        self.plan = Plan(line)
         self.free = machine.capacity  # at this moment
         self.firm: list[Holder] = []  # those whom the tasks being served must wait for
         self.yielding: list[Holder] = []
         self.promised: list[Holder] = []  # waiting only for preempted tasks to end
-        self.openings = dict(machine.gates)  # at this moment
-        self.reservation: tuple[Rank, float, Room] | None = None  # whose, when, what is left then
+        self.reservation: _Reservation | None = None
         for holder in holders:
-            self._admit(holder)
+            self.free = self.free.less(holder.shape.need, holder.devices)
             (self.yielding if holder.shape.preemptible else self.firm).append(holder)
         self.room = self.free  # once the preemptible tasks have given way
         self.regained: Counter[str] = Counter()  # the openings that they then give back
@@ -232,17 +257,28 @@ class _Planner:
             self.room = self.room.plus(holder.shape.need, holder.devices)
             self.regained.update(holder.shape.gates)
 
-    def serve(self, shapes: list[Shape]) -> None:
-        firsts = [(rank, shape) for shape in shapes if (rank := self.line.first(shape))]
-        heapq.heapify(firsts)
-        while firsts:
-            rank, shape = heapq.heappop(firsts)
-            if obstacle := self._try(rank, shape):
-                self.plan.obstacles.setdefault(shape, obstacle)
-                continue
-            self.line.take(rank)
-            if following := self.line.first(shape):
-                heapq.heappush(firsts, (following, shape))
+    def serve(self, preemptible: bool) -> _Round:
+        machine, turns = self.machine, _Round(self.machine, self.firm, self.room, self.now)
+        rank: Rank | None = None
+
+        def matters(_: Rank, shape: Shape) -> bool:
+            """Whether it would start, or may get the reservation."""
+            if self.reservation:
+                return turns.met(None, shape) is None
+            is_open = turns.openings.closed(shape) is None
+            return is_open and not machine.capacity.lacks(shape.need, machine.taken_gpus)
+
+        while not (preemptible and machine.short_of_memory) and (
+            found := self.line.next_first(matters, preemptible, rank)
+        ):
+            rank, shape = found
+            if self.reservation or not self.room.lacks(shape.need, machine.taken_gpus):
+                turns.passed(self._grant(rank, shape, turns.openings))
+                self.line.take(rank)
+            else:
+                self.reservation = self._reserve(rank, shape.need)
+            turns.record(rank, self.room, self.reservation)
+        return turns
 
     def turn_to_preemptible(self) -> None:
         self.firm += self.yielding
@@ -254,49 +290,31 @@ class _Planner:
         if self.yielding and not self.plan.preempt and not any(h.leaving for h in self.yielding):
             self.plan.preempt.append(min(self.yielding, key=_dispensability).rank)
 
-    def _admit(self, holder: Holder) -> None:
-        self.free = self.free.less(holder.shape.need, holder.devices)
-        for gate in holder.shape.gates:
-            if gate in self.openings:
-                self.openings[gate] -= 1
-
-    def _try(self, rank: Rank, shape: Shape) -> Obstacle | None:
+    def _grant(self, rank: Rank, shape: Shape, openings: Openings) -> Holder:
+        """Give room to a task that has no obstacle."""
         need, avoid, room = shape.need, self.machine.taken_gpus, self.room
-        for gate in shape.gates:
-            if self.openings.get(gate, 1) + self.regained.get(gate, 0) <= 0:
-                return Obstacle("gate", gate)
-        if shape.preemptible and self.machine.short_of_memory:
-            return Obstacle("short-of-memory")
-        if lacking := room.lacks(need, avoid):
-            self.reservation = self.reservation or self._reserve(rank, need)
-            return lacking
-        reserved = self.reservation
-        if reserved and not self.now + shape.span <= reserved[1] < inf:
-            room = room.within(reserved[2])
-        else:
-            reserved = None
+        kept = self.reservation
+        if kept := kept if kept and kept.binds(shape, self.now) else None:
+            room = room.within(kept.left)
         at_once = room.within(self.free).place(need, avoid) if self.yielding else None
         devices = room.place(need, avoid) if at_once is None else at_once
-        if devices is None:
-            return Obstacle("reserved", reserved and reserved[0])
-        if reserved:
-            self.reservation = (reserved[0], reserved[1], reserved[2].less(need, devices))
-        is_open = all(self.openings.get(gate, 1) > 0 for gate in shape.gates)
-        self._grant(Holder(rank, shape, devices, self.now), is_open and at_once is not None)
-        return None
-
-    def _grant(self, holder: Holder, at_once: bool) -> None:
-        if at_once or not self.yielding:
+        assert devices is not None
+        if kept:
+            self.reservation = kept._replace(left=kept.left.less(need, devices))
+        holder = Holder(rank, shape, devices, self.now)
+        if not self.yielding or (
+            at_once is not None and all(openings[g] > self.regained[g] for g in shape.gates)
+        ):
             self.plan.start.append(holder)
         else:
-            self._make_way(holder)
+            self._make_way(holder, openings)
             self.promised.append(holder)
-            self.plan.obstacles[holder.shape] = Obstacle("preempting")
-        self._admit(holder)
-        self.room = self.room.less(holder.shape.need, holder.devices)
+            self.plan.put_back[shape] = Obstacle("preempting")
+        self.free, self.room = self.free.less(need, devices), self.room.less(need, devices)
         self.firm.append(holder)
+        return holder
 
-    def _reserve(self, rank: Rank, need: Need) -> tuple[Rank, float, Room] | None:
+    def _reserve(self, rank: Rank, need: Need) -> _Reservation | None:
         """Keep room for a task from the earliest time that it would fit.
 
         Returns None if no ending would make room, as when the GPUs are in use outside the queue.
@@ -306,16 +324,15 @@ class _Planner:
         for holder in sorted(self.firm, key=lambda holder: (holder.until, holder.since)):
             room = room.plus(holder.shape.need, holder.devices)
             if (devices := room.place(need, self.machine.taken_gpus)) is not None:
-                return rank, holder.until, room.less(need, devices)
+                return _Reservation(rank, holder.until, room.less(need, devices))
         return None
 
-    def _make_way(self, newcomer: Holder) -> None:
+    def _make_way(self, newcomer: Holder, openings: Openings) -> None:
         """Preempt tasks to make room, sparing each one that the newcomer could run beside."""
         need, devices = newcomer.shape.need, newcomer.devices
         others = [at for at in range(len(self.room.gpus)) if at not in devices]
         room = self.room
-        limited = (gate for gate in newcomer.shape.gates if gate in self.openings)
-        spare = {gate: self.openings[gate] + self.regained[gate] - 1 for gate in limited}
+        spare = {gate: openings[gate] - 1 for gate in newcomer.shape.gates}
         for holder in sorted(self.yielding, key=_dispensability, reverse=True):
             if holder.leaving or holder.rank in self.plan.preempt:
                 continue

@@ -172,8 +172,9 @@ class _Sharer:
         by_rank = {holder.rank: one for holder, one in zip(holders, self._held, strict=True)}
         outcome.grants = [(wants[holder.shape], holder.devices) for holder in planned.start]
         outcome.preempt = [by_rank[rank] for rank in planned.preempt]
-        for shape, obstacle in planned.obstacles.items():
-            outcome.blocked.append((wants[shape], self._explained(obstacle, ranks)))
+        for shape, want in wants.items():
+            if obstacle := planned.obstacle(shape):
+                outcome.blocked.append((want, self._explained(obstacle, ranks)))
         return outcome
 
     def _score(self, user: int) -> float:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Collection
 from functools import partial
 
-from obit.decide.schedule import Holder, Machine, Obstacle, Shape, plan
+from obit.decide.schedule import Holder, Machine, Obstacle, Plan, plan
 from obit.linux.machine import boot_id
 from obit.model.reasons import Kind, State
 from obit.model.stop import NextAction, StopRequest, shutdown_request
@@ -48,7 +48,7 @@ class Dispatcher:
             self.table, self.settings, self.notices, self.wake, self._commit_soon
         )
         self.holders, self._prefetch = self.attempts.holders, self.attempts.prefetch
-        self.obstacles: dict[Shape, Obstacle] = {}
+        self.decided = Plan(self.table.line)  # the last plan
         self.machine: Machine | None = None  # as the last plan saw it
         self._engine = engine(self.attempts)
         self.clusters = Clusters(self.settings, loop, self.attempts)
@@ -152,7 +152,7 @@ class Dispatcher:
 
     def _gpu_trouble(self) -> str | None:
         gpus, line = self.settings.gpus, self.table.line
-        wanted = gpus.problem and any(s.need.gpus and line.first(s) for s in line.shapes())
+        wanted = gpus.problem and any(kind.has_gpus for kind in line.kinds())
         return gpus.problem if wanted and (gpus.unknown or not self.settings.devices) else None
 
     def _is_stopping(self, task: Task) -> bool:
@@ -187,7 +187,7 @@ class Dispatcher:
             decided = self.pool.plan(machine, table.line, now)
         else:
             decided = plan(machine, self.holders.values(), table.line, now)
-        self.obstacles, self.machine = decided.obstacles, machine
+        self.decided, self.machine = decided, machine
         for _, number, index in decided.preempt:
             cause = "memory ran short" if machine.short_of_memory else "its room was needed"
             request = StopRequest(reason=Kind.PREEMPTED, message=cause, then=NextAction.REQUEUE)
@@ -203,25 +203,25 @@ class Dispatcher:
 
     def _survey(self) -> Machine:
         """The machine as the scheduler is to see it. What sends no event gets a timer."""
-        settings, line = self.settings, self.table.line
-        shapes = [shape for shape in line.shapes() if line.first(shape)]
+        settings, kinds = self.settings, self.table.line.kinds()
         gates, short = settings.gates(), False
-        for gate in (shape.gates[-1] for shape in shapes):
-            if gate.startswith("array:"):
-                gates[gate] = self.table.jobs[int(gate[6:])].at_once or 0
-        for gate in {gate for shape in shapes for gate in shape.gates if gate[:7] == "engine:"}:
+        for gate in {gate for kind in kinds for gate in kind.gates if gate[:7] == "engine:"}:
             if self.hindrance(gate[7:]):
                 gates[gate] = 0
                 self._set_timer("look", _LOOK_AGAIN, self.schedule)
-        shapes = [shape for shape in shapes if all(gates.get(gate, 1) for gate in shape.gates)]
-        if any(shape.preemptible for shape in (*shapes, *(h.shape for h in self.holders.values()))):
+        kinds = [kind for kind in kinds if all(gates.get(gate, 1) for gate in kind.gates)]
+        running = (holder.shape.preemptible for holder in self.holders.values())
+        if any(kind.preemptible for kind in kinds) or any(running):
             short = settings.short_of_memory()
             self._set_timer("look", _LOOK_AGAIN, self.schedule)
         gpus = settings.gpus
         taken = settings.positions(settings.devices if gpus.unknown else gpus.taken)
-        if (taken or gpus.uncounted or self.pool.is_member) and any(s.need.gpus for s in shapes):
+        if (taken or gpus.uncounted or self.pool.is_member) and any(k.has_gpus for k in kinds):
             self._set_timer("gpus", 3 * _LOOK_AGAIN * gpus.recent, gpus.look)
-        return Machine(settings.capacity, gates, taken, short)
+        return Machine(settings.capacity, gates, taken, short, self._at_once)
+
+    def _at_once(self, number: int) -> int:
+        return (job.at_once or 0) if (job := self.table.jobs.get(number)) else 0
 
     def _looked_at_gpus(self) -> None:
         settings, before = self.settings, self.settings.devices
@@ -248,7 +248,7 @@ class Dispatcher:
             gpus = [self.settings.devices[at] for at in holder.devices]
             if gpus and not (self.pool.is_member or self.settings.gpus.ready(gpus)):
                 self.table.line.add(holder.rank, holder.shape)
-                self.obstacles[holder.shape] = Obstacle("looking")
+                self.decided.put_back[holder.shape] = Obstacle("looking")
                 self.settings.gpus.look()
                 continue
             task = self.table.jobs[holder.rank[1]].tasks[holder.rank[2]]
@@ -258,7 +258,7 @@ class Dispatcher:
                 continue
             tasks += [task] if self._reserve(task, holder) else []
         prefetch = [
-            self._prefetch.after(task, self.holders[task].shape, self.obstacles) for task in tasks
+            self._prefetch.after(task, self.holders[task].shape, self.decided) for task in tasks
         ]
         stored = not (tasks or placed) or (self.pool.confirm() and self.commit())
         for task in placed:
@@ -287,7 +287,7 @@ class Dispatcher:
             attempts.set_back("local", cause)
         if "local" in attempts.setbacks:
             self.table.line.add(holder.rank, holder.shape)
-            self.obstacles[holder.shape] = Obstacle("gate", "engine:local")
+            self.decided.put_back[holder.shape] = Obstacle("gate", "engine:local")
             return False
         task.started, task.gpus, self.holders[task] = time.time(), gpus, holder
         self.table.move(task, State.RUNNING)

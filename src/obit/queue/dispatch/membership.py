@@ -4,17 +4,28 @@ import hashlib
 import os
 import select
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 from math import inf
 from pathlib import Path
 
-from obit.decide.schedule import Holder, Line, Machine, Need, Obstacle, Plan, Rank, Shape, plan
+from obit.decide.schedule import (
+    Holder,
+    Line,
+    Machine,
+    Need,
+    Obstacle,
+    Openings,
+    Plan,
+    Rank,
+    Shape,
+    plan,
+)
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.record import Data
+from obit.model.spec import JobSpec
 from obit.model.text import storable
 from obit.pool import protocol
 from obit.pool.client import PoolAddress, PoolAway, connect
@@ -27,6 +38,7 @@ from obit.wire.loop import Loop, Timer
 
 _TRY_AGAIN = 0.5
 _SILENCE = 3.0  # after which an arbiter that has not answered is said to be stuck
+_MOST_KEYS = 4 * protocol.MOST_WANTS  # a grant may come for a want that others have just displaced
 _NOTHING = Need(0)  # what a job on a cluster needs of this machine
 
 
@@ -55,6 +67,7 @@ class Membership:
         self._give_way: list[str] = []
         self._why: dict[int, str] = {}
         self._wants: tuple[Want, ...] = ()
+        self._made: dict[tuple[Rank, int, int], tuple[JobSpec, Want]] = {}  # by key and count too
         self._holds: dict[Holder, Hold] = {}
         self._seen = 0
         self._expires = inf  # the first of the grants that the last plan used
@@ -87,23 +100,33 @@ class Membership:
 
     def plan(self, machine: Machine, line: Line, now: float) -> Plan:
         """As `schedule.plan`, but a task that needs room here starts only by a grant."""
-        decided = plan(machine, self._holders.values(), Line(), now)  # memory may have run short
+        relief = plan(machine, self._holders.values(), Line(), now)  # memory may have run short
+        decided, gpus = Plan(line, preempt=relief.preempt), self._settings.gpus
         tasks = filter(None, map(self._table.task, self._give_way))
         decided.preempt += [task.rank for task in tasks if task in self._holders and not task.stop]
-        openings = Counter(machine.gates)
-        openings.subtract(g for h in self._holders.values() for g in h.shape.gates if g in openings)
+        openings = Openings(machine, self._holders.values())
 
         def obstacle(shape: Shape) -> Obstacle | None:
             if shape.preemptible and machine.short_of_memory:
                 return Obstacle("short-of-memory")
-            closed = (gate for gate in shape.gates if gate in openings and openings[gate] <= 0)
-            return next((Obstacle("gate", gate) for gate in closed), None)
+            return Obstacle("gate", gate) if (gate := openings.closed(shape)) else None
+
+        def met(_: Rank, shape: Shape) -> Obstacle:
+            if shape.need.gpus and gpus.unknown:
+                return Obstacle("gpus")
+            return obstacle(shape) or Obstacle("pool", self._why.get(self._keys.get(shape, -1)))
+
+        def needs_no_grant(_: Rank, shape: Shape) -> bool:
+            return shape.need == _NOTHING and not obstacle(shape)
+
+        def may_be_wanted(_: Rank, shape: Shape) -> bool:
+            return not (obstacle(shape) or (shape.need.gpus and (gpus.unknown or not gpus.recent)))
 
         def start(shape: Shape, devices: tuple[int, ...]) -> bool:
             if obstacle(shape) or (rank := line.first(shape)) is None:
                 return False
             line.take(rank)
-            openings.subtract(gate for gate in shape.gates if gate in openings)
+            openings.use(shape)
             decided.start.append(Holder(rank, shape, self._settings.positions(devices), now))
             return True
 
@@ -117,30 +140,25 @@ class Membership:
             ):
                 self._expires = min(self._expires, grant.expires)
         self._grants, self._give_way = [], []
-        for shape in line.shapes():
-            while shape.need == _NOTHING and start(shape, ()):
-                pass
-        firsts = sorted((rank, shape) for shape in line.shapes() if (rank := line.first(shape)))
-        self._keys = {
-            s: self._keys[s] if s in self._keys else next(self._new_key) for _, s in firsts
-        }
-        wants: list[Want] = []
-        for rank, shape in firsts:
-            words = self._why.get(self._keys[shape])
-            decided.obstacles[shape] = obstacle(shape) or Obstacle("pool", words)
-            gpus = self._settings.gpus
-            unlooked = shape.need.gpus and (gpus.unknown or not gpus.recent)
-            if unlooked and gpus.unknown:
-                decided.obstacles[shape] = Obstacle("gpus")
-            if not (obstacle(shape) or unlooked) and len(wants) < protocol.MOST_WANTS:
-                jobs = min(
-                    [line.count(shape), *(openings[g] for g in shape.gates if g in openings)]
-                )
-                wants.append(
-                    Want(**vars(self._public(rank, shape)), key=self._keys[shape], count=jobs)
-                )
-        self._wants = tuple(wants)
+        while first := next(line.firsts(needs_no_grant), None):
+            start(first[1], ())
+        self._want(list(islice(line.firsts(may_be_wanted), protocol.MOST_WANTS)), line, openings)
+        decided.met = met
         return decided
+
+    def _want(self, firsts: list[tuple[Rank, Shape]], line: Line, openings: Openings) -> None:
+        """Most wants are those of the last plan, and are not made again."""
+        keys, made, self._keys, self._made = self._keys, self._made, {}, {}
+        for rank, shape in firsts:
+            key = self._keys[shape] = keys.pop(shape) if shape in keys else next(self._new_key)
+            jobs = int(min(line.count(shape), *map(openings.__getitem__, shape.gates)))
+            spec, last = self._task(rank).spec, made.get((rank, key, jobs))
+            if last is None or last[0] is not spec:
+                last = spec, Want(**vars(self._public(rank, shape)), key=key, count=jobs)
+            self._made[rank, key, jobs] = last
+        self._wants = tuple(want for _, want in self._made.values())
+        waiting = ((shape, key) for shape, key in keys.items() if line.count(shape))
+        self._keys.update(islice(waiting, _MOST_KEYS - len(firsts)))
 
     def confirm(self) -> bool:
         """Tell the arbiter of the tasks that are about to start. False if they may not."""
@@ -188,8 +206,11 @@ class Membership:
             if hold.id not in running and not self._settings.gpus.are_left(hold.devices)
         }
 
+    def _task(self, rank: Rank) -> Task:
+        return self._table.jobs[rank[1]].tasks[rank[2]]
+
     def _public(self, rank: Rank, shape: Shape) -> PublicJob:
-        task = self._table.jobs[rank[1]].tasks[rank[2]]
+        task = self._task(rank)
         return PublicJob(
             id=task.id,
             name=storable(spelled_out(task.spec.title))[: protocol.LONGEST_NAME],

@@ -7,9 +7,7 @@ database lists them, so that after a power cut those with no known ending are `l
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from obit.decide.schedule import Obstacle, Shape
+from obit.decide.schedule import Plan, Shape
 from obit.model.reasons import State
 from obit.queue.engine import PREFETCH_SECONDS
 from obit.queue.state.job_table import JobTable
@@ -26,24 +24,20 @@ class Prefetch:
         self.open: dict[str, tuple[Task, Shape]] = {}
         self._changed = False
 
-    def after(self, task: Task, shape: Shape, obstacles: Mapping[Shape, Obstacle]) -> list[Task]:
+    def after(self, task: Task, shape: Shape, decided: Plan) -> list[Task]:
         """Take from the line the tasks that the scheduler would put in this one's room next."""
         job, line = task.job, self._table.line
         if not self.allowed:
             return []
         if job.pace is None or shape.preemptible or shape.need.gpus or task.spec.give_up_after:
             return []
-        rivals = [
-            rank
-            for other, obstacle in obstacles.items()
-            if other != shape and obstacle.kind != "gate" and (rank := line.first(other))
-        ]
+        rival = decided.rival(shape)
         taken: list[Task] = []
         in_time = int(PREFETCH_SECONDS / (job.pace + _OVERHEAD) / 2)
         fair_share = len(line) // job.counts[State.RUNNING]  # so that the slots finish together
         for _ in range(min(_MOST, in_time, fair_share)):
             rank = line.first(shape)
-            if rank is None or rank[1] != job.number or any(rival < rank for rival in rivals):
+            if rank is None or rank[1] != job.number or (rival and rival < rank):
                 break
             line.take(rank)
             taken.append(job.tasks[rank[2]])

@@ -48,7 +48,7 @@ def why_waiting(dispatcher: Dispatcher, task: Task) -> Why:
         submitter = dispatcher.table.store.context(job.context)
         if excess := gpu_bounds.excess(settings, task.spec, submitter):
             return "resources", excess
-    obstacle = dispatcher.obstacles.get(dispatcher.table.shape_of(task))
+    obstacle = dispatcher.decided.obstacle(dispatcher.table.shape_of(task))
     kind, words = _scheduled(dispatcher, task, obstacle) if obstacle else _ABOUT_TO_START
     if kind in _FOR_ROOM and (above := lineage.heads(dispatcher.table, task.spec)):
         otherwise = f"{words}; job {above[0].id}, which submitted it, is still running"
