@@ -26,7 +26,7 @@ The rules:
 """
 
 from collections.abc import Callable
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 from obit.decide import actions as do
@@ -37,7 +37,7 @@ from obit.model.spec import JobSpec
 from obit.model.stop import NextAction, StopRequest
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     WAITING = auto()  # for the delay before a retry
     PREPARING = auto()
     SETTING_UP = auto()  # its auxiliary steps are running
@@ -64,7 +64,7 @@ class Life(NamedTuple):
     deferred: tuple[on.StopAsked, ...] = ()  # for the final steps, which had yet to start
 
     def then(self, phase: Phase, *actions: Action) -> "Result":
-        return self._replace(phase=phase), actions
+        return Life(phase, *self[1:]), actions
 
 
 Result = tuple[Life, tuple[Action, ...]]
@@ -97,10 +97,14 @@ def _go(phase: Phase, *actions: Action) -> Rule:
     return lambda life, _: life.then(phase, *actions)
 
 
-def _start(life: Life, _: on.Prepared) -> Result:
-    if life.has_set_up:
-        return life.then(Phase.SETTING_UP, do.Start(), do.RunStage(stage=Stage.SET_UP))
-    return life.then(Phase.RUNNING, do.Start(), do.RunStage(stage=Stage.OWN))
+_set_up = _go(Phase.SETTING_UP, do.Start(), do.RunStage(stage=Stage.SET_UP))
+_run = _go(Phase.RUNNING, do.Start(), do.RunStage(stage=Stage.OWN))
+_judge = _go(Phase.DIAGNOSING, do.RecordVerdict(), do.Diagnose())
+_sweep = _go(Phase.SWEEPING, do.Sweep())
+
+
+def _start(life: Life, prepared: on.Prepared) -> Result:
+    return (_set_up if life.has_set_up else _run)(life, prepared)
 
 
 def _give_up(life: Life, asked: on.StopAsked) -> Result:
@@ -163,17 +167,13 @@ def _after_set_up(life: Life, over: on.StageOver) -> Result:
     return _judge(life, over)
 
 
-def _judge(life: Life, _: on.StageOver) -> Result:
-    return life.then(Phase.DIAGNOSING, do.RecordVerdict(), do.Diagnose())
-
-
 def _defer(life: Life, asked: on.StopAsked) -> Result:
     return life._replace(deferred=(*life.deferred, asked)), ()
 
 
-def _after_diagnosis(life: Life, _: on.Diagnosed) -> Result:
+def _after_diagnosis(life: Life, diagnosed: on.Diagnosed) -> Result:
     if not life.has_final:
-        return life.then(Phase.SWEEPING, do.Sweep())
+        return _sweep(life, diagnosed)
     stops = [action for asked in life.deferred for action in _stop_final(life, asked)[1]]
     return life.then(Phase.FINAL, do.RunStage(stage=Stage.FINAL), *stops)
 
@@ -234,7 +234,7 @@ ROWS: list[tuple[type[on.Trigger], tuple[Phase, ...], Rule]] = [
 
     (on.StageOver,      (SETTING_UP,),                               _after_set_up),
     (on.StageOver,      (RUNNING, CLEARING_UP, STOPPING),            _judge),
-    (on.StageOver,      (FINAL,),                                    _go(SWEEPING, do.Sweep())),
+    (on.StageOver,      (FINAL,),                                    _sweep),
     (on.StageOver,      IDLE,                                        _ignore),
 
     (on.Diagnosed,      (DIAGNOSING,),                               _after_diagnosis),

@@ -30,7 +30,6 @@ from obit.keeper.steps.runner import StepRunner
 from obit.keeper.stop.sweep import sweep
 from obit.keeper.stop.tree import Trees
 from obit.keeper.tasks.manager import TaskManager
-from obit.linux import rlimits
 from obit.linux.spawn import Call, LaunchError, SpawnPlan
 from obit.model import events
 from obit.model.assignment import Assignment
@@ -41,7 +40,7 @@ from obit.model.status import Exit, Usage
 from obit.model.stop import StopRequest
 from obit.wire.journal import Journal
 
-_NO_ORIGIN = Origin()
+_NO_ORIGIN, _NO_EXIT = Origin(), Exit()
 _MOST_NOTES = 20
 
 
@@ -54,7 +53,7 @@ class Attempt:
         self._triggers: deque[on.Trigger] = deque()
         self.owner: Owner | None = None
         self._origin = _NO_ORIGIN
-        self._launch_exit = Exit()  # if it could not be prepared
+        self._launch_exit = _NO_EXIT  # if it could not be prepared
         loop, reaper, emit = process.loop, process.reaper, self.emit
         self.log = log = Log(journal)
         self.context = context = Context(assignment, leader)
@@ -126,19 +125,22 @@ class Attempt:
         now = self.log.start(
             cgroup.path if cgroup else None, self.context.private_folder, watching, self._origin
         )
-        for words in (*self.assignment.notes, *rlimits.shortfalls(self.assignment.limits)):
+        rlimits = process.fit(self.assignment.limits)
+        for words in (*self.assignment.notes, *rlimits.shortfalls):
             self.log.note(words)
         self.diagnosis.start()
         env = self.context.environment(process.address, spec.time and now + spec.time)
+        env |= self.output.variables(env) | self._limits.start(self.diagnosis.take_waits)
+        several = len(self.context.own_steps) > 1
         process.reaper.base_plan = SpawnPlan(
-            env=env | self.output.variables(env) | self._limits.start(self.diagnosis.take_waits),
+            env=env,
             signals=process.job_signals,
             umask=self.assignment.umask if spec.umask is None else spec.umask,
-            limits=rlimits.changes(self.assignment.limits),
+            limits=rlimits.changes,
             tracer=self.diagnosis.trace.start() if spec.trace else None,
             nice=os.nice(0) + spec.nice if spec.nice else None,
             cgroup=cgroup.procs_file if cgroup else None,
-            group=process.group_for(len(spec.own_steps) > 1, spec.tty and not self.context.leader),
+            group=process.group_for(several, spec.tty and not self.context.leader),
         )
 
     def _stop_steps(self, action: do.StopSteps) -> None:

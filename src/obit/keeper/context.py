@@ -21,6 +21,7 @@ _OF_ONE_JOB = (
     *("OBIT_ARRAY_INDEX", "OBIT_DEADLINE", "OBIT_STEP", "OBIT_RUN"),
     *("OBIT_STATE", "OBIT_REASON", "OBIT_EXIT_STATUS", "OBIT_SPREAD"),
 )
+_LASTING = ("id", "array_id", "index", "attempt", "name", "host", "user", "folder")
 
 
 class Context:
@@ -28,6 +29,7 @@ class Context:
 
     def __init__(self, assignment: Assignment, leader: Call | None = None) -> None:
         self.assignment, self.spec, self.leader = assignment, assignment.spec, leader
+        self.own_steps = self.spec.own_steps
         self._values = dict(assignment.values)
         self.private_folder: str | None = None
 
@@ -36,18 +38,11 @@ class Context:
 
     def shown(self, text: str) -> str:
         """For the report: what exists only while the job runs, such as its files, stays a name."""
-        lasting: tuple[str, ...] = (
-            "id",
-            "array_id",
-            "index",
-            "attempt",
-            "name",
-            "host",
-            "user",
-            "folder",
-        )
-        lasting += tuple(self.assignment.values)
-        return fill(text, lambda name: self._value(name) if name in lasting else f"{{{name}}}")
+        return fill(text, self._shown_value)
+
+    def _shown_value(self, name: str) -> str:
+        lasts = name in _LASTING or name in self.assignment.values
+        return self._value(name) if lasts else f"{{{name}}}"
 
     @property
     def folder(self) -> str | None:
@@ -76,12 +71,13 @@ class Context:
         env = dict(assignment.environ)
         if keep is not None:
             env = {k: v for k, v in env.items() if k in keep or k == "OBIT_HOME"}
-        for name in _OF_ONE_JOB:
-            env.pop(name, None)
+        for name in env.keys() & _OF_ONE_JOB:
+            del env[name]
         if self.spec.folder is not None and "PWD" in env:
             env["PWD"] = self.path(".")
         own = self.spec.env | (self.spec.retry_env if assignment.attempt > 1 else {})
-        env |= {name: self.fill(value) for name, value in own.items()}
+        for name, value in own.items():
+            env[name] = self.fill(value)
         if self.spec.frozen:
             for name in env.keys() & {"PWD", "PATH", "PYTHONPATH"}:
                 env[name] = ":".join(map(self._frozen, env[name].split(":")))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from typing import Any
 
 from obit.keeper.context import Context
 from obit.model import events
@@ -35,7 +36,7 @@ class Log:
     def write(self, *untimed: Event) -> None:
         """Those that have no `at` get the same one."""
         at = self.at()
-        timed = [event if event.given("at") else event.replace(at=at) for event in untimed]
+        timed = [event.stamped(at) for event in untimed]
         self.events += timed
         self.journal.append(*timed)
         for listener in self.listeners:
@@ -44,8 +45,7 @@ class Log:
 
     def open(self, context: Context, keeper: events.KeeperIdentity) -> None:
         """Write the attempt's first event."""
-        assignment, spec, own_steps = context.assignment, context.spec, context.spec.own_steps
-        limits = {name: getattr(spec, name) for name in _NUMERIC_LIMITS}
+        assignment, spec, own_steps = context.assignment, context.spec, context.own_steps
         opened = events.Opened(
             format=FORMAT,
             id=assignment.id,
@@ -57,7 +57,7 @@ class Log:
             steps=tuple([step.name for step in spec.steps]),
             final=tuple([step.name for step in spec.steps if step.final]),
             grace=spec.grace,
-            limits={name: limit for name, limit in limits.items() if limit is not None},
+            limits={n: limit for n in _NUMERIC_LIMITS if (limit := getattr(spec, n)) is not None},
             rules=spec.stop_rules(),
             keeper=keeper,
             folder=context.shown_folder(),
@@ -103,5 +103,5 @@ class Log:
             "limit": request.limit,
             "then": request.next_action,
         }
-        event = events.ReasonGiven(kind=request.reason, message=request.message or "")
-        self.write(event.replace(**{k: v for k, v in details.items() if v is not None}))
+        given: dict[str, Any] = {k: v for k, v in details.items() if v is not None}
+        self.write(events.ReasonGiven(kind=request.reason, message=request.message or "", **given))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from obit.keeper.examiner.link import Examiners
 from obit.keeper.origin import Origins
 from obit.keeper.spawn.reaper import OwnReaper
-from obit.linux import procfs
+from obit.linux import procfs, rlimits
 from obit.linux.cgroup.base import Unavailable
 from obit.linux.inherited import Signals
 from obit.linux.libc import become_subreaper, name_process
@@ -60,6 +60,7 @@ class KeeperProcess:
         self.loop = Loop()
         self.reaper = OwnReaper()
         self.origins = Origins()
+        self._fit = rlimits.Fit({})
         self.examiners = Examiners(self.loop, self.reaper)
         self.outer_memory = OomWatch()
         self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
@@ -74,6 +75,12 @@ class KeeperProcess:
     def own_pids(self) -> list[int]:
         """obit's own processes: this one, its front and its helpers."""
         return [os.getpid(), *filter(None, [self.front]), *self.reaper.helpers]
+
+    def fit(self, limits: rlimits.Limits) -> rlimits.Fit:
+        """Kept for the next attempt, which most often has the same submitter."""
+        if limits != self._fit.wanted:
+            self._fit = rlimits.Fit(limits)
+        return self._fit
 
     def group_for(self, several_steps: bool, tty: bool) -> Group:
         """The process group that a step's leader is started in."""

@@ -20,7 +20,7 @@ class Signals(Record):
     ignored: int = 0
 
     def ignores(self, number: int) -> bool:
-        return bool(self.ignored & mask_of([number]))
+        return bool(self.ignored >> (number - 1) & 1)
 
     def listened_for(self) -> list[int]:
         """A signal that obit was started with ignored, as under nohup, stays ignored."""

@@ -74,3 +74,10 @@ def shortfalls(wanted: Mapping[str, tuple[int, int]]) -> list[str]:
                 " started with that hard limit"
             )
     return words
+
+
+class Fit:
+    """How close a child of ours can come to `wanted`."""
+
+    def __init__(self, wanted: Mapping[str, tuple[int, int]]) -> None:
+        self.wanted, self.changes, self.shortfalls = wanted, changes(wanted), shortfalls(wanted)

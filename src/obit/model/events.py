@@ -5,7 +5,7 @@ running keepers of earlier releases use them.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 from obit.model.cause import Cause, Death, Watching
 from obit.model.errors import BadField
@@ -20,6 +20,10 @@ class Event(Tagged, key="event"):
     """An instance of this class itself is an event that this release does not know."""
 
     at: float | None = None  # seconds since the attempt's `start`; None before it
+
+    def stamped(self, at: float | None) -> Self:
+        """This event, with `at` unless it was given one."""
+        return self if "at" in self.__dict__ else self._holding({**self.__dict__, "at": at})
 
 
 E = TypeVar("E", bound=Event)

@@ -51,6 +51,7 @@ class Parsed:
 
 
 Convert = Callable[[Any, Origin], object]  # raises BadInput
+_SEQUENCES, _MAPPINGS = (tuple, list), (dict, Mapping)  # the check for a Mapping alone is slow
 
 
 class Field:
@@ -157,7 +158,7 @@ def _sequence(build: Callable[[Any], object], hint: Any) -> Field:
     item = field_of(hint)
 
     def convert(value: object, origin: Origin) -> object:
-        if not isinstance(value, list | tuple):
+        if not isinstance(value, _SEQUENCES):
             raise _not(value, "a tuple or a list")
         if item.plain.issuperset(map(type, value)):
             return build(value)
@@ -172,7 +173,7 @@ def _tuple(*hints: Any) -> Field:
     items = [field_of(hint) for hint in hints]
 
     def convert(value: object, origin: Origin) -> object:
-        if not isinstance(value, list | tuple) or len(value) != len(items):
+        if not isinstance(value, _SEQUENCES) or len(value) != len(items):
             raise _not(value, f"a tuple of {len(items)}")
         return tuple(item.checked(entry, origin) for item, entry in zip(items, value, strict=True))
 
@@ -184,7 +185,7 @@ def _dict(key_hint: Any, item_hint: Any) -> Field:
     any_item = item_hint in (Any, object)
 
     def convert(value: object, origin: Origin) -> object:
-        if not isinstance(value, Mapping):
+        if not isinstance(value, _MAPPINGS):
             raise _not(value, "a dict")
         if key.plain.issuperset(map(type, value)) and (
             any_item or item.plain.issuperset(map(type, value.values()))

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from obit.model import events as ev
-from obit.model.events import Event, every, last
+from obit.model.events import Event, every
 from obit.model.reasons import Kind, Source, State
 from obit.model.record import Record
 from obit.model.report import Leftover, LogFile, Rank, Reason, Report, Run, StepReport
 from obit.model.status import Exit
 from obit.model.text import storable
 
-_NOT_IN_TIMELINE = (
-    *(ev.Opened, ev.HelperStarted, ev.Over, ev.Verdict, ev.Diagnosed),
-    *(ev.LogOpened, ev.LogClosed),
+_NOT_IN_TIMELINE = frozenset(
+    (ev.Opened, ev.HelperStarted, ev.Over, ev.Verdict, ev.Diagnosed, ev.LogOpened, ev.LogClosed)
 )
 _PRIVATE_KEYS = frozenset(
     ("start", "clock", "rules", "cgroup", "private_folder", "sender", "watching", "origin")
@@ -25,9 +26,31 @@ _NUMBERS = {int, float, bool, type(None)}
 _SOURCES = list(Source)
 _NO_VERDICT, _NO_DIAGNOSIS, _NO_END = ev.Verdict(), ev.Diagnosed(), ev.Ended()
 
+E = TypeVar("E", bound=Event)
+
+
+class _ByKind:
+    """One attempt's events, sorted by class in one pass."""
+
+    def __init__(self, events: list[Event]) -> None:
+        self._lists: defaultdict[type, list[Any]] = defaultdict(list)
+        for event in events:
+            self._lists[type(event)].append(event)
+
+    def every(self, kind: type[E]) -> Sequence[E]:
+        return self._lists.get(kind, ())
+
+    def last(self, kind: type[E]) -> E | None:
+        return self._lists[kind][-1] if kind in self._lists else None
+
 
 def timestamp(unix: float | None) -> str | None:
-    return None if unix is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix))
+    return None if unix is None else _second(unix // 1)
+
+
+@lru_cache(maxsize=8)
+def _second(unix: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix))
 
 
 def reasons_of(events: Sequence[Event]) -> tuple[Reason, ...]:
@@ -72,18 +95,19 @@ def fold(events: Sequence[Event]) -> Report:
 def _report(events: list[Event]) -> Report:
     job = events[0]
     assert isinstance(job, ev.Opened)
-    start, end = last(ev.Started, events), last(ev.Ended, events)
-    verdict, update = last(ev.Verdict, events) or _NO_VERDICT, last(ev.LimitsChanged, events)
-    diagnosis = last(ev.Diagnosed, events) or _NO_DIAGNOSIS
-    watch = last(ev.TraceFailed, events) or start
+    kinds = _ByKind(events)
+    start, end = kinds.last(ev.Started), kinds.last(ev.Ended)
+    verdict, update = kinds.last(ev.Verdict) or _NO_VERDICT, kinds.last(ev.LimitsChanged)
+    diagnosis = kinds.last(ev.Diagnosed) or _NO_DIAGNOSIS
+    watch = kinds.last(ev.TraceFailed) or start
     origin = start.origin if start else ev.Started.origin
-    reasons = reasons_of(events)
+    reasons = reasons_of(kinds.every(ev.ReasonGiven))
     if end:
         state = final_state(reasons, verdict.exit)
     else:
         stopping = any(reason.source is not Source.JOB for reason in reasons)
         state = State.STOPPING if stopping else State.RUNNING
-    shown = [event for event in events if not isinstance(event, _NOT_IN_TIMELINE)]
+    shown = [event for event in events if type(event) not in _NOT_IN_TIMELINE]
     return Report(
         id=job.id,
         name=storable(job.name),
@@ -100,7 +124,7 @@ def _report(events: list[Event]) -> Report:
         deaths=diagnosis.deaths,
         watching=watch.watching if watch else None,
         exit=verdict.exit,
-        escalated=any(kill.escalated for kill in every(ev.Killed, events)),
+        escalated=any(kill.escalated for kill in kinds.every(ev.Killed)),
         usage=(end or _NO_END).usage,
         command=job.command and tuple(map(storable, job.command)),
         folder=job.folder and storable(job.folder),
@@ -111,9 +135,9 @@ def _report(events: list[Event]) -> Report:
         limits=job.limits | (update.limits if update else {}),
         ended_by=verdict.step and storable(verdict.step),
         steps=_steps(job, events, state),
-        ranks=_ranks(job, events),
-        leftovers=_leftovers(events),
-        logs=_logs(events),
+        ranks=_ranks(job, kinds.every(ev.RankChanged)),
+        leftovers=_leftovers(kinds),
+        logs=_logs(kinds),
         timeline=tuple(map(_public, sorted(shown, key=lambda event: event.at or 0))),
     )
 
@@ -122,7 +146,7 @@ def _public(value: Any) -> Any:
     """Plain JSON data with valid Unicode, without the keys that only obit's own processes need."""
     if isinstance(value, str):
         return storable(str(value))
-    if isinstance(value, Record | dict):
+    if isinstance(value, (Record, dict)):
         # Nearly every value needs nothing, and the queue folds a thousand reports a second.
         return {
             key: item
@@ -172,8 +196,10 @@ def _step_state(runs: list[Run], next_state: str, job_state: State) -> str:
     return next_state
 
 
-def _ranks(job: ev.Opened, events: list[Event]) -> tuple[Rank, ...]:
-    latest = {(event.launch, event.rank): event for event in every(ev.RankChanged, events)}
+def _ranks(job: ev.Opened, changes: Sequence[ev.RankChanged]) -> tuple[Rank, ...]:
+    if not changes:
+        return ()
+    latest = {(event.launch, event.rank): event for event in changes}
     return tuple(
         Rank(
             rank=event.rank,
@@ -186,11 +212,11 @@ def _ranks(job: ev.Opened, events: list[Event]) -> tuple[Rank, ...]:
     )
 
 
-def _leftovers(events: list[Event]) -> tuple[Leftover, ...]:
-    if not (found := every(ev.LeftoverFound, events)):
+def _leftovers(kinds: _ByKind) -> tuple[Leftover, ...]:
+    if not (found := kinds.every(ev.LeftoverFound)):
         return ()
-    sent = {event.pid: event.signal for event in every(ev.StopSignalSent, events)}
-    sent |= {p.pid: "SIGKILL" for kill in every(ev.Killed, events) for p in kill.processes}
+    sent = {event.pid: event.signal for event in kinds.every(ev.StopSignalSent)}
+    sent |= {p.pid: "SIGKILL" for kill in kinds.every(ev.Killed) for p in kill.processes}
     return tuple(
         Leftover(
             pid=e.pid, command=storable(e.command), step=storable(e.step), signal=sent.get(e.pid)
@@ -199,17 +225,18 @@ def _leftovers(events: list[Event]) -> tuple[Leftover, ...]:
     )
 
 
-def _logs(events: list[Event]) -> tuple[LogFile, ...]:
+def _logs(kinds: _ByKind) -> tuple[LogFile, ...]:
     """One for each file, however many runs wrote to it."""
     logs: dict[str, LogFile] = {}
-    for event in events:
-        if isinstance(event, ev.LogOpened) and event.path not in logs:
-            log = LogFile(path=storable(event.path), offset=event.offset)
-            logs[event.path] = log.replace(step=storable(event.step)) if event.step else log
-        elif isinstance(event, ev.LogClosed) and (known := logs.get(event.path)):
-            logs[event.path] = known.replace(
-                dropped=known.dropped + event.dropped,
-                lost=known.lost + event.lost,
-                error=known.error or event.error,
+    for opened in kinds.every(ev.LogOpened):
+        if opened.path not in logs:
+            log = LogFile(path=storable(opened.path), offset=opened.offset)
+            logs[opened.path] = log.replace(step=storable(opened.step)) if opened.step else log
+    for closed in kinds.every(ev.LogClosed):
+        if known := logs.get(closed.path):
+            logs[closed.path] = known.replace(
+                dropped=known.dropped + closed.dropped,
+                lost=known.lost + closed.lost,
+                error=known.error or closed.error,
             )
     return tuple(logs.values())

@@ -7,7 +7,7 @@ defines about a hundred of them, which as dataclasses would take a tenth of a se
 
 from collections.abc import Mapping
 from types import GenericAlias, NoneType
-from typing import Any, ClassVar, Self, cast, dataclass_transform, get_type_hints
+from typing import Any, ClassVar, Self, dataclass_transform, get_type_hints
 
 from obit.model.errors import BadField, BadInput, nearest
 from obit.model.fields import Field, Origin, field_of
@@ -52,9 +52,8 @@ class _Layout(dict[str, Field]):
                 except BadInput as error:
                     raise BadField.within(name, error) from None
 
-    def require(self, values: Data) -> None:
-        if not values.keys() >= self.required:
-            raise BadField(f"{self.name} needs the field {min(self.required - values.keys())!r}")
+    def incomplete(self, values: Data) -> BadField:
+        return BadField(f"{self.name} needs the field {min(self.required - values.keys())!r}")
 
     def mend(self, values: Data) -> dict[str, object]:
         """Stored data in which a null stands for a default, or a missing key for a null."""
@@ -70,6 +69,8 @@ class _Layouts(dict[type, _Layout]):
 
 
 _LAYOUTS = _Layouts()
+_CODE, _STORED = Origin.CODE, Origin.STORED
+_new, _set = object.__new__, object.__setattr__
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -84,9 +85,11 @@ class Record:
 
     def __init__(self, **fields: Any) -> None:
         layout = _LAYOUTS[type(self)]
-        layout.check(fields, Origin.CODE, False)
-        layout.require(fields)
-        self.__dict__.update(self._constants, **fields)
+        if fields:
+            layout.check(fields, _CODE, False)
+        if layout.required and not fields.keys() >= layout.required:
+            raise layout.incomplete(fields)
+        _set(self, "__dict__", {**self._constants, **fields} if self._constants else fields)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is frozen; use replace()")
@@ -113,7 +116,7 @@ class Record:
         return name in self.__dict__
 
     def replace(self, **changes: Any) -> Self:
-        _LAYOUTS[type(self)].check(changes, Origin.CODE, False)
+        _LAYOUTS[type(self)].check(changes, _CODE, False)
         return self._holding(self.__dict__ | changes)
 
     def over(self, defaults: Self) -> Self:
@@ -130,15 +133,15 @@ class Record:
 
     @classmethod
     def _holding(cls, values: dict[str, object]) -> Self:
-        record = object.__new__(cls)
-        object.__setattr__(record, "__dict__", values)
+        record = _new(cls)
+        _set(record, "__dict__", values)
         return record
 
     @classmethod
     def from_data(cls, data: Data) -> Self:
         """From JSON that obit wrote. Keys and words of a later release are kept as they are."""
         try:
-            return cls.decode_fields(data, Origin.STORED)
+            return cls.decode_fields(data, _STORED)
         except RecursionError:
             raise BadField("it is nested too deeply") from None
 
@@ -149,15 +152,19 @@ class Record:
 
     @classmethod
     def decode_fields(cls, data: Data, origin: Origin) -> Self:
+        return cls._decoded(data, origin, keeps_unknown=origin is _STORED)
+
+    @classmethod
+    def _decoded(cls, data: Data, origin: Origin, keeps_unknown: bool) -> Self:
         layout, values = _LAYOUTS[cls], dict(data)
-        keeps_unknown = origin is Origin.STORED or issubclass(cls, Tagged)
         try:
             layout.check(values, origin, keeps_unknown)
-            layout.require(values)
+            if not values.keys() >= layout.required:
+                raise layout.incomplete(values)
         except BadField:
-            if origin is not Origin.STORED or (mended := layout.mend(data)) == data:
+            if origin is not _STORED or (mended := layout.mend(data)) == data:
                 raise
-            return cls.decode_fields(mended, origin)
+            return cls._decoded(mended, origin, keeps_unknown)
         return cls._holding(values)
 
 
@@ -180,7 +187,7 @@ class Tagged(Record):
     """
 
     tag_key: ClassVar[str]
-    _family: ClassVar[dict[object, type]]
+    _family: ClassVar[dict[object, Any]]
 
     def __init_subclass__(cls, key: str = "", tag: str = "") -> None:
         super().__init_subclass__()
@@ -196,5 +203,5 @@ class Tagged(Record):
     @classmethod
     def decode_fields(cls, data: Data, origin: Origin) -> Self:
         tag = data.get(cls.tag_key)
-        member: Any = cls._family.get(tag, cls) if isinstance(tag, str) else cls
-        return cast(Self, super(Tagged, member).decode_fields(data, origin))
+        member: type[Self] = cls._family.get(tag, cls) if isinstance(tag, str) else cls
+        return member._decoded(data, origin, keeps_unknown=True)

@@ -7,6 +7,7 @@ import select
 import threading
 from collections.abc import Callable
 from heapq import heappop, heappush
+from itertools import count
 from time import monotonic
 from typing import TypeVar
 
@@ -25,9 +26,6 @@ class Timer:
         self.when = when
         self.callback: Callback | None = callback
 
-    def __lt__(self, other: Timer) -> bool:
-        return self.when < other.when
-
     def cancel(self) -> None:
         self.callback = None
 
@@ -37,7 +35,8 @@ class Loop:
         self._epoll = select.epoll()
         self._readers: dict[int, Callback] = {}
         self._writers: dict[int, Callback] = {}
-        self._timers: list[Timer] = []
+        self._timers: list[tuple[float, int, Timer]] = []  # a heap, by time and then by age
+        self._ages = count()
         self._sweep_at = 64
 
     def add_reader(self, fd: int, callback: Callback, mask: int = select.EPOLLIN) -> None:
@@ -60,10 +59,10 @@ class Loop:
 
     def call_at(self, when: float, callback: Callback) -> Timer:
         if len(self._timers) > self._sweep_at:
-            self._timers = sorted(timer for timer in self._timers if timer.callback)
+            self._timers = sorted([entry for entry in self._timers if entry[2].callback])
             self._sweep_at = 64 + 2 * len(self._timers)
         timer = Timer(when, callback)
-        heappush(self._timers, timer)
+        heappush(self._timers, (when, next(self._ages), timer))
         return timer
 
     def call_later(self, seconds: float, callback: Callback) -> Timer:
@@ -102,14 +101,14 @@ class Loop:
                 if ready & ~select.EPOLLOUT and (reader := self._readers.get(fd)):
                     reader()
             now = monotonic()
-            while self._timers and self._timers[0].when <= now:
-                if callback := heappop(self._timers).callback:
+            while self._timers and self._timers[0][0] <= now:
+                if callback := heappop(self._timers)[2].callback:
                     callback()
 
     def _sleep(self) -> float:
-        while self._timers and self._timers[0].callback is None:
+        while self._timers and self._timers[0][2].callback is None:
             heappop(self._timers)
         if not self._timers:
             return -1
-        wait = min(max(self._timers[0].when - monotonic(), 0), _LONGEST_SLEEP)
+        wait = min(max(self._timers[0][0] - monotonic(), 0), _LONGEST_SLEEP)
         return wait * (1 - _SLACK) if wait > 0.5 else wait

@@ -16,6 +16,7 @@ from typing import Any
 
 from obit.engines.local.messages import Difference, Progress, Work
 from obit.keeper.main import Keeper
+from obit.keeper.output.opening import open_file
 from obit.keeper.process import KeeperProcess
 from obit.linux.systemd import scope
 from obit.model.assignment import Assignment
@@ -97,9 +98,7 @@ class Worker:
         """A job must not fail for want of the log that the queue itself chose for it."""
         if job.log and not (job.spec.stdout and job.spec.stderr):
             try:
-                if not os.path.isdir(folder := os.path.dirname(job.log)):
-                    os.makedirs(folder, exist_ok=True)
-                os.close(os.open(job.log, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
+                os.close(open_file(job.log, os.O_WRONLY | os.O_CREAT))
             except OSError as error:
                 raise _Unable(f"the queue cannot write to {job.log}: {error.strerror}") from None
 

@@ -49,7 +49,7 @@ class Capture:
 
         Raises OSError, and the file is then still the caller's.
         """
-        source, sink = os.pipe()
+        source, sink = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         try:
             theirs = os.open(f"/proc/self/fd/{sink}", os.O_RDWR)
         except OSError:
@@ -62,8 +62,7 @@ class Capture:
         return theirs
 
     def adopt(self, source: int, file: int, opened: LogOpened, tail: Tail | None = None) -> None:
-        """Take over the read end of a pipe, and a descriptor of its file."""
-        os.set_blocking(source, False)
+        """Take over a pipe's read end, which must not block, and a descriptor of its file."""
         with self._lock:
             self._pipes[source] = CapturedLog(file, opened, self._max_size, tail)
         if self._epoll:
@@ -95,7 +94,8 @@ class Capture:
             os.close(self._finished)
         self._thread = self._epoll = None
         for source, log in list(self._pipes.items()):
-            self._copy(source, pipes.backlog(source), may_end=False)
+            if waiting := pipes.backlog(source):
+                self._copy(source, waiting, may_end=False)
             os.close(source)
             self._closed.append(log)
         self._pipes = {}
@@ -160,6 +160,8 @@ class Capture:
 
     def _tell(self) -> None:
         """Journal what has become of the files."""
+        if not (self._in_trouble or self._closed):
+            return
         with self._lock:
             troubled, closed = self._in_trouble, self._closed
             self._in_trouble, self._closed = set(), []

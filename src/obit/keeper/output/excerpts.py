@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Collection, Sequence
-from weakref import WeakValueDictionary
 
 from obit.keeper.output.link import HelperLink
 from obit.keeper.output.protocol import AskExcerpts
@@ -24,17 +23,21 @@ _PATIENCE = 5.0  # for a file system that hangs
 class ExcerptReader:
     def __init__(self, loop: Loop, steps: int) -> None:
         self._loop, self.size = loop, tail_size(steps)
-        self._captured: WeakValueDictionary[int, Tail] = WeakValueDictionary()  # by pipe's inode
+        self._captured: dict[int, Tail] = {}  # by descriptor
         self._in_memory, self._on_disk = Tails(), Tails()
         self._held: dict[int, FileTail] = {}  # by the keeper's own descriptor
         self._stdout: tuple[str, int, int] | None = None  # the last that was followed
 
     def captured(self, sink: int, tail: Tail) -> None:
         """What is written to the pipe `sink` comes to `tail`."""
-        self._captured[os.fstat(sink).st_ino] = tail
+        self._captured[sink] = tail
 
     def follow(self, step: str, name: str, fd: int, path: str | None = None) -> None:
         """A run is about to be given `fd`. Without `path`, the keeper keeps that open."""
+        if tail := self._captured.pop(fd, None) if path else self._captured.get(fd):
+            tail.clear()
+            self._in_memory.put(step, name, tail)
+            return
         found = os.fstat(fd)
         if name == "stdout":
             self._stdout = step, found.st_dev, found.st_ino
@@ -44,9 +47,6 @@ class ExcerptReader:
             file = FileTail(path or f"/proc/self/fd/{fd}", found.st_size, self.size)
             self._on_disk.put(step, name, file)
             self._held |= {} if path else {fd: file}
-        elif stat.S_ISFIFO(found.st_mode) and (tail := self._captured.get(found.st_ino)):
-            tail.clear()
-            self._in_memory.put(step, name, tail)
 
     def read(
         self,

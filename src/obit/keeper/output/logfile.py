@@ -6,11 +6,11 @@ import os
 import stat
 from collections.abc import Callable
 
+from obit.keeper.output.opening import open_file
 from obit.keeper.output.outlet import Outlet
 from obit.keeper.output.size_limit import SizeLimit
 
-# Without O_NONBLOCK, opening a named pipe would wait for a reader.
-_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 class LogFile:
@@ -33,7 +33,7 @@ class LogFile:
     ) -> None:
         self.path = path
         self._backups = backups
-        self._fd = _open(path, 0 if append else os.O_TRUNC)
+        self._fd = open_file(path, _FLAGS if append else _FLAGS | os.O_TRUNC)
         status = os.fstat(self._fd)
         self._size = status.st_size
         self._rotate_size = rotate_size if stat.S_ISREG(status.st_mode) else None
@@ -85,14 +85,6 @@ class LogFile:
             names.append(f"{self.path}.{len(names)}")
         for number in range(len(names) - 1, 0, -1):
             os.rename(names[number - 1], names[number])
-        full, self._fd = self._fd, _open(self.path, os.O_TRUNC)
+        full, self._fd = self._fd, open_file(self.path, _FLAGS | os.O_TRUNC)
         self._size = 0
         os.close(full)
-
-
-def _open(path: str, flags: int) -> int:
-    try:
-        return os.open(path, _FLAGS | flags, 0o666)
-    except FileNotFoundError:  # its folder is not there yet
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        return os.open(path, _FLAGS | flags, 0o666)

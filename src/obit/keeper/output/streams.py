@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 
 from obit.decide.triggers import Emit, OutputWritten, ReaderSlow
 from obit.keeper.context import Context
@@ -17,6 +18,7 @@ from obit.keeper.log import Log
 from obit.keeper.output.capture import Capture
 from obit.keeper.output.excerpts import ExcerptReader
 from obit.keeper.output.link import HelperLink
+from obit.keeper.output.opening import open_file
 from obit.keeper.output.protocol import Route
 from obit.keeper.output.tails import Tail
 from obit.keeper.output.terminal import TERM
@@ -37,15 +39,20 @@ _NULL_DEVICE = os.makedev(1, 3)
 
 
 def _open(path: str, flags: int) -> int:
-    """Open a job's file. A FIFO with nobody at its other end is refused, not waited for."""
+    """A descriptor that the job can be given. Raises LaunchError."""
     try:
-        if flags & os.O_CREAT and not os.path.isdir(os.path.dirname(path)):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-        fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+        fd = open_file(path, flags)
     except OSError as error:
         raise LaunchError(f"cannot open {path}: {error.strerror}") from None
     os.set_blocking(fd, True)
     return fd
+
+
+def _is_empty(path: str) -> bool:
+    try:
+        return not os.stat(path).st_size
+    except OSError:  # the open will say why, or make it
+        return False
 
 
 def _is_null(fd: int) -> bool:
@@ -63,11 +70,10 @@ class Output:
         self._files: dict[int, int] = {}  # the job's own, by the descriptor that they stand for
         self._written: set[str] = set()
         self._last_run: dict[str, int] = {}
-        self._several = len(spec.own_steps) > 1
-        self._width = min(max(len(step.name) for step in spec.steps), _WIDEST_PREFIX)
+        self._several = len(context.own_steps) > 1
         self._link: HelperLink | None = None
         self._capture = Capture(loop, log, spec.max_log)
-        self._captured = False
+        self._captured = self._has_run = False
         self._excerpts = ExcerptReader(loop, len(spec.steps))
         self.inputs = _Inputs()
         self.window: tuple[int, int] | None = None  # the size of a terminal that --tty makes
@@ -99,11 +105,11 @@ class Output:
             self._files[number] = self._given.pop(number)
         for number, path in paths.items():
             if number == 2 and path is not None and path == paths[1]:
-                self._files[2] = os.dup(self._files[1])
+                self._files[2] = self._files[1]
             elif path is not None:
                 self._files[number] = self._open_log(self._context.path(path), None, path == log)
-        steps_have_files = spec.log_dir or any(step.stdout or step.stderr for step in spec.steps)
-        if spec.max_log and not (self._written or steps_have_files):
+        written = self._written or spec.log_dir
+        if spec.max_log and not (written or any(step.stdout or step.stderr for step in spec.steps)):
             self._log.note("--max-log has no effect, since obit writes no log; add --log-dir")
 
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
@@ -118,9 +124,9 @@ class Output:
 
     def drain(self) -> None:
         """Close the job's files. Emits OutputWritten, and before it ReaderSlow if need be."""
-        for held in (self._files, self._given):
-            while held:
-                os.close(held.popitem()[1])
+        for fd in {*self._files.values(), *self._given.values()}:
+            os.close(fd)
+        self._files, self._given = {}, {}
         if self._link and self._link.helper.running:
             self._link.finish(self._written_out)
             self._loop.call_later(_PATIENCE, lambda: self._emit(ReaderSlow()))
@@ -167,7 +173,9 @@ class Output:
     def for_run(self, step: Step) -> dict[int, int]:
         """A run's standard streams, as new descriptors for the caller. Raises LaunchError."""
         fds: dict[int, int] = {}
-        self.flush()  # the run may read what an earlier one wrote
+        if self._has_run:
+            self.flush()  # the run may read what an earlier one wrote
+        self._has_run = True
         try:
             if 0 in self._files:
                 fds[0] = os.dup(self._files[0])
@@ -185,6 +193,11 @@ class Output:
                 os.close(fd)
             raise LaunchError(str(error)) from None
         return fds
+
+    @cached_property
+    def _width(self) -> int:
+        """Of a step's name in a prefix."""
+        return min(max(len(step.name) for step in self._spec.steps), _WIDEST_PREFIX)
 
     @property
     def _reads_terminal(self) -> bool:
@@ -205,9 +218,9 @@ class Output:
         """True if both streams go to one place, so that one pipe keeps their lines in order."""
         if first != second:
             return False
-        return not first[0] or (
-            self._link is not None and os.path.sameopenfile(self.console(1), self.console(2))
-        )
+        if not first[0] or self.console(1) == self.console(2):
+            return True
+        return self._link is not None and os.path.sameopenfile(self.console(1), self.console(2))
 
     def _connect(self, step: Step, number: int, console: bool, path: str | None) -> int | None:
         prefixed = console and self._several and not _is_null(self.console(number))
@@ -249,6 +262,9 @@ class Output:
         """A descriptor by which the job writes to a file. Only the first to open it empties it."""
         spec, keep = self._spec, self._appending or path in self._written
         self._written.add(path)
+        # The queue has made its log already, and ext4 would write that out at its close, however
+        # short, if it had been truncated.
+        keep = keep or (is_queues and _is_empty(path))
         fd = _open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if keep else os.O_TRUNC))
         if not stat.S_ISREG((found := os.fstat(fd)).st_mode):
             return fd

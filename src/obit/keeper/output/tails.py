@@ -98,4 +98,4 @@ def _shortened(excerpt: Excerpt, size: int) -> Excerpt:
 
 
 def _has_notice(texts: Iterable[str]) -> bool:
-    return any(words in text for text in texts if text for words in SHELL_NOTICES)
+    return any(any(map(text.__contains__, SHELL_NOTICES)) for text in texts if text)

@@ -37,6 +37,7 @@ from obit.model.status import Exit
 from obit.model.stop import Audience, StopRequest
 from obit.wire.loop import Timer
 
+_SUCCESS = Outcome()
 _STARTS_PER_TURN = 8  # so that a thousand ready steps do not keep the loop from its other work
 
 
@@ -54,7 +55,7 @@ class StepRunner:
         self._loop, self._reaper, self._log, self._emit = process.loop, process.reaper, log, emit
         self._context, self._output, self._trees, self._limits = context, output, trees, limits
         self._spec = spec = context.spec
-        self._several = len(spec.own_steps) > 1
+        self._several = len(context.own_steps) > 1
         self._side_by_side = len(spec.steps) > 1 and spec.max_concurrency != 1
         # On the user's terminal, the job keeps that as its controlling one.
         self._own_terminal = spec.tty and not process.on_terminal and context.leader is None
@@ -217,7 +218,7 @@ class StepRunner:
         self._limits.ran_out_of_memory(None)
         if self.job_stop:
             self.job_stop.close()
-        succeeded = self._planner.outcome == Outcome() and not self._log.reasons
+        succeeded = self._planner.outcome == _SUCCESS and not self._log.reasons
         self._emit(on.StageOver(succeeded=succeeded))
 
     def _start(self, step: Step) -> None:

@@ -21,7 +21,7 @@ def planner_for(stage: Stage, spec: JobSpec) -> Planner:
         return Planner([step for step in spec.steps if step.auxiliary and not step.final], 1, 1)
     if stage is Stage.FINAL:
         return Planner([step for step in spec.steps if step.final], spec.max_concurrency, 0)
-    ordinary = [step for step in spec.own_steps if not step.final]
+    ordinary = [step for step in spec.steps if not (step.auxiliary or step.final)]
     return Planner(ordinary, spec.max_concurrency, spec.max_failures)
 
 

@@ -43,5 +43,10 @@ class SpawnPlan(Record):
     tracer: tuple[int, str] | None = None  # its pid, and the abstract socket at which to ask it
 
     def environment(self) -> dict[str, str]:
-        merged = {**self.env, **self.env_changes}
-        return {name: value for name, value in merged.items() if value is not None}
+        merged = dict(self.env)
+        for name, value in self.env_changes.items():
+            if value is None:
+                merged.pop(name, None)
+            else:
+                merged[name] = value
+        return merged

@@ -11,10 +11,9 @@ def find_program(name: str, search: str | None) -> str:
     """As execvp(3) would. A match that cannot be executed is the last resort."""
     if "/" in name:
         return name
-    paths = [f"{folder or '.'}/{name}" for folder in (search or os.defpath).split(":")]
     for mode in (os.X_OK, os.F_OK):
-        for path in paths:
-            if os.access(path, mode) and not os.path.isdir(path):
+        for folder in (search or os.defpath).split(":"):
+            if os.access(path := f"{folder or '.'}/{name}", mode) and not os.path.isdir(path):
                 return path
     raise LaunchError(f"{name or repr(name)}: command not found{_hint(name)}", NOT_FOUND)
 

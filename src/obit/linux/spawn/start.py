@@ -13,7 +13,8 @@ import signal
 import socket
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
 from obit.linux.libc import ANY_CHILD, Long, ended_child, libc, mask_of, sigset, strings
@@ -28,7 +29,6 @@ Call = Callable[[dict[str, str]], int]
 _SETPGROUP, _SETSIGDEF, _SETSIGMASK, _SETSID = 0x02, 0x04, 0x08, 0x80
 _PR_SET_PTRACER = 0x59616D61
 _TRACER_PATIENCE = 10.0
-_ENCODING = sys.getfilesystemencoding()
 _CATCHABLE = sorted(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
 _CHANGEABLE = ALL_SIGNALS & ~mask_of([signal.SIGKILL, signal.SIGSTOP])
 # Larger than any C library's posix_spawnattr_t or posix_spawn_file_actions_t.
@@ -86,10 +86,6 @@ def _return_to(home: int) -> None:
     os.close(home)
 
 
-def _encoded(words: Iterable[str]) -> list[bytes]:
-    return [word.encode(_ENCODING, "surrogateescape") for word in words]
-
-
 def _start(child: _Child) -> int:
     plan = child.plan
     settings = plan.cgroup or plan.limits or plan.cpus or plan.tracer or plan.nice is not None
@@ -133,15 +129,23 @@ def _found_group() -> int:
     return pid
 
 
+@lru_cache(maxsize=4)
+def _attributes(blocked: int, ignored: int, group: int | None, session: bool) -> object:
+    attributes = _Block()
+    libc.posix_spawnattr_init(attributes)
+    flags = _SETSIGDEF | _SETSIGMASK | (0 if group is None else _SETPGROUP) | _SETSID * session
+    libc.posix_spawnattr_setflags(attributes, flags)
+    libc.posix_spawnattr_setpgroup(attributes, group or 0)
+    libc.posix_spawnattr_setsigmask(attributes, sigset(blocked))
+    libc.posix_spawnattr_setsigdefault(attributes, sigset(_CHANGEABLE & ~ignored))
+    return attributes
+
+
 def _posix_spawn(child: _Child) -> int:
     # os.posix_spawn cannot name signals 32 and 33, which glibc then leaves ignored in the child.
-    plan, attributes, actions, pid = child.plan, _Block(), _Block(), ctypes.c_int()
-    libc.posix_spawnattr_init(attributes)
-    flags = _SETSIGDEF | _SETSIGMASK | (0 if child.group is None else _SETPGROUP)
-    libc.posix_spawnattr_setflags(attributes, flags | _SETSID * (plan.group == "session"))
-    libc.posix_spawnattr_setpgroup(attributes, child.group or 0)
-    libc.posix_spawnattr_setsigmask(attributes, sigset(plan.signals.blocked))
-    libc.posix_spawnattr_setsigdefault(attributes, sigset(_CHANGEABLE & ~plan.signals.ignored))
+    signals, in_session = child.plan.signals, child.plan.group == "session"
+    attributes = _attributes(signals.blocked, signals.ignored, child.group, in_session)
+    actions, pid = _Block(), ctypes.c_int()
     libc.posix_spawn_file_actions_init(actions)
     for source, target in child.moves:
         if target is None:
@@ -149,8 +153,8 @@ def _posix_spawn(child: _Child) -> int:
         else:
             libc.posix_spawn_file_actions_adddup2(actions, source, target)
     block = "\0".join(map("=".join, child.env.items()))
-    env = strings(_encoded([block])[0].split(b"\0") if block else [])
-    path, argv = os.fsencode(child.path), strings(_encoded(child.argv))
+    env = strings(os.fsencode(block).split(b"\0") if block else [])
+    path, argv = os.fsencode(child.path), strings(list(map(os.fsencode, child.argv)))
     error = libc.posix_spawn(ctypes.byref(pid), path, actions, attributes, argv, env)
     libc.posix_spawn_file_actions_destroy(actions)
     if error:
