@@ -8,8 +8,7 @@ import statistics
 import subprocess
 import time
 
-from measure import OBIT, row
-from queueing import private_queue
+from measure import OBIT, private_queue, row
 
 from obit.model.spec import command_job
 

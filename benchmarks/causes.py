@@ -13,8 +13,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from measure import OBIT, cpu_seconds, in_turns, row
-from running import SLEEPERS, started
+from measure import OBIT, SLEEPERS, cpu_seconds, in_turns, row, started
 
 from obit.linux import procfs
 

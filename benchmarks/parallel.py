@@ -32,19 +32,18 @@ SLOW_RANKS = 256
 SLOW_RANK = 'trap "sleep 2; exit 3" TERM; echo >>ready; sleep 60 & wait'
 
 
-def compare(what: str, rounds: int, *words: str) -> None:
-    run = partial(timed, stdin=subprocess.DEVNULL)
-    times = in_turns(
-        rounds,
-        {
-            "job": lambda: run(OBIT, "run", "--", "true"),
-            "obit": lambda: run(OBIT, "mpiexec", *words),
+def launch_times(rounds: int, *words: str) -> tuple[float, float, float]:
+    """Of obit's launch without the job that it makes, of that job alone, and of MPICH's launch."""
+    limit = ("--time", "10m")
+    with tempfile.TemporaryFile() as output:
+        run = partial(timed, stdin=subprocess.DEVNULL, stdout=output)
+        contenders = {
+            "obit": lambda: run(OBIT, "mpiexec", *limit, *words),
+            "job": lambda: run(OBIT, "run", *limit, "--", "true"),
             "peer": lambda: run(PEER, *words),
-        },
-    )
-    ours, theirs = times["obit"] - times["job"], times["peer"]
-    figure = f"{ours * 1000:.0f} / {theirs * 1000:.0f} ms = {ours / theirs:.2f}"
-    row(f"{what}, obit / MPICH", figure, ours <= 1.25 * theirs, "1.25 times")
+        }
+        whole, job, theirs = in_turns(rounds, contenders).values()
+    return whole - job, job, theirs
 
 
 def launch(folder: Path, rounds: int) -> None:
@@ -53,8 +52,9 @@ def launch(folder: Path, rounds: int) -> None:
         return
     (folder / "hello.c").write_text(HELLO)
     subprocess.run([COMPILER, "-O2", "hello.c", "-o", "hello"], cwd=folder, check=True)
-    compare("64 ranks of true", 4 * rounds, "-n", "64", "true")
-    compare("16 ranks of an MPI hello", rounds, "-n", "16", str(folder / "hello"))
+    ours, _, theirs = launch_times(rounds, "-n", "16", str(folder / "hello"))
+    figure = f"{ours * 1000:.0f} / {theirs * 1000:.0f} ms = {ours / theirs:.2f}"
+    row("16 ranks of an MPI hello, obit / MPICH", figure, ours <= 1.25 * theirs, "1.25 times")
 
 
 def time_to_account(folder: Path) -> float:

@@ -16,8 +16,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from measure import OBIT, in_turns, row, timed
-from queueing import private_queue
+from measure import OBIT, in_turns, private_queue, row, timed
 
 from obit.model.spec import command_job
 
@@ -25,17 +24,19 @@ NAME = "needle"
 Environment = dict[str, str]
 
 
-def top(env: Environment) -> float:
+def top(env: Environment, name: str = NAME) -> float:
     """From the command's start until a job's name is on the terminal."""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
     began, shown = time.monotonic(), b""
     with subprocess.Popen([OBIT, "top"], stdin=theirs, stdout=theirs, stderr=theirs, env=env) as ui:
         os.close(theirs)
-        while NAME.encode() not in shown:
-            shown += os.read(ours, 65536)
-        taken = time.monotonic() - began
-        ui.kill()
+        try:
+            while name.encode() not in shown:
+                shown += os.read(ours, 65536)
+            taken = time.monotonic() - began
+        finally:
+            ui.kill()
     os.close(ours)
     return taken
 
