@@ -77,9 +77,9 @@ _CHANNELS = (
     ("epoll", Call.EPOLL),
     ("poll", Call.POLL),
     ("select", Call.SELECT),
+    ("futex", Call.FUTEX),  # such as futex_do_wait
     ("do_wait_intr", Call.OTHER),
     ("do_wait", Call.WAIT),
-    ("futex", Call.FUTEX),
     ("nanosleep", Call.SLEEP),
     ("sigsuspend", Call.SIGNAL),
     ("sigtimedwait", Call.SIGNAL),
