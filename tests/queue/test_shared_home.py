@@ -73,7 +73,7 @@ def test_each_machine_has_its_own_queue_and_unit_without_wal(usual, log_in, make
     half_read = History(queue.client.home).attempts()
     next(half_read)
     assert queue.ending(queue.shell("true"))["state"] == "succeeded"
-    assert len(list(half_read)) == 1
+    assert [attempt.job for attempt in half_read] == [2, 3]
 
 
 def test_an_existing_queue_stays_where_it_is_for_its_machine(usual, log_in, make_queue):

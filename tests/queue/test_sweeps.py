@@ -83,7 +83,7 @@ def test_braces_that_name_no_value_stay(word, filled):
         (["n"], ["x"], "write a name and its values"),
         (["n=3..1"], ["x"], "is empty"),
         (["n=0.1..0.5"], ["x"], "whole numbers"),
-        (["n=1..999999999999"], ["x"], "an array may have 100000"),
+        (["n=1..999999999999"], ["x"], "a grid may have 100000"),
         (["a=1..1000", "b=1..101"], ["x"], "1000 by 101"),
         (["a=1", "A=2"], ["x"], "would both be"),
         (["a=1;id"], ["env", "bash", "-o", "pipefail", "-ec", "echo {a}"], "OBIT_VALUE_A"),

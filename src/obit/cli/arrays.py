@@ -48,13 +48,13 @@ def as_arrays(
 
 def print_commands(specs: Sequence[JobSpec], items: Sequence[str] | None, as_json: bool) -> None:
     """One line for each step of each task, which a shell would read as the same arguments."""
-    commands = [
+    commands = (
         [_filled(word, spec, index, item) for word in step.argv]
         for spec in specs
-        for index, item in zip_longest(spec.array.indices if spec.array else [0], items or ())
+        for index, item in zip_longest(spec.array or [0], items or ())
         for step in spec.own_steps
-    ]
-    lines = [codec.dumps(commands)] if as_json else map(shlex.join, commands)
+    )
+    lines = [f"[{','.join(map(codec.dumps, commands))}]"] if as_json else map(shlex.join, commands)
     shown = map(printable, lines) if sys.stdout.isatty() else lines
     sys.stdout.buffer.writelines(os.fsencode(line + "\n") for line in shown)
 

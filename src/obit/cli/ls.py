@@ -11,11 +11,13 @@ from typing import Any
 from obit.cli.choice import FILTERS, JSON, chosen
 from obit.cli.parser import Arguments, Command, flag
 from obit.linux.streams import say
+from obit.model.arrays import MAX_LISTED
 from obit.model.errors import BadInput
 from obit.model.options import COUNT, Option
 from obit.model.record import Data
 from obit.queue.client import Client
 from obit.queue.protocol import parse_id
+from obit.queue.requests import Chosen
 from obit.show.jobs.row import JobRow
 from obit.show.jobs.table import print_jobs
 from obit.show.logs.latest import latest_lines
@@ -47,25 +49,38 @@ def main(arguments: Arguments) -> int:
     by_task = as_json or options.get("tasks") or named
     trimmed = limit is None and not (as_json or choice["all"] or named)
     notes: dict[str, None] = {}
-    if by_task and limit is None and not trimmed:
-        rows: Iterable[Data] = client.rows(notes=notes, **choice)
+    if as_json and limit is None:
+        _print_json(client.rows_as_text(Chosen(**choice), notes))
     else:
-        rows = _jobs(client, choice, limit, trimmed, notes)
-        if by_task and rows:
-            rows = _tasks_of(client, choice, [str(row["id"]) for row in rows])
-    if as_json:
-        # The first is read before anything is printed, so that a refusal leaves no "[" behind.
-        lines = (codec.dumps(row) for row in rows)
-        first = next(lines, None)
-        sys.stdout.write("[" if first is None else "[\n" + first)
-        sys.stdout.writelines(",\n" + line for line in lines)
-        sys.stdout.write("\n]\n")
-    else:
-        shown = list(map(JobRow.from_data, rows))
-        print_jobs(shown, latest_lines(client, shown))
+        if by_task and limit is None and not trimmed:
+            rows: Iterable[Data] = client.rows(notes=notes, **choice)
+        else:
+            rows = _jobs(client, choice, limit, trimmed, notes)
+            if by_task and rows:
+                rows = _tasks_of(client, choice, [str(row["id"]) for row in rows])
+        if as_json:
+            _print_json(map(codec.dumps, rows))
+        else:
+            _print_table(client, rows)
     sys.stdout.flush()
     say(*notes)
     return 0
+
+
+def _print_json(texts: Iterator[str]) -> None:
+    # The first is read before anything is printed, so that a refusal leaves no "[" behind.
+    first = next(texts, None)
+    sys.stdout.write("[" if first is None else "[\n" + first)
+    sys.stdout.writelines(",\n" + text for text in texts)
+    sys.stdout.write("\n]\n")
+
+
+def _print_table(client: Client, rows: Iterable[Data]) -> None:
+    shown = list(map(JobRow.from_data, islice(rows, MAX_LISTED + 1)))
+    if len(shown) > MAX_LISTED:
+        say(f"only the first {MAX_LISTED} rows are shown; obit ls --json lists them all")
+        shown.pop()
+    print_jobs(shown, latest_lines(client, shown))
 
 
 def _jobs(

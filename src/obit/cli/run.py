@@ -80,7 +80,7 @@ def _assignments(specs: list[JobSpec], job_id: int, asks_git: bool) -> Iterator[
         if spec.array is None and len(specs) == 1:
             yield first
             continue
-        for index in spec.array.indices if spec.array else [position]:
+        for index in spec.array or [position]:
             yield first.replace(
                 spec=spec, id=f"{job_id}.{index}", array_id=first.id, array_index=index
             )

@@ -43,7 +43,7 @@ def main(arguments: Arguments) -> int:
     )
     ended = ((each, each.report) for each in attempts if each.report)
     found = statistics(
-        (attempt.name, attempt.spec, report)
+        (attempt.name, attempt.spec, report, len(attempt.indices))
         for attempt, report in ended
         if (report.ended_at or earliest) >= earliest
         and (not choice.states or report.state in choice.states)

@@ -17,6 +17,7 @@ from obit.keeper import protocol
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.keeper.protocol import SOCKET_VARIABLE
 from obit.linux.login import user
+from obit.model.arrays import MAX_LISTED
 from obit.model.assignment import Assignment
 from obit.model.errors import BadInput
 from obit.model.fold import fold
@@ -163,11 +164,11 @@ class Jobs:
         return [job]
 
     def _rows(self, chosen: Chosen) -> list[JobView]:
-        """No daemon is started for a queue that has never had a job."""
+        """A huge array is one job. No daemon is started for a queue that has never had a job."""
         if not os.path.exists(self.client.home.database):
             return []
         jobs, firsts = [], dict[int, JobView]()
-        for row in self.client.ask_rows(chosen):
+        for row in self.client.ask_rows(chosen, largest=MAX_LISTED):
             jobs.append(job := JobView(row, self.client, firsts.get(row.job)))
             firsts.setdefault(job.number, job)
         return jobs

@@ -33,6 +33,7 @@ from obit.queue.logs import delete_logs
 from obit.queue.protocol import distinct_ids, format_id
 from obit.queue.requests import Chosen, R, Request
 from obit.queue.unresponsive import Unresponsive, await_exit
+from obit.wire import codec
 
 __all__ = ["Client", "Connection", "DaemonGone"]
 
@@ -100,9 +101,12 @@ class Client:
         """`changes`, typed."""
         return (replies.Change.from_data(data) if data else None for data in self.changes())
 
-    def ask_rows(self, chosen: Chosen, folded: bool = False) -> Iterator[replies.Row]:
-        """`rows`, typed."""
-        return map(replies.Row.from_data, self.rows(folded=folded, **vars(chosen)))
+    def ask_rows(
+        self, chosen: Chosen, folded: bool = False, largest: int | None = None
+    ) -> Iterator[replies.Row]:
+        """`rows`, typed. An array of more than `largest` tasks has one row."""
+        pages = self._pages(requests.List(chosen=chosen, folded=folded, largest=largest), None)
+        return (replies.Row.from_data(row) for page in pages for row in _rows_in(page))
 
     def _send(
         self, request: Request[Any], on_progress: Callable[[dict[str, int]], None] | None = None
@@ -188,15 +192,29 @@ class Client:
         self, *, folded: bool = False, notes: dict[str, None] | None = None, **chosen: Any
     ) -> Iterator[Json]:
         """The rows of every page. Their notes are added to the keys of `notes`."""
-        for ids in _portions(chosen.pop("ids", ()), newest_first=folded):
-            cursor = None
+        for page in self._pages(requests.List(folded=folded, chosen=Chosen(**chosen)), notes):
+            yield from _rows_in(page)
+
+    def rows_as_text(self, chosen: Chosen, notes: dict[str, None]) -> Iterator[str]:
+        """For each page that has rows, their JSON with ",\\n" between them."""
+        for page in self._pages(requests.List(chosen=chosen), notes):
+            if text := page.get("text") or ",\n".join(map(codec.dumps, page["rows"])):
+                yield text
+
+    def _pages(self, request: requests.List, notes: dict[str, None] | None) -> Iterator[Json]:
+        """A daemon of release 0.1 gives `rows`, even when it is asked for `text`."""
+        for ids in _portions(request.chosen.ids, newest_first=request.folded):
+            portion = request.replace(
+                chosen=request.chosen.replace(ids=ids), as_text=not request.folded
+            )
             while True:
-                page = self.page(cursor=cursor, folded=folded, ids=ids, **chosen)
+                page = self._send(portion)
                 if notes is not None:
                     notes.update(dict.fromkeys(page["notes"]))
-                yield from page["rows"]
-                if (cursor := page["cursor"]) is None:
+                yield page
+                if page["cursor"] is None:
                     break
+                portion = portion.replace(cursor=page["cursor"])
 
     def report(self, id: str) -> Report:
         """The report so far. For an array, that of a task which is in the array's own state."""
@@ -224,7 +242,8 @@ class Client:
         """Every change of state from now on, once it is on disk: `{"id", "state", "reason",
         "attempt", "time", "job_ended"}`.
 
-        None comes first, and again after a new daemon has taken over: changes may have been missed.
+        None says that changes may have been missed. It comes first, after a new daemon has taken
+        over, and in place of too many to tell.
         """
         while True:
             try:
@@ -319,6 +338,11 @@ class Client:
             return next(iter(Connection(sock, request.tag, vars(request), on_silence)))
         except DaemonGone:
             return None
+
+
+def _rows_in(page: Json) -> list[Json]:
+    rows: list[Json] = codec.loads(f"[{page['text']}]") if page.get("text") else page["rows"]
+    return rows
 
 
 def _portions(ids: Sequence[str], newest_first: bool) -> list[list[str]]:

@@ -17,6 +17,7 @@ from obit.model.status import Exit, Usage
 from obit.queue import requests
 from obit.queue.client import Client
 from obit.queue.history import Attempt, History
+from obit.queue.protocol import format_id
 from obit.queue.replies import Change
 
 _OVERLAP = 5.0  # an ending is told some time after it happened, so a second reading begins earlier
@@ -49,28 +50,31 @@ class Feed:
         self._client, self._ids, self._since = client, tuple(ids), since
         self._history = History(client.home)
 
-    def past(self, since: float = 0) -> list[QueueEvent]:
+    def past(self, since: float = 0) -> Iterator[QueueEvent]:
         since = max(since, self._since)
         attempts = self._history.attempts(self._ids, since=since)
-        found = (event for attempt in attempts for event in _recorded(attempt))
-        return sorted((e for e in found if e.unix >= since), key=lambda event: event.unix)
+        found = [(e, a.job, a.indices) for a in attempts for e in _recorded(a) if e.unix >= since]
+        for event, job, indices in sorted(found, key=lambda entry: entry[0].unix):
+            yield from (event.replace(id=format_id(job, index)) for index in indices)
 
     def follow(self) -> Iterator[QueueEvent]:
         """Each event once, across any number of daemons. With ids, until those have ended."""
         told: dict[tuple[str, int, State], float] = {}
         caught_up = heard = 0.0
+        news: Iterator[QueueEvent]
         for change in self._client.ask_changes():
             if change is None:
-                news = [event for event in self.past(heard - _OVERLAP) if _key(event) not in told]
+                news = filter(lambda event: _key(event) not in told, self.past(heard - _OVERLAP))
                 heard = caught_up = time.time()
             elif not self._wanted(change.id):
                 continue
             else:
                 heard = change.time
                 repeats = heard <= caught_up and _key(change) in told
-                news = [] if repeats else [self._described(change)]
-            told.update((_key(event), heard) for event in news)
-            yield from news
+                news = iter([] if repeats else [self._described(change)])
+            for event in news:
+                told[_key(event)] = heard
+                yield event
             while told and told[oldest := next(iter(told))] < heard - 2 * _OVERLAP:
                 del told[oldest]
             if self._ids and self._all_ended(change):
@@ -102,7 +106,10 @@ def _key(event: QueueEvent | Change) -> tuple[str, int, State]:
 
 
 def _recorded(attempt: Attempt) -> Iterator[QueueEvent]:
-    report, whose = attempt.report, (attempt.id, attempt.name, attempt.number)
+    report, whose = (
+        attempt.report,
+        (format_id(attempt.job, attempt.indices[0]), attempt.name, attempt.number),
+    )
     timeline = report.events if report else []
     start, end = last(Started, timeline), last(Ended, timeline)
     started = start.time if start else attempt.started

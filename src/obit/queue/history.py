@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,27 +17,42 @@ from obit.model.report import Report
 from obit.model.spec import JobSpec
 from obit.model.text import storable
 from obit.queue.home import Home
-from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
-from obit.queue.state.damage import GARBLED, Damaged, stored_report
+from obit.queue.protocol import NO_INDEX, distinct_ids
+from obit.queue.state.damage import GARBLED, Damaged
 from obit.queue.state.database import is_damage, read_only
-from obit.queue.state.schema import has_wal, version_of
+from obit.queue.state.reports import CAUSE, ESCALATED, unpack
+from obit.queue.state.schema import in_any_version, version_of
 from obit.queue.state.store import LAST
 from obit.wire import codec
 
-_ATTEMPTS = """
-    SELECT t.job, t.idx, e.attempt, j.submitted, NULL, coalesce(t.spec, j.spec), e.report
-    FROM earlier_attempts e JOIN tasks t USING (job, idx) JOIN jobs j ON j.number = t.job
-    WHERE {where}
-    UNION ALL
-    SELECT t.job, t.idx, t.attempt, j.submitted, t.started, coalesce(t.spec, j.spec), t.report
-    FROM tasks t JOIN jobs j ON j.number = t.job WHERE {where}
-""".format(
-    where="t.job BETWEEN ?1 AND ?2 AND t.idx BETWEEN ?3 AND ?4 AND coalesce(j.ended, ?5) >= ?5"
-)
+# Each query is short, since the daemon cannot tidy its log, or on NFS commit, while one runs.
+_PAGE = """
+    SELECT t.job, t.idx, t.count, t.step, t.attempt, j.submitted, t.started,
+        coalesce(t.spec, j.spec), t.report
+    FROM {tasks} t JOIN jobs j ON j.number = t.job
+    WHERE (t.job, t.idx) >= (?1, ?2) AND t.job <= ?3 AND coalesce(j.ended, ?4) >= ?4
+    ORDER BY t.job, t.idx LIMIT ?5
+"""
+_HOLDER = "SELECT job, idx FROM tasks WHERE job = ? AND idx <= ? ORDER BY idx DESC LIMIT 1"
+# The earlier attempts of some indices, and that of a stretch which may reach them from before.
+_EARLIER = """
+    SELECT idx, count, step, report FROM {earlier_attempts}
+    WHERE job = ?1 AND attempt = ?2 AND idx BETWEEN ?3 AND ?4 ORDER BY idx
+"""
+_REACHING = """
+    SELECT idx, count, step, report FROM {earlier_attempts}
+    WHERE job = ?1 AND attempt = ?2 AND idx < ?3 AND count > 1 ORDER BY idx DESC LIMIT 1
+"""
+_AT_ONCE = 1000
+
+Read = Callable[..., list[Any]]  # takes a query and its values
 
 
 class Attempt(NamedTuple):
-    id: str
+    """Of one task, or of several that never ran and are alike."""
+
+    job: int
+    indices: range
     number: int
     submitted: float
     started: float | None
@@ -62,30 +79,60 @@ class History:
         queue: str | None = None,
     ) -> Iterator[Attempt]:
         """Of some jobs and tasks, or of all. Jobs that had ended by `since` are left out."""
-        spans = [
-            (number, number, index, LAST if index == NO_INDEX else index)
-            for number, index in distinct_ids(ids)
-        ] or [(0, LAST, NO_INDEX, LAST)]
-        rows = (row for span in spans for row in self._query(_ATTEMPTS, *span, since))
-        for job, idx, attempt, submitted, started, text, report in rows:
-            try:
-                spec = _spec(text)
-            except GARBLED:
-                raise Damaged(self._path, "a row in it is garbled") from None
-            if queue in (None, spec.queue) and fnmatchcase(spelled_out(spec.title), name or "*"):
-                data = stored_report(Report, report, self._path) if report else None
-                yield Attempt(format_id(job, idx), attempt, submitted, started, spec, data)
+        with self._reader() as read:
+            stored = read("SELECT value FROM meta WHERE key = 'forgotten'")
+            forgotten = set(codec.loads(stored[0][0])) if stored else set()
+            for key in distinct_ids(ids) if ids else (None,):
+                for attempt in self._latest(read, key, since):
+                    spec = attempt.spec
+                    is_chosen = queue in (None, spec.queue) and attempt.job not in forgotten
+                    if is_chosen and (not name or fnmatchcase(spelled_out(spec.title), name)):
+                        yield from self._earlier(read, attempt)
+                        yield attempt
+
+    def _latest(self, read: Read, key: tuple[int, int] | None, since: float) -> Iterator[Attempt]:
+        number, index = key or (0, NO_INDEX)
+        last_job, is_one = number if key else LAST, index != NO_INDEX
+        holder = read(_HOLDER, number, index) if is_one else []
+        start = holder[0] if holder else (number, index)
+        while rows := read(_PAGE, *start, last_job, since, 1 if is_one else _AT_ONCE):
+            for job, first, count, step, attempt, submitted, started, text, report in rows:
+                try:
+                    spec, indices = _spec(text), range(first, first + count * step, step)
+                except GARBLED:
+                    raise Damaged(self._path, "a row in it is garbled") from None
+                if indices := _between(indices, index, index) if is_one else indices:
+                    data = unpack(Report, report, self._path) if report else None
+                    yield Attempt(job, indices, attempt, submitted, started, spec, data)
+            if is_one:
+                return
+            start = job, first + (count - 1) * step + 1
+
+    def _earlier(self, read: Read, latest: Attempt) -> Iterator[Attempt]:
+        low, high = latest.indices[0], latest.indices[-1]
+        for number in range(1, latest.number):
+            rows = read(_EARLIER, latest.job, number, low, high)
+            if not rows or rows[0][0] > low:
+                rows = read(_REACHING, latest.job, number, low) + rows
+            for first, count, step, report in rows:
+                if indices := _between(range(first, first + count * step, step), low, high):
+                    data = unpack(Report, report, self._path)
+                    yield latest._replace(indices=indices, number=number, started=None, report=data)
 
     def counts(self) -> list[tuple[str, str | None, int]]:
         """How many tasks there are of each state and reason."""
-        return list(self._query("SELECT state, reason, count(*) FROM tasks GROUP BY 1, 2"))
+        return self._query("SELECT state, reason, sum(count) FROM {tasks} GROUP BY 1, 2")
 
     def escalations(self) -> int:
-        # Within a JSON string a quote is escaped, so only a key can match.
-        query = (
-            "SELECT count(*) FROM tasks WHERE state IN ('stopped', 'failed') AND instr(report, ?)"
-        )
-        return sum(count for (count,) in self._query(query, '"escalated":true'))
+        # In a report of release 0.1, a quote within a string is escaped, so only a key can match.
+        query = """
+            SELECT count(*) FROM tasks WHERE state IN ('stopped', 'failed') AND CASE typeof(report)
+                WHEN 'text' THEN instr(report, '"escalated":true')
+                ELSE substr(report, 1, 1) IN (?, ?)
+            END
+        """
+        flags = bytes([ESCALATED]), bytes([ESCALATED | CAUSE])
+        return sum(count for (count,) in self._query(query, *flags))
 
     def longest_queued(self) -> float | None:
         """When the oldest job with a queued task was submitted."""
@@ -93,19 +140,33 @@ class History:
         found = self._query(f"SELECT submitted FROM jobs WHERE number = ({oldest})")
         return min((submitted for (submitted,) in found), default=None)
 
-    def _query(self, query: str, *values: object) -> Iterator[Any]:
+    def _query(self, query: str, *values: object) -> list[Any]:
+        with self._reader() as read:
+            return read(query, *values)
+
+    @contextmanager
+    def _reader(self) -> Iterator[Read]:
+        """In a query, `{tasks}` and `{earlier_attempts}` are those tables in today's form."""
         if not os.path.exists(self._path):
+            yield lambda *_: []
             return
         try:
             with read_only(self._path) as db:
-                if version_of(db, self._path):
-                    lazily = has_wal(db)  # or else the daemon cannot commit until the last row
-                    rows = db.execute(query, values)
-                    yield from rows if lazily else rows.fetchall()
+                tables = {name: in_any_version(db, name) for name in ("tasks", "earlier_attempts")}
+                is_made = version_of(db, self._path)
+                yield (
+                    lambda query, *values: (
+                        db.execute(query.format_map(tables), values).fetchall() if is_made else []
+                    )
+                )
         except sqlite3.Error as error:
             if is_damage(error):
                 raise Damaged(self._path, error) from None
             raise ObitError(f"cannot read the queue's database {self._path}: {error}") from None
+
+
+def _between(indices: range, low: int, high: int) -> range:
+    return indices[bisect_left(indices, low) : bisect_right(indices, high)]
 
 
 @lru_cache(maxsize=64)

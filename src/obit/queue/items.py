@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from obit.model.arrays import MAX_ARRAY, Array
+from obit.model.arrays import MAX_LISTED, Array
 from obit.model.errors import BadInput
 from obit.model.placeholders import placeholder
 from obit.model.spec import JobSpec
@@ -41,8 +41,8 @@ def numbered(spec: JobSpec, count: int) -> JobSpec:
     """The job as an array of so many tasks, numbered from 1."""
     if spec.array:
         raise BadInput("a job is an array either of indices or of lines or values, not of both")
-    if not 0 < count <= MAX_ARRAY:
-        raise BadInput(f"the list has {count} lines, and must have from 1 to {MAX_ARRAY}")
+    if not 0 < count <= MAX_LISTED:
+        raise BadInput(f"the list has {count} lines, and must have from 1 to {MAX_LISTED}")
     return spec.replace(array=Array(indices=tuple(range(1, count + 1))))
 
 

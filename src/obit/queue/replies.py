@@ -166,7 +166,9 @@ class Outcome(Reply):
     """Of a request that acts on the chosen tasks."""
 
     count: int  # of the tasks that were changed
-    ids: tuple[str, ...]  # theirs; an array of which every task was changed is named once
+    ids: tuple[
+        str, ...
+    ]  # theirs; an array is named once for all its tasks, or for too many to list
     notes: tuple[str, ...]  # words about those that were passed over
     running: bool = False  # some were passed over because they are running
 
@@ -180,6 +182,7 @@ class Page(Reply):
     rows: tuple[Row, ...]
     cursor: tuple[int, int] | None  # for the next page, if there is one
     notes: tuple[str, ...]  # what is wrong with the queue
+    text: str = ""  # in place of `rows`: each one's JSON, with ",\n" between them
 
 
 class ReportReply(Reply):
@@ -237,7 +240,7 @@ class Progress(Record):
 
 
 class Changed(Record):
-    """For `changes`. The first has none."""
+    """For `changes`. One that has none, as the first has, says that some may have been missed."""
 
     notice: Literal["changes"]
     changes: tuple[Change, ...]

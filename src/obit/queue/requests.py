@@ -73,6 +73,8 @@ class List(Request[replies.Page], AboutJobs, tag="list"):
     cursor: tuple[Count, Annotated[int, Between(-1, LARGEST)]] | None = None
     folded: bool = False
     in_commands: bool = False  # the pattern of `chosen.name` may match a job's command instead
+    largest: Count | None = None  # an array of more tasks than this has one row, as if `folded`
+    as_text: bool = False  # give the rows as `Page.text`, in pages of any length
 
 
 class ReportOf(Request[replies.ReportReply], tag="report"):

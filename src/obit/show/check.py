@@ -60,12 +60,14 @@ def _spelled(text: str) -> str:
 
 
 def as_data(job_file: JobFile) -> Data:
-    """Each task of an array is a job. What the file does not say is None."""
+    """Each task is a job, unless there are too many to list. What the file omits is None."""
     jobs = []
     for job in job_file.jobs:
         summary = _summary(job)
-        indices = job.array.indices if job.array else (None,)
-        jobs += [{**summary, "array_index": index} for index in indices]
+        if job.array and job.array.spans:
+            jobs.append({**summary, "array_index": None, "array_size": job.array.size})
+        else:
+            jobs += [{**summary, "array_index": index} for index in job.array or (None,)]
     warnings = [storable(warning) for warning in job_file.warnings]
     return {"dialect": job_file.dialect, "jobs": jobs, "warnings": warnings}
 
@@ -92,7 +94,7 @@ def _summary(job: JobSpec) -> Data:
 
 
 def in_words(job_file: JobFile) -> list[str]:
-    total = sum(len(job.array.indices) if job.array else 1 for job in job_file.jobs)
+    total = sum(job.array.size if job.array else 1 for job in job_file.jobs)
     lines = [f"{_DIALECTS[job_file.dialect]}, with {counted(total, 'job')}."]
     for job in job_file.jobs[:_MOST_JOBS]:
         lines += ["", job.title]
@@ -163,9 +165,9 @@ def _step_notes(step: Step) -> Iterator[str]:
 
 def _start(job: JobSpec) -> Iterator[str]:
     if job.array:
-        indices = job.array.indices
+        ranges = job.array.ranges()
         cap = f", {job.array.limit} at a time" if job.array.limit else ""
-        yield f"As {counted(len(indices), 'task')}, from {indices[0]} to {indices[-1]}{cap}."
+        yield f"As {counted(job.array.size, 'task')}, from {ranges[0][0]} to {ranges[-1][-1]}{cap}."
     for dependency in job.after:
         yield f"When job {dependency.id} {_ON[dependency.on]}."
     if job.begin:

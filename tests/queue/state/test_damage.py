@@ -168,15 +168,15 @@ def test_after_changes_are_lost_no_job_that_may_have_run_starts_unasked(queue, h
 
 
 def test_a_page_in_the_midst_of_a_long_history_costs_only_its_own_tasks(queue):
-    id = queue.submit("--hold", "--each-line", "-", "echo", input="item\n" * 3000)
+    id = queue.submit("--hold", "--each-line", "-", "echo", input="an item of some length\n" * 3000)
     queue.client.update(JobSpec(name="marked"), ids=[f"{id}.1500"])
     queue.do("daemon", "stop")
     database = queue.home / "queue.db"
     overwrite(database, database.read_bytes().index(b"marked") // 4096 * 4096, b"\xff" * 4096)
     assert "1 job saved in part" in queue.do("doctor", "--repair")
     rows = queue.ls()
-    assert len(rows) == 3000 and 0 < sum(row["state"] == "lost" for row in rows) < 200
-    assert all(row["item"] == "item" for row in rows if row["state"] == "held")
+    assert len(rows) == 3000 and 0 < sum(row["state"] == "lost" for row in rows) <= 750
+    assert all(row["item"].endswith("length") for row in rows if row["state"] == "held")
 
 
 def test_the_repair_of_a_sound_queue_changes_nothing(busy):

@@ -7,7 +7,8 @@ import subprocess
 import threading
 from contextlib import closing
 
-from obit import Queue
+from obit import Queue, Report
+from obit.queue.state.reports import unpack
 from obit.show.live.board import Board
 
 from harness import OBIT, obit, until
@@ -18,6 +19,7 @@ NEW = {"later_key": {"a": 1}}
 def rewrite(queue, table, column, where, change):
     with closing(sqlite3.connect(queue.home / "queue.db")) as db, db:
         (text,) = db.execute(f"SELECT {column} FROM {table} WHERE {where}").fetchone()
+        text = json.dumps(unpack(Report, text, "").to_data()) if column == "report" else text
         changed = change(json.loads(text)) if callable(change) else change
         value = changed if isinstance(changed, str) else json.dumps(changed)
         db.execute(f"UPDATE {table} SET {column} = ? WHERE {where}", (value,))
@@ -47,6 +49,7 @@ def test_stored_rows_with_unknown_words_and_keys_are_shown_and_run(queue):
     queue.submit("--after", "2", "echo", "hello")
     queue.submit("--hold", "--array", "1-2", "true")
     queue.submit("--hold", "true")
+    queue.do("update", "4.2", "--priority", "1")  # which gives it a row of its own
     queue.do("daemon", "stop")
     rewrite(queue, "tasks", "report", "job = 1", later_report)
     with closing(sqlite3.connect(queue.home / "queue.db")) as db, db:

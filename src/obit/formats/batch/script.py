@@ -96,7 +96,7 @@ def said(**fields: Any) -> dict[str, Any]:
 def shares_a_file(job: JobSpec, *streams: str) -> bool:
     """True if several tasks of an array write to one file: by default, by either stream."""
     paths = [getattr(job, stream) for stream in streams or ("stdout", "stderr")]
-    several = job.array is not None and len(job.array.indices) > 1
+    several = job.array is not None and job.array.size > 1
     return several and any(
         path and not path.startswith("/dev/") and ":index\0" not in f"{job.folder}{path}"
         for path in paths

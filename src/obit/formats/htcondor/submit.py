@@ -13,7 +13,7 @@ from obit.formats.htcondor.library import packages
 from obit.formats.htcondor.macros import Entry, Macros
 from obit.formats.htcondor.statements import Statements
 from obit.formats.source import JobFile, Source
-from obit.model.arrays import MAX_ARRAY
+from obit.model.arrays import MAX_LISTED
 from obit.model.errors import BadInput, nearest
 from obit.model.spec import JobSpec
 
@@ -54,8 +54,8 @@ def read(
         command_line(append)
         batch = statements.queue(statement, place)
         total += batch.count * len(batch.rows)
-        if total > MAX_ARRAY:
-            raise BadInput(f"{place}: {total} jobs are more than the limit of {MAX_ARRAY}")
+        if total > MAX_LISTED:
+            raise BadInput(f"{place}: {total} jobs are more than the limit of {MAX_LISTED}")
         if not batch.count * len(batch.rows):
             warnings.append(f"{place}: this queue statement makes no job")
         batches.append((place, batch, dict(macros.entries)))

@@ -107,16 +107,14 @@ def environment(job: JobSpec, options: Options) -> dict[str, str]:
 
 
 def _of_array(array: Array) -> dict[str, str]:
-    indices = array.indices
-    step = indices[1] - indices[0] if len(indices) > 1 else 1
-    regular = all(index == indices[0] + at * step for at, index in enumerate(indices))
+    ranges = array.ranges()
     return {
         "SLURM_ARRAY_JOB_ID": placeholder("array_id"),
         "SLURM_ARRAY_TASK_ID": placeholder("index"),
-        "SLURM_ARRAY_TASK_COUNT": str(len(indices)),
-        "SLURM_ARRAY_TASK_MIN": str(indices[0]),
-        "SLURM_ARRAY_TASK_MAX": str(indices[-1]),
-        "SLURM_ARRAY_TASK_STEP": str(step if regular else 1),
+        "SLURM_ARRAY_TASK_COUNT": str(array.size),
+        "SLURM_ARRAY_TASK_MIN": str(ranges[0][0]),
+        "SLURM_ARRAY_TASK_MAX": str(ranges[-1][-1]),
+        "SLURM_ARRAY_TASK_STEP": str(ranges[0].step if len(ranges) == 1 else 1),
     }
 
 

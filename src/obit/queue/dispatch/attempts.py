@@ -18,9 +18,8 @@ from obit.queue.dispatch.failures import ArrayFailures
 from obit.queue.dispatch.prefetch import Prefetch
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.state.damage import STAND_IN
-from obit.queue.state.job_table import JobTable, without_a_run
+from obit.queue.state.job_table import JobTable, unmet_links, without_a_run
 from obit.queue.state.jobs import LIVE, Task, shape_of
-from obit.wire import codec
 
 _REST = 1.0
 _NEXT: dict[NextAction | None, State] = {
@@ -164,7 +163,7 @@ class Attempts:
     def _review(self, task: Task) -> None:
         """Check its dependencies again: one may have been rerun, and have failed, while it ran."""
         if task.job.waits_for:
-            self._table.review([task.job])
+            self._table.review(unmet_links(task.job))
 
     def conclude(self, task: Task, report: Report) -> None:
         """An attempt is over: retry the task, queue it again, hold it, or finish it."""
@@ -179,12 +178,12 @@ class Attempts:
         if spec is not task.spec:
             task.own_spec = spec
         if then in _NEXT:
-            self._table.again(task, codec.dumps(report), _NEXT[then])
+            self._table.again(task, report, _NEXT[then])
         elif then is NextAction.RETRY and (retry := next_attempt(spec, report, task.retries_used)):
             task.retries_used += 1
             if retry[0] != spec:
                 task.own_spec = self._settings.cap_raised_limits(retry[0], spec)
-            self._table.again(task, codec.dumps(report), delay=retry[1])
+            self._table.again(task, report, State.QUEUED, retry[1])
         else:
             self._table.finish([task], report)
             self.failures.ended(task, report)

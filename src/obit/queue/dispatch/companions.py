@@ -49,7 +49,7 @@ class CompanionNotices:
         self._last = 0
         table.watchers.append(self._moved)
         for job in table.jobs.values():
-            for task in job.tasks.values():
+            for task in job.tasks:
                 if task.spec.companion and task.state in WAITING:
                     self._waiting.setdefault(task.spec.companion, set()).add(task)
         for module in self._waiting:

@@ -7,7 +7,8 @@ disk says that it is running or prefetched.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from obit.decide.schedule import Holder, Machine, Obstacle, Plan, plan
@@ -26,7 +27,7 @@ from obit.queue.engine import Engine, Listener, Local
 from obit.queue.home import Home
 from obit.queue.state import damage
 from obit.queue.state.attempt_log import UNKNOWN_ENDING
-from obit.queue.state.job_table import JobTable, without_a_run
+from obit.queue.state.job_table import JobTable, unmet_links, without_a_run
 from obit.queue.state.jobs import EVERYTHING, LIVE, Task
 from obit.queue.state.store import Store
 from obit.wire.loop import Loop, Timer
@@ -64,6 +65,7 @@ class Dispatcher:
         )
         self._stops: list[Task] = []  # to be sent once they are on disk
         self._timers: dict[str, Timer] = {}
+        self._holding_back = 0  # how many requests want no task to start just now
         # The tasks whose keepers are being asked for an update, and what waits for each answer.
         self.updating: dict[Task, list[Callable[[], None]]] = {}
 
@@ -88,7 +90,7 @@ class Dispatcher:
                 table.move(task, State.HELD)
         table.remember("behind", False)
         # A job is stored with all its dependencies, and only then rid of those that have ended.
-        table.review([job for job in table.jobs.values() if job.waits_for])
+        table.review(unmet_links(*table.jobs.values()))
         self._stops = [task for task in self.holders if task.stop and not self._is_stopping(task)]
         for task in filter(None, map(table.task, store.get("updating", []))):
             if task.state is State.RUNNING and task.spec.time is not None:
@@ -101,7 +103,7 @@ class Dispatcher:
         self.wake()
 
     def _without_engine_record(self, *states: State) -> list[Task]:
-        tasks = (task for job in self.table.jobs.values() for task in job.tasks.values())
+        tasks = (task for job in self.table.jobs.values() for task in job.tasks)
         return [task for task in tasks if task.state in states and task not in self.holders]
 
     def _lose_missing(self) -> None:
@@ -174,10 +176,20 @@ class Dispatcher:
         if name not in self._timers:
             self._timers[name] = self._loop.call_later(delay, ring)
 
+    @contextmanager
+    def starting_nothing(self) -> Iterator[None]:
+        """For a long request, which must reach each of its tasks before the task starts."""
+        self._holding_back += 1
+        try:
+            yield
+        finally:
+            self._holding_back -= 1
+            self.wake()
+
     def schedule(self) -> None:
         """Ask the scheduler for a plan, and carry it out."""
         table = self.table
-        if table.trouble and not self.commit():
+        if self._holding_back or (table.trouble and not self.commit()):
             return
         setbacks, now = self.attempts.setbacks, time.monotonic()
         for engine in [engine for engine, setback in setbacks.items() if setback.until <= now]:

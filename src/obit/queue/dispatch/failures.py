@@ -1,5 +1,8 @@
 """An array's failures: how many of its tasks have each cause, and when to give up on the rest."""
 
+from collections.abc import Iterable
+from itertools import groupby
+
 from obit.cause import group_key
 from obit.model.cause import Cause
 from obit.model.reasons import Kind, State
@@ -45,11 +48,13 @@ class ArrayFailures:
         else:
             self._give_up(job, f"{count} in a row failed alike: {how}")
 
-    def rerun(self, task: Task) -> None:
-        """Take a task's cause out of the tally, before its ending becomes an earlier attempt's."""
-        counted = task.job.is_array and task.report and self.causes(task.job)
-        if counted and (cause := self._table.store.ending(task.report or "").cause):
-            self._count(task.job, cause, task.state, -1)
+    def rerun(self, tasks: Iterable[Task]) -> None:
+        """Take the tasks' causes out of the tally, before their endings become earlier ones."""
+        for job, its_tasks in groupby(tasks, lambda task: task.job):
+            for task in its_tasks if job.is_array and self.causes(job) else ():
+                cause = self._table.store.cause(task.report or "")
+                if cause:
+                    self._count(job, cause, task.state, -task.count)
 
     def released(self, job: JobEntry) -> None:
         if self.why_held(job):
@@ -64,7 +69,7 @@ class ArrayFailures:
         self._table.remember(causes_key(job.number), {k: n for k, n in tally.items() if n > 0})
 
     def _give_up(self, job: JobEntry, why: str) -> None:
-        for task in job.tasks.values():
+        for task in job.tasks:
             if task.state is State.QUEUED and task.spec.engine == "local":
                 self._table.move(task, State.HELD)
         self._table.remember(gave_up_key(job.number), why)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from obit.model.arrays import MAX_ARRAY
+from obit.model.arrays import MAX_ARRAY, MAX_DEPENDENCIES, MAX_LISTED, Array, are_apart
 from obit.model.errors import BadField, BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.record import Data
@@ -37,8 +37,10 @@ def read_request(message: Data) -> Request[Any]:
 
 def check_submission(request: Submit) -> None:
     """Raises BadInput."""
-    if not 0 < len(request.specs) <= MAX_ARRAY:
-        raise BadInput(f"a submission needs from 1 to {MAX_ARRAY} jobs")
+    if not 0 < len(request.specs) <= MAX_LISTED:
+        raise BadInput(f"a submission needs from 1 to {MAX_LISTED} jobs")
+    if len(request.items or ()) > MAX_LISTED:
+        raise BadInput(f"a list may have at most {MAX_LISTED} items")
     for spec in request.specs:
         _check_spec(spec)
     context = request.context
@@ -55,11 +57,32 @@ def _check_spec(spec: JobSpec) -> None:
     check_command(spec)
     if spec.snapshot and not spec.frozen:
         raise BadInput("the job asks for a snapshot, and none was taken")
-    indices = spec.array.indices if spec.array else (0,)
-    if not 0 < len(indices) <= MAX_ARRAY or len(set(indices)) < len(indices):
-        raise BadInput(f"an array needs from 1 to {MAX_ARRAY} indices, all different")
-    if min(indices) < 0 or max(indices) > LARGEST:
+    if len(spec.after) > MAX_DEPENDENCIES:
+        raise BadInput(f"a job may follow at most {MAX_DEPENDENCIES} others; make those an array")
+    if spec.array:
+        _check_array(spec.array)
+
+
+def _check_array(array: Array) -> None:
+    ends = [*array.indices, *(end for start, stop, _ in array.spans for end in (start, stop - 1))]
+    if ends and (min(ends) < 0 or max(ends) > LARGEST):
         raise BadInput(f"an array's indices must be from 0 to {LARGEST}")
+    if array.spans:
+        is_sound = not array.indices and all(a < b and step > 0 for a, b, step in array.spans)
+        if not (is_sound and are_apart(array.ranges()) and array.size <= MAX_ARRAY):
+            raise BadInput(f"an array's spans must be in order, with at most {MAX_ARRAY} tasks")
+    elif not 0 < array.size <= MAX_LISTED or len(set(array.indices)) < array.size:
+        raise BadInput(f"an array needs from 1 to {MAX_LISTED} indices, all different")
+
+
+def check_size(spec: JobSpec, tasks: int, at_once: int | None) -> None:
+    """Refuses a huge array whose tasks would all have to be held one by one."""
+    if tasks <= MAX_LISTED:
+        return
+    if spec.engine != "local" or spec.companion:
+        raise BadInput(f"an array for {spec.engine} may have at most {MAX_LISTED} tasks")
+    if not (spec.cpus or at_once):
+        raise BadInput(f"with --cpus 0, all {tasks} tasks would start at once; give --at-once")
 
 
 def check_command(spec: JobSpec) -> None:

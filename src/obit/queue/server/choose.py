@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from operator import attrgetter
 
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
@@ -14,8 +16,9 @@ from obit.model.sweep import matches
 from obit.queue.config import Config
 from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
 from obit.queue.requests import Chosen
+from obit.queue.server.work import PORTION, Work
 from obit.queue.state.job_table import JobTable
-from obit.queue.state.jobs import ENDED, JobEntry, Task
+from obit.queue.state.jobs import UNFINISHED, JobEntry, Task
 from obit.queue.state.store import LAST
 
 Pick = tuple[JobEntry, int | None]  # a job, and the index of one of its tasks or None for them all
@@ -23,29 +26,57 @@ Pick = tuple[JobEntry, int | None]  # a job, and the index of one of its tasks o
 
 def named(table: JobTable, ids: Sequence[str]) -> list[Pick]:
     """The jobs and tasks with these ids, in order and each once. Raises BadInput."""
-    keys = distinct_ids(ids)
-    jobs = {number: table.job(number) for number in {number for number, _ in keys}}
-    picks: list[Pick] = []
-    for number, index in keys:
-        job = jobs[number]
-        if job is None or (index != NO_INDEX and not any(tasks_of(table, (job, index)))):
-            raise BadInput(f"there is no job {format_id(number, index)}; see obit ls")
-        picks.append((job, None if index == NO_INDEX else index))
-    return picks
+    return [_pick(table, *key) for key in distinct_ids(ids)]
+
+
+def all_named(table: JobTable, ids: Sequence[str]) -> Work[list[Pick]]:
+    """As `named`, for any number."""
+    found = []
+    for key in distinct_ids(ids):
+        found.append(_pick(table, *key))
+        if len(found) % PORTION == 0:
+            yield None
+    return found
+
+
+def _pick(table: JobTable, number: int, index: int) -> Pick:
+    job = table.job(number)
+    if job is None or (index != NO_INDEX and not table.find(job, index)):
+        raise BadInput(f"there is no job {format_id(number, index)}; see obit ls")
+    return job, None if index == NO_INDEX else index
+
+
+def unnamed(
+    table: JobTable,
+    chosen: Chosen,
+    states: Sequence[State] = (),
+    beyond: int | None = None,
+    newest_first: bool = False,
+) -> Iterator[Pick]:
+    """The jobs past the number `beyond` that may be chosen, with a task in one of `states`."""
+    start = beyond if beyond is not None else LAST if newest_first else 0
+    wanted = chosen.states or states
+    # While the database cannot be written, the states in it are out of date.
+    indexed = () if table.trouble else wanted
+    stored = table.store.jobs_beyond(start, newest_first, indexed, _search_word(chosen))
+    jobs = (table.known(job) for job in stored if job.number not in table.forgotten)
+    return (
+        (job, None) for job in jobs if indexed or not wanted or any(map(job.counts.get, wanted))
+    )
 
 
 def picks(
     table: JobTable,
     chosen: Chosen,
-    states: Sequence[State] = (),
     *,
     beyond: int | None = None,
     newest_first: bool = False,
     in_commands: bool = False,
+    first: tuple[int, int] = (0, NO_INDEX),
 ) -> Iterator[Pick]:
     """The chosen jobs and tasks that come after the job numbered `beyond`.
 
-    If no ids were given, only jobs that have a task in one of `states`.
+    In the job that `first` names, tasks are sought by their values only from that index on.
     """
     found: Iterator[Pick]
     if chosen.ids:
@@ -56,18 +87,30 @@ def picks(
             given.sort(key=lambda pick: (sign * pick[0].number, pick[1] or 0))
         found = iter(given)
     else:
-        start = beyond if beyond is not None else LAST if newest_first else 0
-        wanted = chosen.states or states
-        # While the database cannot be written, the states in it are out of date.
-        indexed = () if table.trouble else wanted
-        stored = table.store.jobs_beyond(start, newest_first, indexed, _search_word(chosen))
-        jobs = (table.jobs.get(j.number, j) for j in stored if j.number not in table.forgotten)
-        found = ((j, None) for j in jobs if indexed or not wanted or any(map(j.counts.get, wanted)))
+        found = unnamed(table, chosen, (), beyond, newest_first)
     for job, index in found:
-        if (chosen.queue is None or job.spec.queue == chosen.queue) and (
-            chosen.name is None or _is_called(job.spec, chosen.name, in_commands)
-        ):
-            yield from _having(table, (job, index), chosen) if chosen.where else [(job, index)]
+        if not is_chosen(job, chosen, in_commands):
+            continue
+        if chosen.where:
+            start = first[1] if job.number == first[0] else NO_INDEX
+            tasks = each_task(table, (job, index), chosen.states, start)
+            yield from ((job, task.index) for task in tasks if has_values(task, chosen))
+        else:
+            yield job, index
+
+
+def is_chosen(job: JobEntry, chosen: Chosen, in_commands: bool = False) -> bool:
+    """By its queue, its name, and the names of its values. Raises BadInput for a named job."""
+    if chosen.queue is not None and job.spec.queue != chosen.queue:
+        return False
+    if chosen.name is not None and not _is_called(job.spec, chosen.name, in_commands):
+        return False
+    columns = job.spec.columns
+    unknown = [name for name in chosen.where if name not in columns]
+    if unknown and chosen.ids:
+        hint = f"; it has: {', '.join(columns)}" if columns else ", since it is no sweep"
+        raise BadInput(f"job {job.number} has no value called {unknown[0]!r}{hint}")
+    return not unknown
 
 
 def _is_called(spec: JobSpec, pattern: str, in_commands: bool) -> bool:
@@ -77,18 +120,9 @@ def _is_called(spec: JobSpec, pattern: str, in_commands: bool) -> bool:
     return any(fnmatchcase(spelled_out(text), pattern) for text in texts)
 
 
-def _having(table: JobTable, pick: Pick, chosen: Chosen) -> Iterator[Pick]:
-    """The picked tasks that have the chosen values."""
-    job, columns = pick[0], pick[0].spec.columns
-    if unknown := [name for name in chosen.where if name not in columns]:
-        if chosen.ids:
-            hint = f"; it has: {', '.join(columns)}" if columns else ", since it is no sweep"
-            raise BadInput(f"job {job.number} has no value called {unknown[0]!r}{hint}")
-        return
-    for task in tasks_of(table, pick, chosen.states):
-        values = task.values
-        if all(any(matches(values[k], v) for v in wanted) for k, wanted in chosen.where.items()):
-            yield job, task.index
+def has_values(task: Task, chosen: Chosen) -> bool:
+    values = task.values
+    return all(any(matches(values[k], v) for v in wanted) for k, wanted in chosen.where.items())
 
 
 def _search_word(chosen: Chosen) -> str:
@@ -100,34 +134,37 @@ def _search_word(chosen: Chosen) -> str:
 def tasks_of(
     table: JobTable, pick: Pick, states: Sequence[State] = (), first: int = NO_INDEX
 ) -> Iterator[Task]:
+    """In order: the picked tasks from the index `first` on, or the stretches that have them."""
     job, index = pick
-    if index is not None and index in job.tasks:
-        found = iter([job.tasks[index]] if index >= first else [])
-    elif index is None and states and not set(states) & set(ENDED) and first == NO_INDEX:
-        found = iter(list(job.tasks.values()))
+    if index is not None:
+        task = table.find(job, index) if index >= first else None
+        return iter([task] if task and (not states or task.state in states) else [])
+    if states and not (states := [state for state in states if job.counts.get(state)]):
+        return iter(())
+    held = job.tasks.onward(first)
+    if table.unsaved or not states or any(state in UNFINISHED for state in states):
+        held = (task for task in held if not states or task.state in states)
     else:
-        span = (first, LAST) if index is None else (max(first, index), index)
-        stored = table.store.tasks(job, *span, () if table.trouble else states)
-        found = (job.tasks.get(task.index, task) for task in stored)
-    return (task for task in found if not states or task.state in states)
+        held = iter(())
+    only_stored = [state for state in states if state not in UNFINISHED]
+    if states and not only_stored:
+        return held
+    stored = table.store.tasks(job, first, only_stored)
+    if not job.tasks:
+        return stored
+    stored = (task for task in stored if not job.tasks.find(task.index))
+    return heapq.merge(held, stored, key=attrgetter("index"))
 
 
-def to_act_on(
-    table: JobTable, chosen: Chosen, states: Sequence[State]
-) -> tuple[list[Task], list[str]]:
-    """The chosen tasks that are in one of `states`, and a note on each id that had none."""
-    require_choice(chosen)
-    wanted = [state for state in states if not chosen.states or state in chosen.states]
-    tasks: list[Task] = []
-    notes = []
-    for pick in list(picks(table, chosen, states)):
-        found = list(tasks_of(table, pick, wanted)) if wanted else []
-        tasks += found
-        if chosen.ids and not found and not chosen.where:
-            state = state_of(table, pick)
-            words = f"has already ended ({state})" if state in ENDED else f"is {state}"
-            notes.append(f"job {id_of(pick)} {words}")
-    return tasks, notes
+def each_task(
+    table: JobTable, pick: Pick, states: Sequence[State] = (), first: int = NO_INDEX
+) -> Iterator[Task]:
+    """As `tasks_of`, but one by one, and only to be read."""
+    for found in tasks_of(table, pick, states, first):
+        if pick[1] is None:
+            yield from found.each(first)
+        else:
+            yield next(found.each(pick[1]))
 
 
 def state_of(table: JobTable, pick: Pick) -> State:

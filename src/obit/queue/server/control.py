@@ -1,4 +1,4 @@
-"""Requests that act on unfinished jobs: stop, signal, hold, release and update."""
+"""Requests that act on unfinished jobs: stop, signal, hold and release."""
 
 from __future__ import annotations
 
@@ -13,80 +13,103 @@ from obit.model.spec import JobSpec
 from obit.model.stop import NextAction, StopRequest
 from obit.model.text import storable
 from obit.queue.dispatch.dispatcher import Dispatcher
-from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.engine import Answer
 from obit.queue.replies import Outcome
-from obit.queue.requests import Hold, Release, SendSignal, Stop, Update
-from obit.queue.server import choose
-from obit.queue.server.respecify import changed_specs
-from obit.queue.server.submit import outcome
+from obit.queue.requests import Hold, Release, SendSignal, Stop
+from obit.queue.server.selection import Selection, Tally
+from obit.queue.server.submit import review
+from obit.queue.server.work import Work
+from obit.queue.state.dependents import Link
 from obit.queue.state.job_table import without_a_run
 from obit.queue.state.jobs import LIVE, WAITING, Task
 
-_WHILE_RUNNING = {"time", "priority", "name", "retries"}
 
-
-def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Outcome:
+def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Work[Outcome]:
     table = dispatcher.table
     if not request.reason.meaning.user_may_give:
         raise BadInput(f"{request.reason} is no reason for a stop")
     waiting_too = {"end": WAITING, "hold": (State.QUEUED,), "requeue": ()}[request.then]
-    tasks, notes = choose.to_act_on(table, request.chosen, (*waiting_too, *LIVE))
+    selection = Selection(table, request.chosen, (*waiting_too, *LIVE))
     message = storable(request.message or f"asked for by {asker}")
     order = StopRequest(reason=request.reason, message=message, then=NextAction(request.then))
     if request.signal is not None:
         order = order.replace(signal=parse_stop_signal(request.signal))
     if request.grace is not None:
         order = order.replace(grace=request.grace)
+    tally, links = Tally(), list[Link]()
+
+    def check(tasks: list[Task]) -> None:
         for queue in {task.spec.queue or "" for task in tasks}:
-            dispatcher.settings.config.check_maxima(queue, JobSpec(grace=request.grace))
-    dispatcher.recall(tasks)
-    waiting = [task for task in tasks if task.state in WAITING]
-    for task in tasks:
-        if task.state in LIVE:
-            dispatcher.stop(task, order)
-        elif request.then == "hold":
-            dispatcher.notices.because(task, request.reason, message)
+            dispatcher.settings.config.check_maxima(queue, JobSpec(grace=order.grace or 0))
+
+    def act(tasks: list[Task]) -> None:
+        dispatcher.recall(tasks)
+        tally.add(tasks)
+        waiting = [task for task in tasks if task.state in WAITING]
+        for task in tasks:
+            if task.state in LIVE:
+                dispatcher.stop(task, order)
+            elif request.then == "hold":
+                dispatcher.notices.because(task, request.reason, message)
+                table.move(task, State.HELD)
+        if request.then == "end" and waiting:
+            links.extend(table.end(waiting, without_a_run(request.reason, message)))
+
+    with dispatcher.starting_nothing():
+        if request.grace is not None:
+            yield from selection.each(check)
+        yield from selection.each(act)
+        yield from review(table, links)  # only now, so that a chosen job is stopped, not failed
+    return tally.outcome(selection.notes)
+
+
+def hold(dispatcher: Dispatcher, request: Hold) -> Work[Outcome]:
+    table, tally, begun = dispatcher.table, Tally(), list[str]()
+    selection = Selection(table, request.chosen, WAITING)
+
+    def act(tasks: list[Task]) -> None:
+        dispatcher.recall(tasks)
+        begun.extend(f"job {task.id} is running" for task in tasks if task.state in LIVE)
+        tally.add(tasks := [task for task in tasks if task.state in WAITING])
+        for task in tasks:
             table.move(task, State.HELD)
-    if request.then == "end":
-        table.finish(waiting, without_a_run(request.reason, message))
-    return outcome(tasks, notes)
+
+    with dispatcher.starting_nothing():
+        yield from selection.each(act)
+    done = tally.outcome(selection.notes + begun)
+    running = State.RUNNING in selection.passed_over or bool(begun and request.chosen.ids)
+    return done.replace(running=True) if running else done
 
 
-def hold(dispatcher: Dispatcher, request: Hold) -> Outcome:
-    tasks, notes = choose.to_act_on(dispatcher.table, request.chosen, WAITING)
-    dispatcher.recall(tasks)
-    running = bool(request.chosen.ids) and any(
-        choose.state_of(dispatcher.table, pick) is State.RUNNING
-        for pick in choose.named(dispatcher.table, request.chosen.ids)
+def release(dispatcher: Dispatcher, request: Release) -> Work[Outcome]:
+    table, tally = dispatcher.table, Tally()
+    selection = Selection(table, request.chosen, (State.HELD, State.STOPPING))
+
+    def act(found: list[Task]) -> None:
+        tasks = [
+            t for t in found if t.state is State.HELD or (t.stop and t.stop.then is NextAction.HOLD)
+        ]
+        tally.add(tasks)
+        for task in tasks:
+            if task.stop:
+                task.stop = task.stop.replace(then=NextAction.REQUEUE)
+                table.touch(task)
+            else:
+                table.move(task, State.QUEUED)
+        for job in {task.job for task in tasks}:
+            dispatcher.attempts.failures.released(job)
+
+    yield from selection.each(act)
+    return tally.outcome(selection.notes)
+
+
+def signal(dispatcher: Dispatcher, request: SendSignal) -> Work[Outcome]:
+    selection, tasks, tally = (
+        Selection(dispatcher.table, request.chosen, LIVE),
+        list[Task](),
+        Tally(),
     )
-    notes += [f"job {task.id} is running" for task in tasks if task.state in LIVE]
-    tasks = [task for task in tasks if task.state in WAITING]
-    for task in tasks:
-        dispatcher.table.move(task, State.HELD)
-    done = outcome(tasks, notes)
-    return done.replace(running=True) if notes and running else done
-
-
-def release(dispatcher: Dispatcher, request: Release) -> Outcome:
-    table = dispatcher.table
-    tasks, notes = choose.to_act_on(table, request.chosen, (State.HELD, State.STOPPING))
-    tasks = [
-        t for t in tasks if t.state is State.HELD or (t.stop and t.stop.then is NextAction.HOLD)
-    ]
-    for task in tasks:
-        if task.stop:
-            task.stop = task.stop.replace(then=NextAction.REQUEUE)
-            table.touch(task)
-        else:
-            table.move(task, State.QUEUED)
-    for job in {task.job for task in tasks}:
-        dispatcher.attempts.failures.released(job)
-    return outcome(tasks, notes)
-
-
-def signal(dispatcher: Dispatcher, request: SendSignal, done: Callable[[Outcome], None]) -> None:
-    tasks, notes = choose.to_act_on(dispatcher.table, request.chosen, LIVE)
+    yield from selection.each(tasks.extend)
 
     def ask(task: Task, answer: Answer) -> None:
         def check(reply: Reply) -> None:
@@ -96,101 +119,25 @@ def signal(dispatcher: Dispatcher, request: SendSignal, done: Callable[[Outcome]
 
         dispatcher.engine_of(task).signal(task.id, request.signal, request.to, check)
 
-    _ask_each(tasks, ask, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
+    refusals = yield from ask_each([task for task in tasks if task.state in LIVE], ask, tally)
+    return tally.outcome(selection.notes + refusals)
 
 
-def update(
-    dispatcher: Dispatcher,
-    request: Update,
-    done: Callable[[Outcome], None],
-    again: Callable[[], None],
-) -> None:
-    """Change tasks' specs. If one is in the middle of another update, `again` is called later."""
-    table, changes = dispatcher.table, request.changes
-    tasks, notes = choose.to_act_on(table, request.chosen, (*WAITING, State.RUNNING))
-    if busy := next((task for task in tasks if task in dispatcher.updating), None):
-        dispatcher.updating[busy].append(again)
-        return
-    dispatcher.recall(tasks)
-    if fixed := sorted(set(vars(changes)) - _WHILE_RUNNING):
-        if tasks and all(task.state is State.RUNNING for task in tasks):
-            what = "the command" if fixed[0] == "steps" else "--" + fixed[0].replace("_", "-")
-            raise BadInput(f"{what} of a running job cannot be changed; its --time can")
-        notes += [f"job {task.id} is running" for task in tasks if task.state is State.RUNNING]
-        tasks = [task for task in tasks if task.state is not State.RUNNING]
-    specs = dict(zip(tasks, changed_specs(dispatcher, tasks, changes), strict=True))
-    if request.more_time:
-        specs = _with_more_time(dispatcher.settings, specs, request.more_time)
-
-    _apply(dispatcher, specs, lambda agreed, refusals: done(outcome(agreed, notes + refusals)))
-
-
-def _apply(
-    dispatcher: Dispatcher,
-    specs: dict[Task, JobSpec],
-    done: Callable[[list[Task], list[str]], None],
-) -> None:
-    """Store the new specs, and only then ask the keepers, so that a crash leaves none half made."""
-    table, updating = dispatcher.table, dispatcher.updating
-
-    def respecify(task: Task, spec: JobSpec) -> None:
-        table.respecify(task, spec)
-        dispatcher.attempts.reshape(task)
-
-    running = [task for task in specs if task.state is State.RUNNING]
-    before = {task: task.spec for task in running if specs[task].time not in (None, task.spec.time)}
-    for task, spec in specs.items():
-        respecify(task, spec)
-    if before:
-        updating.update((task, []) for task in before)
-        table.remember("updating", [task.id for task in updating])
-        dispatcher.commit()
-
-    def ask(task: Task, answer: Answer) -> None:
-        def heard(reply: Reply) -> None:
-            if reply.error and table.task(task.id):
-                respecify(task, before[task])
-            for waiting in updating.pop(task, ()):
-                waiting()
-            if not updating:
-                table.remember("updating", [])
-            answer(reply)
-
-        if task in before:
-            dispatcher.engine_of(task).update(task.id, task.spec.time or 0, heard)
-        else:
-            answer(Reply())
-
-    _ask_each(list(specs), ask, done)
-
-
-def _with_more_time(
-    settings: QueueSettings, specs: dict[Task, JobSpec], more: float
-) -> dict[Task, JobSpec]:
-    longer: dict[int, JobSpec] = {}
-    for task, spec in specs.items():
-        if spec.time is None:
-            raise BadInput(f"job {task.id} has no time limit to add to")
-        if id(spec) not in longer:
-            longer[id(spec)] = settings.admit(spec.replace(time=spec.time + more))
-    return {task: longer[id(spec)] for task, spec in specs.items()}
-
-
-def _ask_each(
-    tasks: list[Task],
-    ask: Callable[[Task, Answer], None],
-    done: Callable[[list[Task], list[str]], None],
-) -> None:
-    """Ask them all at once, and go on when the last has answered."""
+def ask_each(
+    tasks: list[Task], ask: Callable[[Task, Answer], None], agreed: Tally
+) -> Work[list[str]]:
+    """Ask their keepers all at once. Returns the refusals, when the last has answered."""
     errors: dict[Task, str | None] = {}
+    waiting: list[Callable[[], None]] = []
 
     def answered(task: Task, reply: Reply) -> None:
         errors[task] = reply.error
-        if len(errors) == len(tasks):
-            refusals = [f"job {task.id}: {errors[task]}" for task in tasks if errors[task]]
-            done([task for task in tasks if not errors[task]], refusals)
+        while waiting and len(errors) == len(tasks):
+            waiting.pop()()
 
     for task in tasks:
         ask(task, partial(answered, task))
-    if not tasks:
-        done([], [])
+    if len(errors) < len(tasks):
+        yield waiting.append
+    agreed.add(task for task in tasks if not errors[task])
+    return [f"job {task.id}: {errors[task]}" for task in tasks if errors[task]]

@@ -40,7 +40,7 @@ class Notifier:
         self._awaited = {job.number for job in self._table.jobs.values() if job.spec.notify}
         self._timer: Timer | None = None
         self._marked = False
-        self._table.needed.update(self._tries.keys())
+        self._table.forgotten.needed.update(self._tries.keys())
         self._table.watchers.append(self._moved)
         self._wake(0)
 
@@ -53,7 +53,7 @@ class Notifier:
             self._mark()
         elif not job.unfinished:
             self._awaited.discard(job.number)
-            self._table.needed[job.number] += job.number not in self._tries
+            self._table.forgotten.needed[job.number] += job.number not in self._tries
             self._tries[job.number] = 0
             self._table.remember("notify", list(self._tries.items()))
             self._wake(0)
@@ -117,7 +117,7 @@ class Notifier:
         else:
             del self._tries[number]
             self._not_before.pop(number, None)
-            table.needed[number] -= 1
+            table.forgotten.needed[number] -= 1
         if failure:
             log.warning("the --notify message of job %d was not sent: %s", number, failure)
         table.note(number, "notify", failure and f"its --notify message was not sent: {failure}")

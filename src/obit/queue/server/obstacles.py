@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from itertools import islice
 
 from obit.decide import schedule
 from obit.model.moments import format_moment
@@ -29,7 +30,7 @@ _LACKING = {
 def why_waiting(dispatcher: Dispatcher, task: Task) -> Why:
     job, settings = task.job, dispatcher.settings
     if job.waits_for:
-        return "dependency", "waiting for job " + ", ".join(each.id for each in job.waits_for[:5])
+        return "dependency", "waiting for job " + ", ".join(e.id for e in islice(job.waits_for, 5))
     if (begin := task.spec.begin) and begin > (now := time.time()):
         return "begin", f"waiting until {format_moment(begin, now)}"
     if task.not_before and (delay := task.not_before - time.time()) > 0:

@@ -1,8 +1,9 @@
 """Runs the `--on-end` commands of jobs, a few at a time and outside the jobs' slots.
 
 Each that is due is an empty file in `on-end/`, named ID@ATTEMPT, so that the next daemon runs what
-this one did not reach. The file goes just before the command starts, so none runs twice.
-The rows of a job that is cleaned stay in the database until its commands have started.
+this one did not reach. A stretch has one, named ID@ATTEMPT@COUNT@STEP. The file goes, or is renamed
+for the rest, just before a command starts, so none runs twice. The rows of a job that is cleaned
+stay in the database until its commands have started.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from obit.model.assignment import Assignment
 from obit.model.reasons import State
 from obit.model.report import Report
 from obit.queue.dispatch.dispatcher import Dispatcher
-from obit.queue.protocol import is_id, parse_id
+from obit.queue.protocol import format_id, is_id, parse_id
 from obit.queue.server import choose
 from obit.queue.server.views import Views
 from obit.queue.state.jobs import ENDED, Task
@@ -32,6 +33,15 @@ _REST = 1.0  # while no command can be started
 log = logging.getLogger(__name__)
 
 
+def _name(id: str, attempt: int, count: int, step: int) -> str:
+    return f"{id}@{attempt}" + (f"@{count}@{step}" if count > 1 else "")
+
+
+def _parts(name: str) -> tuple[str, int, int, int]:
+    id, attempt, count, step = (*name.split("@"), "1", "1")[:4]
+    return id, int(attempt), int(count), int(step)
+
+
 class EndHooks:
     def __init__(self, loop: Loop, dispatcher: Dispatcher) -> None:
         self._loop, self._dispatcher, self._views = loop, dispatcher, Views(dispatcher)
@@ -40,17 +50,21 @@ class EndHooks:
             int, tuple[str, int]
         ] = {}  # by pid: its task, and where it tells of failure
         self._awake = False
-        self._needed = dispatcher.table.needed
+        self._needed = dispatcher.table.forgotten.needed
         self._due: dict[str, int] = {}  # each one's job, by its name
         for name in sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else ():
-            if is_id(name.partition("@")[0]):
+            if (
+                "@" in name
+                and is_id(name.split("@")[0])
+                and all(map(str.isdecimal, name.split("@")[1:]))
+            ):
                 self._add(name)
         dispatcher.table.watchers.append(self._moved)
         self._wake()
 
     def _moved(self, task: Task, old: State | None) -> None:
         if task.spec.on_end and task.state in ENDED:
-            self._add(name := f"{task.id}@{task.attempt}")
+            self._add(name := _name(task.id, task.attempt, task.count, task.step))
             self._write(name)
             self._wake()
 
@@ -91,24 +105,33 @@ class EndHooks:
 
     def _start_next(self) -> bool:
         name = next(iter(self._due))
-        with suppress(OSError):  # it could not be written
-            os.unlink(f"{self._folder}/{name}")
+        id, attempt, count, step = _parts(name)
+        number, index = parse_id(id)
+        rest = _name(format_id(number, index + step), attempt, count - 1, step) if count > 1 else ""
+        self._rename(name, rest)
         try:
-            self._start(*name.partition("@")[::2])
+            self._start(id, attempt)
         except (LaunchError, OSError) as error:  # processes or descriptors have run out
-            log.error("the --on-end command of job %s has to wait: %s", name, error)
-            self._write(name)
+            log.error("the --on-end command of job %s has to wait: %s", id, error)
+            self._rename(rest, name) if rest else self._write(name)
             return False
-        number = self._due.pop(name)
-        self._needed[number] -= 1
+        if rest:
+            self._add(rest)
+        self._needed[self._due.pop(name)] -= 1
         if not self._needed[number]:
             del self._needed[number]
         return True
 
-    def _start(self, id: str, attempt: str) -> None:
+    def _rename(self, name: str, new: str) -> None:
+        """With no new name, the file is deleted."""
+        with suppress(OSError):  # it could not be written
+            path = f"{self._folder}/{name}"
+            os.rename(path, f"{self._folder}/{new}") if new else os.unlink(path)
+
+    def _start(self, id: str, attempt: int) -> None:
         table, (number, index) = self._dispatcher.table, parse_id(id)
         owner = table.jobs.get(number) or table.store.job(number)
-        task = next(choose.tasks_of(table, (owner, index)), None) if owner else None
+        task = next(choose.each_task(table, (owner, index)), None) if owner else None
         if task is None or not task.spec.on_end:
             log.error("the --on-end command of job %s was not run: its record has been lost", id)
             return
@@ -116,7 +139,7 @@ class EndHooks:
         # The job may have been queued again since.
         reports: list[Report] = [latest, *latest.earlier_attempts]
         for report in reports:
-            if str(report.attempt) == attempt and report.state.ended:
+            if report.attempt == attempt and report.state.ended:
                 context = table.store.context(task.job.context)
                 job = Assignment(
                     spec=task.spec, id=id, **vars(context.only("environ", "folder", "umask"))

@@ -24,7 +24,7 @@ def await_rejections(
     """
     firsts: dict[int, Task] = {}  # tasks that share a spec share their fate
     for job in filter(None, map(dispatcher.table.jobs.get, map(int, ids))):
-        for task in job.tasks.values() if dispatcher.clusters.of(job.spec) else ():
+        for task in job.tasks if dispatcher.clusters.of(job.spec) else ():
             firsts.setdefault(id(task.spec), task)
     deadline = monotonic() + _PATIENCE
 

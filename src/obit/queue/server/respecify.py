@@ -7,7 +7,7 @@ from obit.model.spec import JobSpec, command_job
 from obit.queue.dispatch import gpu_bounds
 from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.items import SHELL_LINE, with_item
-from obit.queue.server.checks import check_command
+from obit.queue.server.checks import check_command, check_size
 from obit.queue.state.jobs import Task
 from obit.queue.sweeps.template import check_no_code, with_values
 
@@ -24,8 +24,9 @@ def changed_specs(dispatcher: Dispatcher, tasks: list[Task], changes: JobSpec) -
     for task in tasks:
         sharing.setdefault(id(task.spec), []).append(task)
     changed = {key: settings.admit(_changed(group, changes)) for key, group in sharing.items()}
-    if changes.gpus:
-        for key, job in {(id(task.spec), task.job) for task in tasks}:
+    for key, job in {(id(task.spec), task.job) for task in tasks}:
+        check_size(changed[key], job.counts.total(), job.at_once)
+        if changes.gpus:
             gpu_bounds.admit(settings, changed[key], store.context(job.context))
     return [changed[id(task.spec)] for task in tasks]
 
@@ -48,5 +49,5 @@ def _changed(tasks: list[Task], changes: JobSpec) -> JobSpec:
         new = new.replace(name=changes.steps[0].name)
     steps = [new if step is old else step for step in spec.steps]
     spec = changes.replace(steps=steps, scripts={}).over(spec)
-    check_no_code(spec, (each.item for each in tasks))
+    check_no_code(spec, (item for each in tasks for item in each.items))
     return spec

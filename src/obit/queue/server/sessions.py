@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -19,9 +20,14 @@ from obit.queue.replies import Outcome, Refusal, Reply
 from obit.queue.requests import Request
 from obit.queue.server import choose, clean, control, submit
 from obit.queue.server.checks import read_request
+from obit.queue.server.follower import Follower
+from obit.queue.server.listing import Listing
 from obit.queue.server.rejections import await_rejections
+from obit.queue.server.rerun import rerun
+from obit.queue.server.update import update
 from obit.queue.server.views import Views
-from obit.queue.server.waiting import Waiter, follower
+from obit.queue.server.waiting import Waiter
+from obit.queue.server.work import Work
 from obit.queue.state.job_table import Change
 from obit.queue.troubles import descriptor_limit
 from obit.wire.channel import Channel
@@ -80,7 +86,7 @@ class _Session:
             self._table.observers.remove(self._observers.pop())
 
     def _receive(self, message: Data) -> None:
-        try:
+        with self._refusing():
             request = read_request(message)
             if self._dispatcher.settings.refresh():
                 self._dispatcher.reconfigured()
@@ -91,10 +97,15 @@ class _Session:
             if request.troubles and isinstance(request, _SLOW) and not self._timer:
                 self._timer = self._server.loop.call_later(_LOOK, self._tell_troubles)
             if not self._read(request):
-                self._act(request, partial(self._receive, message))
+                self._go_on(self._act(request))
             if self._crowded and self._observers and request.troubles:
                 self._channel.send(replies.ComeBack(come_back=_LOOK))
                 self._channel.finish()
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
         except ObitError as error:
             self._channel.send(Refusal(error=str(error), bad_input=isinstance(error, BadInput)))
         except Exception as error:
@@ -116,7 +127,7 @@ class _Session:
         views, send = self._views, self._channel.send
         match request:
             case requests.List():
-                self._answer(views.page(request))
+                self._answer(Listing(self._dispatcher, views, request).page())
             case requests.ReportOf():
                 self._answer(views.report_reply(views.task(request.id)))
             case requests.Describe():
@@ -124,7 +135,7 @@ class _Session:
             case requests.Wait():
                 self._observe(Waiter(self._table, views, request, send))
             case requests.Changes():
-                self._observe(follower(send))
+                self._observe(Follower(self._server.loop, self._channel))
             case requests.Settings():
                 self._answer(views.settings())
             case requests.Status():
@@ -136,29 +147,42 @@ class _Session:
                 return False
         return True
 
-    def _act(self, request: Request[Any], again: Callable[[], None]) -> None:
+    def _go_on(self, work: Work[None]) -> None:
+        """Give the work a turn. It goes on to its end, even if the client has left."""
+        with self._refusing():
+            self._dispatcher.withdraw_prefetched()
+            for until in work:
+                later = partial(self._soon, partial(self._go_on, work))
+                until(later) if until else later()
+                self._dispatcher.commit()
+                self._dispatcher.wake()
+                break
+
+    def _soon(self, action: Callable[[], None]) -> None:
+        self._server.loop.call_later(0, action)
+
+    def _act(self, request: Request[Any]) -> Work[None]:
         dispatcher, done = self._dispatcher, self._done
-        dispatcher.withdraw_prefetched()
         match request:
             case requests.Submit():
-                self._submit(request)
+                self._submitted(request, (yield from submit.submit(dispatcher, request)))
             case requests.Rerun():
-                done(submit.rerun(dispatcher, request))
+                done((yield from rerun(dispatcher, request)))
             case requests.Clean():
                 answer = clean.clean(self._table, request)
                 dispatcher.commit()  # on a full disk, that has to wait until the logs are deleted
                 self._answer(answer)
             case requests.Stop():
                 asker = process.command if (process := procfs.read(self._pid)) else "unknown"
-                done(control.stop(dispatcher, request, f"pid {self._pid} ({asker})"))
+                done((yield from control.stop(dispatcher, request, f"pid {self._pid} ({asker})")))
             case requests.SendSignal():
-                control.signal(dispatcher, request, self._answer)
+                self._answer((yield from control.signal(dispatcher, request)))
             case requests.Hold():
-                done(control.hold(dispatcher, request))
+                done((yield from control.hold(dispatcher, request)))
             case requests.Release():
-                done(control.release(dispatcher, request))
+                done((yield from control.release(dispatcher, request)))
             case requests.Update():
-                control.update(dispatcher, request, done, partial(self._soon, again))
+                done((yield from update(dispatcher, request)))
             case requests.Pause():
                 dispatcher.settings.pause(request.queue, request.paused)
                 done(Reply())
@@ -166,12 +190,8 @@ class _Session:
                 dispatcher.settings.set_default(request.queue, request.name, request.value)
                 done(Reply())
 
-    def _soon(self, action: Callable[[], None]) -> None:
-        self._server.loop.call_later(0, action)
-
-    def _submit(self, request: requests.Submit) -> None:
+    def _submitted(self, request: requests.Submit, ids: list[str]) -> None:
         """The jobs are on disk at once, so the client need not wait for their starts to be."""
-        ids = submit.submit(self._dispatcher, request)
         reply = replies.Submitted(
             ids=tuple(ids),
             warnings=submit.warnings(self._dispatcher, ids),

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Mapping
 
 from obit.decide.schedule import WHOLE
 from obit.linux import procfs
@@ -20,20 +19,21 @@ from obit.model.text import storable
 from obit.model.version import __version__
 from obit.queue import replies
 from obit.queue.dispatch.dispatcher import Dispatcher
-from obit.queue.protocol import NO_INDEX, VERSION
+from obit.queue.protocol import VERSION
 from obit.queue.replies import Row
-from obit.queue.requests import List, Submitter
+from obit.queue.requests import Submitter
 from obit.queue.server import choose
 from obit.queue.server.gpu_views import gpu_states
 from obit.queue.server.obstacles import why_waiting
-from obit.queue.server.places import Places
 from obit.queue.state import damage
 from obit.queue.state.jobs import ENDED, EVERYTHING, LIVE, JobEntry, Task, memory_of
-from obit.queue.state.store import LAST
+from obit.queue.state.reports import Ending
 
 _LONGEST_COMMAND = 2000  # characters, in a row
-_NO_ENDING = damage.Ending(state=State.QUEUED)
+_NO_ENDING = Ending(state=State.QUEUED)
 _NO_EXIT = Exit().in_full()
+
+Words = tuple[str, str | None, dict[str, str], tuple[str, ...]]  # name, item, values, command
 
 
 class Views:
@@ -42,31 +42,6 @@ class Views:
         self._settings = dispatcher.settings
         self._failures = dispatcher.attempts.failures
         self._host = os.uname().nodename
-
-    def page(self, request: List) -> replies.Page:
-        rows = list(islice(self._rows(request), request.limit + 1))
-        cursor = None
-        if len(rows) > request.limit:
-            following = rows.pop()
-            cursor = (following.job, NO_INDEX if following.index is None else following.index)
-        rows = list(map(Places(self._dispatcher).added_to, rows))
-        notes = [*self._dispatcher.problems(), *damage.notes(self._settings.home)]
-        return replies.Page(rows=tuple(rows), cursor=cursor, notes=tuple(notes))
-
-    def _rows(self, request: List) -> Iterator[Row]:
-        table, chosen, folded = self._table, request.chosen, request.folded
-        number, first = request.cursor or (LAST - 1 if folded else 1, NO_INDEX)
-        beyond = number + 1 if folded else number - 1
-        for pick in choose.picks(
-            table, chosen, beyond=beyond, newest_first=folded, in_commands=request.in_commands
-        ):
-            job, index = pick
-            if folded and index is None and job.is_array:
-                if not chosen.states or any(job.counts[state] for state in chosen.states):
-                    yield self.job_row(job)
-            else:
-                start = first if job.number == number else NO_INDEX
-                yield from map(self.row, choose.tasks_of(table, pick, chosen.states, start))
 
     def job_row(self, job: JobEntry) -> Row:
         """One row for a job, or for a whole array."""
@@ -92,18 +67,22 @@ class Views:
 
     def _representative(self, pick: choose.Pick) -> Task:
         """The picked task, or for a whole job the first that is in the job's own state."""
-        job, index = pick
-        if index is not None:
-            return next(choose.tasks_of(self._table, pick))
-        for task in job.tasks.values() if job.state not in ENDED or self._table.trouble else ():
-            if task.state is job.state:
+        table, (job, index) = self._table, pick
+        # The job's counts may name a state that none of its tasks is in.
+        for states in ([job.state], []) if index is None else ([],):
+            for task in choose.each_task(table, pick, states):
                 return task
-        store = self._table.store
-        for task in store.tasks(job, states=[job.state]):
-            return task
-        for task in store.tasks(job):  # its counts name a state that none of its tasks is in
-            return task
-        raise store.database.damaged(f"job {job.number} has no tasks")
+        raise table.store.database.damaged(f"job {job.number} has no tasks")
+
+    def words(self, task: Task) -> Words:
+        """The fields of a row in which a task's index, item and values may show."""
+        values, label = task.values, task.label
+        return (
+            self._name(task),
+            label and storable(label),
+            {storable(name): storable(value) for name, value in values.items()},
+            _command(task.spec, lambda word: self._filled(word, task)),
+        )
 
     def row(self, task: Task) -> Row:
         spec, live = task.spec, task.state in LIVE
@@ -114,10 +93,11 @@ class Views:
         obstacle, waiting = why_waiting(self._dispatcher, task) if queued else (None, None)
         if task.state is State.HELD and spec.give_up_after:
             waiting = self._failures.why_held(task.job)
+        name, item, values, command = self.words(task)
         return Row(
             format=FORMAT,
             id=task.id,
-            name=self._name(task),
+            name=name,
             state=task.state,
             reason=task.reason,
             attempt=task.attempt,
@@ -132,9 +112,9 @@ class Views:
             ended_by=ending.ended_by,
             job=task.job.number,
             index=task.index if task.job.is_array else None,
-            item=task.label and storable(task.label),
-            values={storable(name): storable(value) for name, value in task.values.items()},
-            command=_command(spec, lambda word: self._filled(word, task)),
+            item=item,
+            values=values,
+            command=command,
             begin=spec.begin,
             queue=spec.queue,
             priority=spec.priority,

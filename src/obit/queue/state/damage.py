@@ -10,17 +10,10 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
-from obit.model.cause import Cause, Watching
 from obit.model.errors import ObitError
-from obit.model.origin import Git
-from obit.model.reasons import State
-from obit.model.record import Record
-from obit.model.report import Reason
-from obit.model.status import Exit, Usage
 from obit.queue.home import Home
-from obit.wire import codec
 
 # The dialect of a spec that stands in for one that was destroyed. Such a job is never started.
 STAND_IN = "damaged"
@@ -30,8 +23,6 @@ DATABASE_FILES = (*CONTENT_FILES, "-shm")
 GARBLED = (ValueError, LookupError, TypeError, AttributeError)
 _MOST_NOTES = 5
 
-R = TypeVar("R", bound=Record)
-
 
 class Damaged(ObitError):
     def __init__(self, path: str, cause: object) -> None:
@@ -39,36 +30,6 @@ class Damaged(ObitError):
             f"the queue's database {path} is damaged ({cause!s:.100}); obit doctor --repair saves"
             " what can be read"
         )
-
-
-class Ending(Record):
-    """The few fields of a stored report that a listing needs. The rest are kept, undecoded."""
-
-    state: State
-    name: str | None = None
-    host: str | None = None
-    enforcement: str = "proc"
-    started_at: str | None = None
-    ended_at: str | None = None
-    reasons: tuple[Reason, ...] = ()
-    exit: Exit = Exit()
-    escalated: bool = False
-    usage: Usage = Usage()
-    command: tuple[str, ...] | None = None
-    grace: float | None = None
-    ended_by: str | None = None
-    cause: Cause | None = None
-    watching: Watching | None = None
-    folder: str | None = None
-    git: Git | None = None
-    snapshot: str | None = None
-
-
-def stored_report(kind: type[R], text: str, path: str) -> R:
-    """A report from the database at `path`, as a Report or an Ending. Raises Damaged."""
-    with suppress(*GARBLED):
-        return kind.from_data(codec.loads(text))
-    raise Damaged(path, "a report in it is garbled")
 
 
 class LastCommit(NamedTuple):

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import logging
 import time
-from collections import Counter
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-from obit.decide.schedule import Devices, Line, Shape
+from obit.decide.schedule import Devices, Line, Rank, Shape
 from obit.model.arrays import Dependency
 from obit.model.fold import timestamp
 from obit.model.reasons import Kind, State
@@ -21,20 +22,30 @@ from obit.model.report import Reason, Report
 from obit.model.spec import JobSpec
 from obit.queue.protocol import NO_INDEX, parse_id
 from obit.queue.state.database import CannotStore
-from obit.queue.state.jobs import ENDED, LIVE, WAITING, JobEntry, Task, shape_of
+from obit.queue.state.dependents import Dependents, Link
+from obit.queue.state.forgotten import Forgotten
+from obit.queue.state.jobs import (
+    ENDED,
+    UNFINISHED,
+    WAITING,
+    JobEntry,
+    Task,
+    Tasks,
+    joined,
+    shape_of,
+)
+from obit.queue.state.reports import Packed, pack
 from obit.queue.state.store import Earlier, Store, cleaned_key, notes_key
 from obit.queue.state.timetable import Timetable
-from obit.wire import codec
 from obit.wire.loop import Loop
 
 _MOST_NOTES = 20
-_PURGE_PAUSE = 5.0  # after the disk had no room for a deletion
 
 log = logging.getLogger(__name__)
 
 
 class Change(NamedTuple):
-    task: Task
+    task: Task  # or a copy of a stretch, which may be cut before the commit
     old: State | None  # None for a task that is new
     new: State
     reason: Kind | None
@@ -48,14 +59,16 @@ class JobTable:
         self.store, self._on_due = store, on_due
         self._timetable = Timetable(loop, self._fall_due)
         self.jobs: dict[int, JobEntry] = {}  # those whose ending is not yet stored
-        self.line = Line()
+        # Also those that have ended and are being looked at, so that each job is one object.
+        self._known: WeakValueDictionary[int, JobEntry] = WeakValueDictionary()
+        self.line = Line(self._divide)
         self.observers: list[Callable[[list[Change]], None]] = []
         # Each is told of a change at once, with the old state, and observers only at the commit.
         self.watchers: list[Callable[[Task, State | None], None]] = []
         self.trouble: str | None = None  # why the last commit failed
         self.pressing = False  # a job has ended, so the next commit should not wait
-        self._dependents: dict[tuple[int, int], set[JobEntry]] = {}
-        self._tasks: dict[Task, None] = {}  # in order, so that the store finds neighbours
+        self.dependents = Dependents()
+        self._tasks: dict[Task, None] = {}  # what the next commit stores, with the next three
         self._jobs: set[JobEntry] = set()
         self._earlier: list[Earlier] = []
         self._meta: dict[str, object] = {}
@@ -63,70 +76,93 @@ class JobTable:
         # Gives the only GPUs that a job may have, by their positions, or None if it may have any.
         self.among: Callable[[JobEntry, JobSpec], Devices | None] = lambda job, spec: None
         self._last_shape: tuple[JobEntry, JobSpec, Shape] | None = None
-        # Jobs that have been cleaned, and whose rows are yet to be deleted. Clients see none.
-        self.forgotten: set[int] = set(store.get("forgotten", []))
-        self.needed: Counter[int] = Counter()  # a job's rows stay while anything counts itself here
-        self._purge_at = 0.0
+        self.forgotten = Forgotten(store, loop, lambda: not (self.trouble or self.unsaved))
         for job in store.unfinished_jobs():
-            job.tasks = {task.index: task for task in store.tasks(job, states=(*WAITING, *LIVE))}
+            job.tasks = Tasks(store.tasks(job, states=UNFINISHED))
             self._enter(job)
+            self.line_up(self._join(job.tasks))
 
     def task(self, id: str) -> Task | None:
         """The task with this id, unless it has ended."""
         number, index = parse_id(id)
-        task = self.jobs[number].tasks.get(index) if number in self.jobs else None
-        return None if task is None or task.state in ENDED else task
+        task = self.jobs[number].tasks.find(index) if number in self.jobs else None
+        return None if task is None or task.state in ENDED else self.within(task, index, index)
 
     def job(self, number: int) -> JobEntry | None:
-        return None if number in self.forgotten else self.jobs.get(number) or self.store.job(number)
+        if number in self.forgotten:
+            return None
+        job = self._known.get(number) or self.store.job(number)
+        return job and self.known(job)
+
+    def known(self, stored: JobEntry) -> JobEntry:
+        """The one object for a job that has just been read from the store."""
+        return self._known.setdefault(stored.number, stored)
+
+    def find(self, job: JobEntry, index: int) -> Task | None:
+        """The task with this index, or the stretch that has it, whatever its state."""
+        return job.tasks.find(index) or self.store.task(job, index)
 
     def add(self, jobs: list[JobEntry]) -> None:
-        """Take in jobs that have just been stored in the database."""
+        """Take in jobs that have just been stored. Their dependencies are yet to be reviewed."""
         for job in jobs:
-            if self.observers:
-                self._changes += (
-                    Change(task, None, task.state, None, 1, job.submitted)
-                    for task in job.tasks.values()
-                )
-            for watcher in self.watchers:
-                for task in job.tasks.values():
-                    watcher(task, None)
+            for task in job.tasks:
+                self._tell(task, None, job.submitted)
             self._enter(job)
-            self.review([job])
+            self.line_up(job.tasks)
 
     def _enter(self, job: JobEntry) -> None:
-        self.jobs[job.number] = job
-        self._follow_dependencies(job)
-        self.line_up(job.tasks.values())
+        self.jobs[job.number] = self._known[job.number] = job
+        self.dependents.add(job)
 
-    def wait_for(self, job: JobEntry, dependencies: Iterable[Dependency]) -> None:
-        """Keep the job's tasks from starting until `review` finds these met, as well."""
-        job.waits_for = tuple(dict.fromkeys((*job.waits_for, *dependencies)))
-        self._jobs.add(job)
-        self._follow_dependencies(job)
-        for task in job.tasks.values():
-            self.line.discard(task.rank)
+    # Stretches
 
-    def _follow_dependencies(self, job: JobEntry) -> None:
-        for dependency in job.waits_for:
-            self._dependents.setdefault(parse_id(dependency.id), set()).add(job)
+    def within(self, task: Task, first: int, last: int) -> Task:
+        """The part of a stretch that lies between these indices, cut from the rest."""
+        if first > task.index:
+            task = self._cut(task, bisect_left(task.indices, first))
+        if last < task.last:
+            self._cut(task, bisect_right(task.indices, last))
+        return task
+
+    def _divide(self, rank: Rank) -> None:
+        self._cut(self.jobs[rank[1]].tasks[rank[2]], 1)
+
+    def _cut(self, task: Task, kept: int) -> Task:
+        """Leave so many tasks in a stretch, and return the rest."""
+        rest = task.part(kept, task.count)
+        task.count, task.items = kept, task.items[:kept]
+        for part in (task, rest):
+            task.job.tasks.add(part)
+            self.touch(part)
+        self.line_up((task, rest))
+        return rest
+
+    def _join(self, tasks: Iterable[Task]) -> list[Task]:
+        """Make stretches of a job's neighbours that are alike. None may be in the line."""
+        found = []
+        for run in joined(tasks):
+            found.append(task := run[0])
+            if len(run) > 1:
+                for each in run:
+                    each.job.tasks.discard(each)
+                    self._tasks.pop(each, None)
+                found[-1] = task = task.part(0, sum(each.count for each in run))
+                task.items = tuple(item for each in run for item in each.items)
+                self.touch(task)
+            task.job.tasks.add(task)
+        return found
+
+    # The line
 
     def line_up(self, tasks: Iterable[Task]) -> None:
         """Put those that are ready to start in the scheduler's line."""
-        now, queued = time.time(), State.QUEUED
-        # Neighbours in an array are alike, and there may be 100,000 of them.
-        for _, alike in groupby(tasks, _what_lines_up):
-            batch = list(alike)
-            first = batch[0]
-            if first.state is not queued or first.job.waits_for:
+        for task in tasks:
+            if task.state is not State.QUEUED or task.job.waits_for:
                 continue
-            if (due := first.due) > now:
-                for task in batch:
-                    self._timetable.add(task, due)
-                continue
-            priority, number, _ = first.rank
-            for task in batch:
-                self.line.add((priority, number, task.index), self.shape_of(first))
+            if (due := task.due) and due > time.time():
+                self._timetable.add(task, due)
+            else:
+                self.line.add(task.rank, self.shape_of(task), task.count)
 
     def shape_of(self, task: Task) -> Shape:
         """Cached for the last spec, since the tasks of an array come one after another."""
@@ -142,30 +178,40 @@ class JobTable:
     def gpus_changed(self) -> None:
         """Line up anew the tasks that wait for GPUs, since `among` may now give others."""
         self._last_shape = None
-        tasks = (task for job in self.jobs.values() for task in job.tasks.values())
+        tasks = (task for job in self.jobs.values() for task in job.tasks)
         self.line_up(task for task in tasks if task.spec.gpus and task.spec.engine == "local")
 
     def _fall_due(self, tasks: list[Task]) -> None:
         self.line_up(tasks)
         self._on_due()
 
+    # Changes
+
     def move(self, task: Task, state: State, reason: Kind | None = None) -> None:
-        """Change a task's state. Every change of state goes through here."""
-        job, old = task.job, task.state
-        task.state, task.reason = state, reason
-        job.counts[old] -= 1
-        job.counts[state] += 1
-        self.touch(task)
-        if state is not old:
-            for watcher in self.watchers:
-                watcher(task, old)
-            if self.observers:
-                self._changes.append(Change(task, old, state, reason, task.attempt, time.time()))
-        if state is State.QUEUED:
-            self.line_up([task])
-        elif old is State.QUEUED:
+        """Change the state of a task, or of a stretch."""
+        if task.state is State.QUEUED and state is not State.QUEUED:
             self.line.discard(task.rank)
             self._timetable.discard(task)
+        self._set_state(task, state, reason)
+        self.touch(task)
+        if state is State.QUEUED:
+            self.line_up([task])
+
+    def _set_state(self, task: Task, state: State, reason: Kind | None) -> None:
+        """Every change of state goes through here."""
+        job, old = task.job, task.state
+        task.state, task.reason = state, reason
+        job.counts[old] -= task.count
+        job.counts[state] += task.count
+        if state is not old:
+            self._tell(task, old, time.time())
+
+    def _tell(self, task: Task, old: State | None, when: float) -> None:
+        for watcher in self.watchers:
+            watcher(task, old)
+        if self.observers:
+            told = task if task.count == 1 else task.part(0, task.count)
+            self._changes.append(Change(told, old, task.state, task.reason, task.attempt, when))
 
     def touch(self, task: Task) -> None:
         """Have the next commit store this task."""
@@ -202,54 +248,80 @@ class JobTable:
     def forget(self, jobs: Collection[JobEntry]) -> None:
         """Hide the jobs at once, and delete their rows as soon as the disk allows."""
         if jobs:
-            self.forgotten.update(job.number for job in jobs)
-            self.remember("forgotten", sorted(self.forgotten))
-            self._purge_at = 0
+            self.remember("forgotten", self.forgotten.add(job.number for job in jobs))
 
-    def again(self, task: Task, report: str, state: State = State.QUEUED, delay: float = 0) -> None:
+    def again(self, task: Task, report: Report, state: State, delay: float = 0) -> None:
         """Keep the report of the attempt that is over, and await another."""
-        job = task.job
-        self._earlier.append((job.number, task.index, task.attempt, report))
-        self.jobs[job.number], job.tasks[task.index], job.ended = job, task, None
-        task.attempt += 1
-        task.not_before = time.time() + delay if delay else None
+        self._await_another(task, pack(report), state, time.time() + delay if delay else None)
+        self.touch(task)
+        self.line_up([task])
+
+    def rerun(self, tasks: Collection[Task], state: State) -> None:
+        """Await another attempt of tasks that have ended."""
+        for job in dict.fromkeys(task.job for task in tasks):
+            if job.ended:
+                job.ended = None
+                self._enter(job)
+        for task in tasks:
+            self._await_another(task, task.report or "", state, None)
+        for task in self._join(tasks):
+            self.touch(task)
+            self.line_up([task])
+
+    def _await_another(self, task: Task, report: Packed, state: State, due: float | None) -> None:
+        self._earlier.append(
+            Earlier(task.job.number, task.index, task.count, task.step, task.attempt, report)
+        )
+        task.attempt, task.not_before = task.attempt + 1, due
         task.started, task.gpus, task.stop, task.report = None, (), None, None
-        self.move(task, state)
+        self._set_state(task, state, None)
 
     def finish(self, tasks: Iterable[Task], report: Report) -> None:
-        self.review(self._finish(tasks, report))
+        self.review(self.end(tasks, report))
 
-    def _finish(self, tasks: Iterable[Task], report: Report) -> list[JobEntry]:
-        """End the tasks with this report. Returns the jobs that depended on them."""
-        text = codec.dumps(report)
-        waiting: list[JobEntry] = []
+    def end(self, tasks: Iterable[Task], report: Report) -> list[Link]:
+        """End the tasks with this report. Returns the dependencies that are then to be reviewed."""
+        packed, links = pack(report), list[Link]()
         for job, its_tasks in groupby(tasks, attrgetter("job")):
             for task in its_tasks:
-                task.report, task.stop = text, None
+                task.report, task.stop = packed, None
                 self.move(task, report.state, report.reason)
-                waiting += self._dependents.pop((job.number, task.index), ())
+                links += self.dependents.of_tasks(job.number, task.indices)
             if not job.unfinished:
-                job.ended, job.waits_for, self.pressing = time.time(), (), True
-                waiting += self._dependents.pop((job.number, NO_INDEX), ())
-        return waiting
+                job.ended, job.waits_for, self.pressing = time.time(), {}, True
+                self.dependents.remove(job)
+                links += self.dependents.of_whole(job.number)
+        return links
 
-    def review(self, jobs: list[JobEntry]) -> None:
-        """Free or fail those whose dependencies have ended, and so on down any chain."""
-        while jobs:
-            job = jobs.pop()
-            states = [(entry, self.state_of(entry, job)) for entry in job.waits_for]
-            for entry, state in states:
-                if did := _unmet(entry, state):
-                    words = f"it was to follow the {entry.on} of job {entry.id}, which {did}"
-                    tasks = [task for task in job.tasks.values() if task.state in WAITING]
-                    jobs += self._finish(tasks, without_a_run(Kind.DEPENDENCY_FAILED, words))
-                    break
-            else:
-                left = tuple(entry for entry, state in states if state and state not in ENDED)
-                if left != job.waits_for:
-                    job.waits_for = left
+    # Dependencies
+
+    def wait_for(self, job: JobEntry, dependencies: Iterable[Dependency]) -> None:
+        """Keep the job's tasks from starting until `review` finds these met, as well."""
+        job.waits_for.update(dict.fromkeys(dependencies))
+        self._jobs.add(job)
+        for task in job.tasks:
+            self.line.discard(task.rank)
+
+    def review(self, links: list[Link]) -> None:
+        """Free or fail those whose dependencies have ended, and so on down any chain.
+
+        A met dependency is stored only with its job's next change. The next daemon finds it again.
+        """
+        links.reverse()
+        while links:
+            job, entry = links.pop()
+            if entry not in job.waits_for:
+                continue
+            state = self.state_of(entry, job)
+            if did := _unmet(entry, state):
+                words = f"it was to follow the {entry.on} of job {entry.id}, which {did}"
+                tasks = [task for task in job.tasks if task.state in WAITING]
+                links += self.end(tasks, without_a_run(Kind.DEPENDENCY_FAILED, words))
+            elif state is None or state in ENDED:
+                del job.waits_for[entry]
+                if not job.waits_for:
                     self._jobs.add(job)
-                    self.line_up(job.tasks.values())
+                    self.line_up(job.tasks)
 
     def state_of(self, dependency: Dependency, dependent: JobEntry) -> State | None:
         """The state of the job that is depended on. None if it has ended, it is not known how."""
@@ -259,8 +331,10 @@ class JobTable:
             return State.read(word) if word in ENDED else None
         if index == NO_INDEX:
             return None if job.ended and job.state not in ENDED else job.state
-        task = job.tasks.get(index) or next(self.store.tasks(job, index, index), None)
+        task = self.find(job, index)
         return None if task is None or (job.ended and task.state not in ENDED) else task.state
+
+    # Commits
 
     @property
     def unsaved(self) -> bool:
@@ -281,21 +355,8 @@ class JobTable:
         changes, self._changes, self.pressing = self._changes, [], False
         for observer in list(self.observers) if changes else ():
             observer(changes)
-        if self.forgotten and not self.trouble and time.monotonic() >= self._purge_at:
-            self._purge()
+        self.forgotten.purge()
         return self.trouble is None
-
-    def _purge(self) -> None:
-        """Delete forgotten jobs, in a transaction of its own, which may fail harmlessly."""
-        kept = {number for number in self.forgotten if self.needed[number]}
-        try:
-            if kept != self.forgotten:
-                with self.store.transaction():
-                    self.store.delete(self.forgotten - kept)
-                    self.store.put("forgotten", sorted(kept))
-                self.forgotten = kept
-        except CannotStore:
-            self._purge_at = time.monotonic() + _PURGE_PAUSE
 
     def _save(self) -> None:
         try:
@@ -306,7 +367,7 @@ class JobTable:
             self._write()
         for task in self._tasks:
             if task.state in ENDED:
-                task.job.tasks.pop(task.index, None)
+                task.job.tasks.discard(task)
         for job in self._jobs:
             if job.ended:
                 self.jobs.pop(job.number, None)
@@ -319,8 +380,9 @@ class JobTable:
                 self.store.put(key, value)
 
 
-def _what_lines_up(task: Task) -> tuple[object, ...]:
-    return task.job, task.state, id(task.own_spec), task.not_before
+def unmet_links(*jobs: JobEntry) -> list[Link]:
+    """All that these jobs wait for, for `review`."""
+    return [(job, entry) for job in jobs for entry in job.waits_for]
 
 
 def _unmet(dependency: Dependency, state: State | None) -> str | None:

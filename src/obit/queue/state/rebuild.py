@@ -23,18 +23,20 @@ from obit.queue.protocol import NO_INDEX, parse_id
 from obit.queue.requests import Submitter
 from obit.queue.state import attempt_log, damage, salvage, schema
 from obit.queue.state.attempt_log import Assigned
-from obit.queue.state.damage import STAND_IN, Ending, LastCommit, stored_report
+from obit.queue.state.damage import STAND_IN, LastCommit
 from obit.queue.state.database import new_draft, put_in_place
 from obit.queue.state.job_table import without_a_run
-from obit.queue.state.jobs import LIVE, WAITING, JobEntry, Task
+from obit.queue.state.jobs import LIVE, WAITING, JobEntry, Task, Tasks
+from obit.queue.state.reports import Ending, pack, unpack
 from obit.queue.state.store import (
     JOB_COLUMNS,
     TASK_COLUMNS,
     add_context,
+    insertion,
     job_from_row,
     job_row,
     task_from_row,
-    task_row,
+    task_rows,
 )
 from obit.wire import codec
 
@@ -59,11 +61,12 @@ def rebuild(home: Home) -> Outcome:
         with salvage.opened(home) as source:
             for table, (columns, _) in salvage.TABLES.items():
                 sound = (row for row in salvage.rows(source, table) if salvage.is_sound(table, row))
-                db.executemany(_insertion(table, columns), sound)
+                db.executemany(insertion(table, columns, "IGNORE"), sound)
             meta, indexed = salvage.meta(source), salvage.indexed_states(source)
+            stretches = salvage.indexed_stretches(source)
         meta = meta or {}
         outcome = Outcome(behind=not meta or meta.get("commits", 0) < last.commits)
-        repairer = _JobRepairer(home, db, indexed, outcome)
+        repairer = _JobRepairer(home, db, indexed, stretches, outcome)
         for number in repairer.numbers():
             repairer.mend(number)
         outcome.highest_id = max(outcome.highest_id, last.highest_id)
@@ -77,11 +80,6 @@ def rebuild(home: Home) -> Outcome:
     put_in_place(home, draft)
     last.write(home)
     return outcome
-
-
-def _insertion(table: str, columns: str, on_conflict: str = "IGNORE") -> str:
-    marks = ", ".join("?" for _ in columns.split(","))
-    return f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({marks})"
 
 
 def _journalled(home: Home) -> dict[int, dict[int, Opened | Assigned]]:
@@ -102,10 +100,15 @@ class _JobRepairer:
     """Makes one job after another agree with its tasks, its journals and its logs."""
 
     def __init__(
-        self, home: Home, db: sqlite3.Connection, indexed: dict[int, dict[int, str]], out: Outcome
+        self,
+        home: Home,
+        db: sqlite3.Connection,
+        indexed: dict[int, dict[int, str]],
+        stretches: dict[tuple[int, int], tuple[int, int]],
+        out: Outcome,
     ) -> None:
         self._home, self._db, self._indexed, self._outcome = home, db, indexed, out
-        self._journalled = _journalled(home)
+        self._stretches, self._journalled = stretches, _journalled(home)
         self._contexts = {key for (key,) in db.execute("SELECT id FROM contexts")}
 
     def numbers(self) -> list[int]:
@@ -118,26 +121,29 @@ class _JobRepairer:
         job = job_from_row(*row) if row else JobEntry(number, JobSpec(), 0, time.time())
         specs: dict[str, JobSpec] = {}
         rows = db.execute(f"SELECT {TASK_COLUMNS} FROM tasks WHERE job = ?", (number,))
-        job.tasks = {task.index: task for task in (task_from_row(job, specs, *r) for r in rows)}
-        whole = [job.context in self._contexts, len(job.tasks) >= job.counts.total()]
+        job.tasks = Tasks(task_from_row(job, specs, *row) for row in rows)
+        whole = [job.context in self._contexts, _size(job) >= job.counts.total()]
         if not whole[0]:
             self._stand_in_for(job)
         self._add_missing_tasks(job)
-        whole += [self._mend_task(task) for task in job.tasks.values()]
-        job.counts = Counter(task.state for task in job.tasks.values())
+        self._cut_out_those_that_began(job)
+        whole += [self._mend_task(task) for task in job.tasks]
+        job.counts = Counter()
+        for task in job.tasks:
+            job.counts[task.state] += task.count
         job.ended = None if job.unfinished else job.ended or time.time()
-        job.is_array = NO_INDEX not in job.tasks
+        job.is_array = not job.tasks.find(NO_INDEX)
         # What it waited for may have been rerun, in changes that were lost.
-        job.waits_for = () if job.ended else job.spec.after if outcome.behind else job.waits_for
+        after = job.spec.after if outcome.behind else job.waits_for
+        job.waits_for = {} if job.ended else dict.fromkeys(after)
         if row:
             db.execute(
                 f"UPDATE jobs SET ({JOB_COLUMNS}) = ({', '.join('?' * len(row))}) WHERE number = ?",
                 (*job_row(job), number),
             )
         else:
-            db.execute(_insertion("jobs", f"token, {JOB_COLUMNS}"), ("", *job_row(job)))
-        replacement = _insertion("tasks", f"job, {TASK_COLUMNS}", "REPLACE")
-        db.executemany(replacement, map(task_row, job.tasks.values()))
+            db.execute(insertion("jobs", f"token, {JOB_COLUMNS}"), ("", *job_row(job)))
+        db.executemany(insertion("tasks", f"job, {TASK_COLUMNS}"), task_rows(job.tasks))
         outcome.whole += all(whole)
         outcome.partial += [] if all(whole) else [number]
         outcome.queued += job.counts[State.QUEUED]
@@ -146,37 +152,57 @@ class _JobRepairer:
     def _stand_in_for(self, job: JobEntry) -> None:
         """Mark a job that has lost its environment: it can be shown and stopped, never started."""
         if not job.spec.steps:
-            reports = (task.report or "" for task in job.tasks.values())
-            told = (stored_report(Ending, text, "") for text in reports if salvage.is_report(text))
+            reports = (task.report or "" for task in job.tasks)
+            told = (unpack(Ending, stored, "") for stored in reports if salvage.is_report(stored))
             events = self._journalled.get(job.number, {}).values()
             facts = next(told, None) or attempt_log.first(Opened, events)
             job.spec = command_job((facts and facts.command) or ["unknown"])
             job.spec = job.spec.replace(name=facts and facts.name, queue=DEFAULT_QUEUE)
-            job.submitted = min(
-                [job.submitted, *(t.started for t in job.tasks.values() if t.started)]
-            )
+            job.submitted = min([job.submitted, *(t.started for t in job.tasks if t.started)])
         job.spec = _stand_in(job.spec)
         job.context = add_context(self._db, Submitter(folder="/", environ={}, umask=0o077))
-        for task in job.tasks.values():
+        for task in job.tasks:
             task.own_spec = task.own_spec and _stand_in(task.own_spec)
+
+    def _cut_out_those_that_began(self, job: JobEntry) -> None:
+        """A stretch may hold tasks whose starts are among the changes that were lost."""
+        indices = set(self._journalled.get(job.number, ()))
+        if self._outcome.behind and job.is_array:
+            names = (path.stem for path in Path(self._home.logs, str(job.number)).glob("*.log"))
+            indices.update(int(name) for name in names if name.isdecimal())
+        for index in sorted(indices):
+            if (task := job.tasks.find(index)) and task.count > 1:
+                at = task.indices.index(index)
+                for start, stop in ((0, at), (at, at + 1), (at + 1, task.count)):
+                    if start < stop:
+                        job.tasks.add(task.part(start, stop))
 
     def _add_missing_tasks(self, job: JobEntry) -> None:
         """Add the tasks that only an index or a journal shows. An array's cannot be started."""
-        states = dict.fromkeys(self._journalled.get(job.number, ()), State.RUNNING.value)
-        states |= self._indexed.get(job.number, {})
-        known = {*states, *job.tasks}
-        if not known and not job.is_array:
-            states[NO_INDEX] = job.state
-        elif not known or len(known) < job.counts.total():  # one stands for those that are unknown
-            states[max(known, default=0) + 1] = job.state if job.ended else State.LOST
-        for index in states.keys() - job.tasks.keys():
-            own = None if index == NO_INDEX else _stand_in(job.spec)
-            query = "SELECT count(*) + 1 FROM earlier_attempts WHERE job = ? AND idx = ?"
-            (attempt,) = self._db.execute(query, (job.number, index)).fetchone()
-            state = State.read(states[index])
-            # Its own settings may have been changed, so it is for the user to say that it may run.
-            state = State.HELD if state in WAITING else state
-            job.tasks[index] = Task(job, index, state, attempt=attempt, own_spec=own)
+        for index, state in self._indexed.get(job.number, {}).items():
+            self._add_missing(job, index, state)
+        for index in self._journalled.get(job.number, ()):
+            self._add_missing(job, index, State.RUNNING)
+        if not job.tasks and not job.is_array:
+            self._add_missing(job, NO_INDEX, job.state)
+        elif not job.tasks or _size(job) < job.counts.total():  # one stands for the unknown ones
+            index = max((task.last for task in job.tasks), default=0) + 1
+            self._add_missing(job, index, job.state if job.ended else State.LOST)
+
+    def _add_missing(self, job: JobEntry, index: int, word: str) -> None:
+        if job.tasks.find(index):
+            return
+        own = None if index == NO_INDEX else _stand_in(job.spec)
+        query = (
+            "SELECT coalesce(max(attempt), 0) + 1 FROM earlier_attempts WHERE job = ? AND idx = ?"
+        )
+        (attempt,) = self._db.execute(query, (job.number, index)).fetchone()
+        # Its own settings may have been changed, so it is for the user to say that it may run.
+        state = State.HELD if word in WAITING else State.read(word)
+        count, step = self._stretches.get((job.number, index), (1, 1))
+        job.tasks.add(
+            Task(job, index, state, attempt=attempt, own_spec=own, count=count, step=step)
+        )
 
     def _mend_task(self, task: Task) -> bool:
         """Make the task agree with its journal and its log. False if a part of it is lost."""
@@ -195,8 +221,12 @@ class _JobRepairer:
         if task.state is State.SUCCEEDED:  # which the jobs that depend on it must still find
             report = without_a_run(Kind.EXITED, f"exited with code 0; the rest of {_DESTROYED}")
             report = report.replace(state=State.SUCCEEDED, exit=Exit(code=0))
-        task.state, task.reason, task.report = report.state, report.reason, codec.dumps(report)
+        task.state, task.reason, task.report = report.state, report.reason, pack(report)
         return False
+
+
+def _size(job: JobEntry) -> int:
+    return sum(task.count for task in job.tasks)
 
 
 def _stand_in(spec: JobSpec) -> JobSpec:

@@ -11,13 +11,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from obit.model.arrays import MAX_ARRAY
 from obit.model.spec import JobSpec
 from obit.queue.home import Home
 from obit.queue.requests import Submitter
 from obit.queue.state import schema
-from obit.queue.state.damage import CONTENT_FILES, GARBLED, Damaged, Ending, size_of, stored_report
+from obit.queue.state.damage import CONTENT_FILES, GARBLED, Damaged, size_of
 from obit.queue.state.jobs import JobEntry
-from obit.queue.state.store import JOB_COLUMNS, TASK_COLUMNS, job_from_row, task_from_row
+from obit.queue.state.reports import Ending, unpack
+from obit.queue.state.store import (
+    EARLIER_COLUMNS,
+    JOB_COLUMNS,
+    TASK_COLUMNS,
+    job_from_row,
+    task_from_row,
+)
 from obit.wire import codec
 
 Row = tuple[Any, ...]
@@ -41,6 +49,8 @@ def _check_job(_token: str, *row: Any) -> None:
 def _check_task(number: int, *row: Any) -> None:
     task = task_from_row(_ANY_JOB, {}, *row)
     float(number + task.index + task.attempt + task.retries_used + (task.started or 0))
+    if not 0 < len(task.indices) <= MAX_ARRAY or len(task.items) not in (0, task.count):
+        raise ValueError
 
 
 _ANY_JOB = JobEntry(0, JobSpec(), 0, 0)
@@ -49,10 +59,7 @@ TABLES: dict[str, tuple[str, Callable[..., object]]] = {
     "contexts": ("id, digest, data", _check_context),
     "jobs": (f"token, {JOB_COLUMNS}", _check_job),
     "tasks": (f"job, {TASK_COLUMNS}", _check_task),
-    "earlier_attempts": (
-        "job, idx, attempt, report",
-        lambda *row: stored_report(Ending, row[-1], ""),
-    ),
+    "earlier_attempts": (EARLIER_COLUMNS, lambda *row: unpack(Ending, row[-1], "")),
 }
 
 
@@ -65,9 +72,13 @@ def is_sound(table: str, row: Row) -> bool:
     return all(value.isascii() for value in row[:-1] if isinstance(value, str))
 
 
-def is_report(text: object) -> bool:
+def is_report(stored: object) -> bool:
     try:
-        return isinstance(text, str) and text.isascii() and bool(stored_report(Ending, text, ""))
+        return (
+            isinstance(stored, bytes | str)
+            and bool(unpack(Ending, stored, ""))
+            and (isinstance(stored, bytes) or stored.isascii())
+        )
     except Damaged:
         return False
 
@@ -94,7 +105,7 @@ def _has_tables(db: sqlite3.Connection) -> bool:
     try:
         db.execute("PRAGMA writable_schema = ON")  # or SQLite refuses a file that was cut short
         for table, (columns, _) in TABLES.items():
-            db.execute(f"SELECT {columns} FROM {table} LIMIT 0")
+            db.execute(f"SELECT {columns} FROM {schema.in_any_version(db, table)} LIMIT 0")
     except (sqlite3.Error, UnicodeError):
         return False
     return True
@@ -116,7 +127,11 @@ def _graft(path: str, empty: str, length: int) -> None:
 
 def rows(db: sqlite3.Connection, table: str) -> Iterator[Row]:
     """The readable rows. Each is sought by its rowid, so that a bad page hides no other."""
-    query = f"SELECT rowid, {TABLES[table][0]} FROM {table} WHERE rowid > ? ORDER BY 1 LIMIT 1"
+    try:
+        source = schema.in_any_version(db, table)
+    except (sqlite3.Error, UnicodeError):  # the schema is destroyed too
+        return
+    query = f"SELECT rowid, {TABLES[table][0]} FROM {source} WHERE rowid > ? ORDER BY 1 LIMIT 1"
     last = beyond = 0
     while beyond < _LAST_ROWID:
         try:
@@ -149,12 +164,23 @@ def indexed_states(db: sqlite3.Connection) -> dict[int, dict[int, str]]:
     return states
 
 
+def indexed_stretches(db: sqlite3.Connection) -> dict[tuple[int, int], tuple[int, int]]:
+    """Each stretch's count and step, by its job and first index. They come from an index too."""
+    found = {}
+    with suppress(sqlite3.Error, *GARBLED):  # it is damaged, or the database is of release 0.1
+        query = "SELECT job, idx, count, step FROM tasks INDEXED BY stretches WHERE count > 1"
+        for number, index, count, step in db.execute(query):
+            if 0 < count <= MAX_ARRAY and step > 0:
+                found[number, index] = count, step
+    return found
+
+
 def first_flaw(db: sqlite3.Connection) -> str | None:
     """What is wrong with the rows of a database whose pages are sound."""
     if meta(db) is None:
         return "a setting in it is garbled"
     for table, (columns, _) in TABLES.items():
-        for row in db.execute(f"SELECT {columns} FROM {table}"):
+        for row in db.execute(f"SELECT {columns} FROM {schema.in_any_version(db, table)}"):
             if not is_sound(table, row) or (
                 table == "tasks" and row[-1] and not is_report(row[-1])
             ):

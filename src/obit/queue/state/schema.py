@@ -54,6 +54,16 @@ MIGRATIONS = (
         PRIMARY KEY (job, idx, attempt)
     );
     """,
+    # A row may stand for a stretch of tasks, and a report may be packed. No old row changes.
+    # `stretches` is for a repair, to tell which tasks a destroyed row stood for.
+    """
+    ALTER TABLE tasks ADD COLUMN count INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE tasks ADD COLUMN step INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE earlier_attempts ADD COLUMN count INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE earlier_attempts ADD COLUMN step INTEGER NOT NULL DEFAULT 1;
+    CREATE INDEX earlier_stretches ON earlier_attempts (job, attempt, idx) WHERE count > 1;
+    CREATE INDEX stretches ON tasks (job, idx, count, step) WHERE count > 1;
+    """,
 )
 
 
@@ -66,6 +76,14 @@ def version_of(db: sqlite3.Connection, path: str) -> int:
             f" {len(MIGRATIONS)}); upgrade obit, or set OBIT_HOME to another folder"
         )
     return version
+
+
+def in_any_version(db: sqlite3.Connection, table: str) -> str:
+    """The table for a FROM clause, for those who read a database that they do not migrate."""
+    columns = {row[1] for row in db.execute(f"PRAGMA table_info({table})")}
+    if table in ("tasks", "earlier_attempts") and "count" not in columns:
+        return f"(SELECT rowid AS rowid, *, 1 AS count, 1 AS step FROM {table})"
+    return table
 
 
 def has_wal(db: sqlite3.Connection) -> bool:

@@ -6,43 +6,51 @@ Users' text is stored inside ASCII JSON, since SQLite's TEXT cannot hold bytes t
 from __future__ import annotations
 
 import hashlib
+import heapq
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import groupby, islice
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from obit.model.cause import Cause
 from obit.model.reasons import Kind, State
 from obit.model.report import Report
 from obit.model.spec import JobSpec
 from obit.model.stop import StopRequest
+from obit.queue.protocol import NO_INDEX
 from obit.queue.requests import Submitter
-from obit.queue.state.damage import GARBLED, Ending, stored_report
+from obit.queue.state.damage import GARBLED
 from obit.queue.state.database import CannotStore, Database, is_damage
 from obit.queue.state.jobs import JobEntry, Task
+from obit.queue.state.reports import CAUSE, Ending, Packed, may_have, unpack
 from obit.wire import codec
 
 T = TypeVar("T")
 
 LAST = (1 << 63) - 1
-_ROWS_AT_ONCE = 400  # an old SQLite takes 999 values in a statement
+_JOBS_AT_ONCE = 50
+_LONGEST_SHARED = 4000  # characters of a spec that is worth keeping for the next like it
 HAS_DEPENDENCIES = '"after":[{'  # a `word` for `jobs_beyond`
 JOB_COLUMNS = "number, context, submitted, is_array, at_once, waits_for, counts, ended, spec"
 TASK_COLUMNS = (
-    "idx, state, reason, attempt, retries_used, not_before, started, gpus, stop, item, spec, report"
+    "idx, count, step, state, reason, attempt, retries_used, not_before, started, gpus, stop, item,"
+    " spec, report"
 )
-_TASK_CHANGES = (
-    "state = ?, reason = ?, attempt = ?, retries_used = ?, not_before = ?, started = ?,"
-    " gpus = ?, stop = ?, spec = ?, report = ?"
-)
-_changeable_fields = attrgetter(
-    *("state", "reason", "attempt", "retries_used", "not_before", "started"),
-    *("gpus", "stop", "own_spec", "report"),
-)
+EARLIER_COLUMNS = "job, idx, count, step, attempt, report"
+_state_of, _reason_of = lru_cache(State.read), lru_cache(Kind.read)
 
-Earlier = tuple[int, int, int, str]  # job, index, attempt, report
+
+class Earlier(NamedTuple):
+    """An attempt, of a task or of a stretch, that another has followed."""
+
+    job: int
+    first: int
+    tasks: int
+    step: int
+    attempt: int
+    report: Packed
 
 
 class Store:
@@ -68,11 +76,14 @@ class Store:
         except GARBLED:
             raise self.database.damaged("a row in it is garbled") from None
 
-    def report(self, text: str) -> Report:
-        return stored_report(Report, text, self.database.path)
+    def report(self, stored: Packed) -> Report:
+        return unpack(Report, stored, self.database.path)
 
-    def ending(self, text: str) -> Ending:
-        return stored_report(Ending, text, self.database.path)
+    def ending(self, stored: Packed) -> Ending:
+        return unpack(Ending, stored, self.database.path)
+
+    def cause(self, stored: Packed) -> Cause | None:
+        return self.ending(stored).cause if stored and may_have(CAUSE, stored) else None
 
     def get(self, key: str, default: Any) -> Any:
         return next(self._read(codec.loads, "SELECT value FROM meta WHERE key = ?", key), default)
@@ -98,38 +109,46 @@ class Store:
             f"INSERT INTO jobs (token, {JOB_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (token, *job_row(job)),
         )
-        # A statement for each task would take three times as long.
-        for _, alike in groupby(job.tasks.values(), lambda task: (task.state, id(task.own_spec))):
-            while tasks := list(islice(alike, _ROWS_AT_ONCE)):
-                shared = job.number, str(tasks[0].state), _json(tasks[0].own_spec)
-                self._db.execute(
-                    "INSERT INTO tasks (job, state, spec, attempt, retries_used, idx, item)"
-                    f" SELECT ?, ?, ?, 1, 0, * FROM (VALUES {', '.join(['(?, ?)'] * len(tasks))})",
-                    [*shared, *(cell for task in tasks for cell in (task.index, _json(task.item)))],
-                )
+        self._put_tasks(job.tasks)
 
     def numbers_for(self, token: str) -> list[int]:
         return list(self._read(int, "SELECT number FROM jobs WHERE token = ? ORDER BY 1", token))
 
     def save(
-        self, jobs: Iterable[JobEntry], tasks: Iterable[Task], earlier: Iterable[Earlier]
+        self, jobs: Iterable[JobEntry], tasks: Collection[Task], earlier: Iterable[Earlier]
     ) -> None:
         self._db.executemany(
-            "UPDATE jobs SET waits_for = ?, counts = ?, ended = ?, spec = ? WHERE number = ?",
+            "UPDATE jobs SET waits_for = ?, counts = ?, ended = ? WHERE number = ?",
             ((*_changeable(job), job.number) for job in jobs),
         )
-        self._db.executemany(
-            f"UPDATE tasks SET {_TASK_CHANGES} WHERE job = ? AND idx BETWEEN ? AND ?",
-            _stretches(tasks),
+        self._db.executemany(  # the rows of tasks that have been joined
+            "DELETE FROM tasks WHERE job = ? AND idx > ? AND idx <= ?",
+            ((task.job.number, task.index, task.last) for task in tasks if task.count > 1),
         )
-        self._db.executemany("REPLACE INTO earlier_attempts VALUES (?, ?, ?, ?)", earlier)
+        self._put_tasks(tasks)
+        self._db.executemany(insertion("earlier_attempts", EARLIER_COLUMNS), earlier)
 
-    def delete(self, jobs: Collection[int]) -> None:
+    def _put_tasks(self, tasks: Iterable[Task]) -> None:
+        self._db.executemany(insertion("tasks", f"job, {TASK_COLUMNS}"), task_rows(tasks))
+
+    def delete(self, jobs: Iterable[int], most_rows: int) -> list[int]:
+        """Delete about so many rows of these jobs. Returns the jobs of which none is left."""
+        gone = []
+        for number in jobs:
+            for table in ("earlier_attempts", "tasks"):
+                rows = f"SELECT rowid FROM {table} WHERE job = ? LIMIT ?"
+                query = f"DELETE FROM {table} WHERE rowid IN ({rows})"
+                most_rows -= self._db.execute(query, (number, most_rows)).rowcount
+            if not most_rows:
+                break
+            gone.append(number)
+        self._delete_jobs(gone)
+        return gone
+
+    def _delete_jobs(self, jobs: Collection[int]) -> None:
         numbers = [(number,) for number in jobs]
         query = "SELECT context FROM jobs WHERE number = ?"
         contexts = {row for number in numbers for row in self._db.execute(query, number)}
-        self._db.executemany("DELETE FROM tasks WHERE job = ?", numbers)
-        self._db.executemany("DELETE FROM earlier_attempts WHERE job = ?", numbers)
         self._db.executemany("DELETE FROM jobs WHERE number = ?", numbers)
         keys = ([key(n)] for n in jobs for key in (cleaned_key, causes_key, gave_up_key, notes_key))
         self._db.executemany("DELETE FROM meta WHERE key = ?", keys)
@@ -152,11 +171,15 @@ class Store:
     ) -> Iterator[JobEntry]:
         """Those past `number` that have a task in one of `states`, if any are given.
 
-        A job whose spec does not hold `word` may be left out, which spares parsing it.
+        A job whose spec does not hold `word` may be left out, which spares parsing it. The
+        database may be written to between any two.
         """
         if not states:
             order = "number < ? ORDER BY 1 DESC" if newest_first else "number > ? ORDER BY 1"
-            yield from self._jobs(f"instr(spec, ?) AND {order}", word, number)
+            where = f"instr(spec, ?) AND {order} LIMIT {_JOBS_AT_ONCE}"
+            while jobs := list(self._jobs(where, word, number)):
+                yield from jobs
+                number = jobs[-1].number
             return
         best, beyond = (max, "<") if newest_first else (min, ">")
         query = f"SELECT {best.__name__}(job) FROM tasks WHERE state = ? AND job {beyond} ?"
@@ -169,19 +192,51 @@ class Store:
     def _jobs(self, where: str, *values: object) -> Iterator[JobEntry]:
         return self._read(job_from_row, f"SELECT {JOB_COLUMNS} FROM jobs WHERE {where}", *values)
 
+    def task(self, job: JobEntry, index: int) -> Task | None:
+        """The task with this index, or the stretch that has it."""
+        task = self._at_or_before(job, index)
+        return task if task and index in task.indices else None
+
+    def _at_or_before(self, job: JobEntry, index: int) -> Task | None:
+        query = (
+            f"SELECT {TASK_COLUMNS} FROM tasks WHERE job = ? AND idx <= ? ORDER BY 1 DESC LIMIT 1"
+        )
+        return next(self._read(partial(task_from_row, job, {}), query, job.number, index), None)
+
     def tasks(
-        self, job: JobEntry, first: int = -1, last: int = LAST, states: Sequence[str] = ()
+        self, job: JobEntry, first: int = NO_INDEX, states: Sequence[str] = ()
     ) -> Iterator[Task]:
-        query = f"SELECT {TASK_COLUMNS} FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?"
-        if states:
-            query += f" AND state IN ({', '.join('?' * len(states))})"
-        make = partial(task_from_row, job, {})
-        return self._read(make, query + " ORDER BY idx", job.number, first, last, *states)
+        """In order: the tasks and stretches that reach the index `first`, or lie beyond it."""
+        if first > 0 and (task := self._at_or_before(job, first)) and task.last >= first:
+            first = task.index
+        make, where = partial(task_from_row, job, {}), "job = ? AND idx >= ? ORDER BY idx"
+        if not states:
+            query = f"SELECT {TASK_COLUMNS} FROM tasks WHERE {where}"
+            return self._read(make, query, job.number, first)
+        query = f"SELECT {TASK_COLUMNS} FROM tasks INDEXED BY tasks_by_state WHERE state = ? AND "
+        each = [
+            self._read(make, query + where, s, job.number, first) for s in dict.fromkeys(states)
+        ]
+        return heapq.merge(*each, key=attrgetter("index"))
 
     def earlier_attempts(self, task: Task) -> list[tuple[int, Report]]:
-        query = "SELECT attempt, report FROM earlier_attempts WHERE job = ? AND idx = ? ORDER BY 1"
-        rows = self._read(lambda *row: row, query, task.job.number, task.index)
-        return [(attempt, self.report(text)) for attempt, text in rows]
+        key = task.job.number, task.index
+        query = "SELECT attempt, report FROM earlier_attempts WHERE job = ? AND idx = ?"
+        found = dict(self._read(lambda *row: row, query, *key))
+        query = (
+            "SELECT idx, count, step, report FROM earlier_attempts INDEXED BY earlier_stretches"
+            " WHERE job = ? AND idx < ? AND attempt = ? AND count > 1 ORDER BY idx DESC LIMIT 1"
+        )
+        for attempt in set(range(1, task.attempt)) - found.keys():
+            for first, count, step, report in self._read(lambda *row: row, query, *key, attempt):
+                if task.index in range(first, first + count * step, step):
+                    found[attempt] = report
+        return [(attempt, self.report(found[attempt])) for attempt in sorted(found)]
+
+
+def insertion(table: str, columns: str, on_conflict: str = "REPLACE") -> str:
+    marks = ", ".join("?" for _ in columns.split(","))
+    return f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({marks})"
 
 
 def add_context(db: sqlite3.Connection, context: Submitter) -> int:
@@ -213,51 +268,63 @@ def gave_up_key(number: int) -> str:
 
 
 def job_row(job: JobEntry) -> tuple[object, ...]:
-    return job.number, job.context, job.submitted, job.is_array, job.at_once, *_changeable(job)
+    fixed = job.number, job.context, job.submitted, job.is_array, job.at_once
+    return *fixed, *_changeable(job), codec.dumps(job.spec)
 
 
 def job_from_row(*row: Any) -> JobEntry:
     number, context, submitted, is_array, at_once, waits_for, counts, ended, spec = row
+    after = JobSpec.from_data({"after": codec.loads(waits_for)}).after if waits_for != "[]" else ()
     return JobEntry(
         number,
-        _spec(spec),
+        _shared_spec(spec) if len(spec) < _LONGEST_SHARED else _spec(spec),
         context,
         submitted,
         bool(is_array),
         at_once,
-        JobSpec.from_data({"after": codec.loads(waits_for)}).after if waits_for != "[]" else (),
+        dict.fromkeys(after),
         Counter(codec.loads(counts)),
         ended,
     )
 
 
-def task_row(task: Task) -> tuple[object, ...]:
-    """Its job's number, and then TASK_COLUMNS."""
-    state, reason, *numbers, gpus, stop, spec, report = _changeable_fields(task)
-    documents = map(_json, (gpus or None, stop, task.item, spec))
-    words = str(state), reason and str(reason)
-    return task.job.number, task.index, *words, *numbers, *documents, report
+def task_rows(tasks: Iterable[Task]) -> Iterator[tuple[object, ...]]:
+    """For each, its job's number and then TASK_COLUMNS."""
+    spec, spec_text = None, None
+    for task in tasks:
+        if task.own_spec is not spec:
+            spec, spec_text = task.own_spec, _json(task.own_spec)
+        yield (
+            *(task.job.number, task.index, task.count, task.step),
+            *(str(task.state), task.reason and str(task.reason), task.attempt, task.retries_used),
+            *(task.not_before, task.started, _json(task.gpus or None), _json(task.stop)),
+            _json(task.item if task.count == 1 else task.items or None),
+            *(spec_text, task.report),
+        )
 
 
 def task_from_row(job: JobEntry, specs: dict[str, JobSpec], *row: Any) -> Task:
     """`specs` caches specs by their text, so that tasks with the same one share an object."""
-    index, state, reason, attempt, retries, not_before, started, gpus, stop, item, spec = row[:-1]
+    index, count, step, state, reason, attempt, retries, not_before, started = row[:9]
+    gpus, stop, item, spec, report = row[9:]
     if spec and spec not in specs:
         specs[spec] = _spec(spec)
     return Task(
         job,
         index,
-        State.read(state),
-        reason and Kind.read(reason),
+        _state_of(state),
+        reason and _reason_of(reason),
         attempt,
         specs.get(spec),
-        item and codec.loads(item),
+        () if not item else tuple(codec.loads(item)) if count > 1 else (codec.loads(item),),
         retries,
         not_before,
         started,
         tuple(codec.loads(gpus)) if gpus else (),
         stop and StopRequest.from_data(codec.loads(stop)),
-        row[-1],
+        report,
+        count,
+        step,
     )
 
 
@@ -272,22 +339,12 @@ def _spec(text: str) -> JobSpec:
     return spec
 
 
+_shared_spec = lru_cache(maxsize=64)(_spec)  # a loop of submissions gives many jobs one spec
+
+
 def _changeable(job: JobEntry) -> tuple[object, ...]:
-    return codec.dumps(job.waits_for), codec.dumps(+job.counts), job.ended, codec.dumps(job.spec)
-
-
-def _stretches(tasks: Iterable[Task]) -> Iterator[tuple[object, ...]]:
-    """Arguments for UPDATE. Adjacent tasks that were changed alike share one statement."""
-
-    def same_change(entry: tuple[int, Task]) -> tuple[int, int, tuple[Any, ...]]:
-        place, task = entry
-        return task.job.number, task.index - place, _changeable_fields(task)
-
-    for (number, _, fields), stretch in groupby(enumerate(tasks), same_change):
-        state, reason, *numbers, gpus, stop, spec, report = fields
-        indices = [task.index for _, task in stretch]
-        words, documents = (str(state), reason and str(reason)), (gpus or None, stop, spec)
-        yield *words, *numbers, *map(_json, documents), report, number, indices[0], indices[-1]
+    waits_for = codec.dumps(list(job.waits_for)) if job.waits_for else "[]"
+    return waits_for, codec.dumps({state: n for state, n in job.counts.items() if n}), job.ended
 
 
 def _json(value: object) -> str | None:

@@ -9,7 +9,7 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from obit.model.arrays import MAX_ARRAY
+from obit.model.arrays import MAX_LISTED
 from obit.model.errors import BadInput
 from obit.model.sweep import BETWEEN_VALUES, variable
 from obit.model.units import format_size
@@ -59,8 +59,8 @@ def _expanded(entry: str) -> list[str]:
 
 
 def _check_count(count: int) -> None:
-    if count > MAX_ARRAY:
-        raise BadInput(f"that makes {count} tasks, and an array may have {MAX_ARRAY}")
+    if count > MAX_LISTED:
+        raise BadInput(f"that makes {count} tasks, and a grid may have {MAX_LISTED}")
 
 
 def combined(parts: Sequence[Sweep]) -> Sweep:

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterator
 from math import isclose
 
-from obit.model.arrays import MAX_ARRAY
+from obit.model.arrays import MAX_LISTED
 from obit.model.errors import BadInput
 from obit.model.sweep import BETWEEN_VALUES
 from obit.model.text import counted, storable
@@ -62,8 +62,8 @@ def _sweep(text: str) -> Sweep:
         if error := next(filter(_ERRORS.__contains__, cells), None):
             raise BadInput(f"line {line} has the spreadsheet's error {error}; mend that cell")
         table[line] = [cells[at] for at in named]
-    if not 0 < len(table) <= MAX_ARRAY:
-        raise BadInput(f"it has {len(table)} rows under a header, and needs 1 to {MAX_ARRAY}")
+    if not 0 < len(table) <= MAX_LISTED:
+        raise BadInput(f"it has {len(table)} rows under a header, and needs 1 to {MAX_LISTED}")
     _check_ends(table)
     return Sweep(tuple(header[at] for at in named), list(map(BETWEEN_VALUES.join, table.values())))
 

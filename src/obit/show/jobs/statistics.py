@@ -68,11 +68,11 @@ class Statistics:
         return {"format": 1, **self.total.to_data(), "names": names}
 
 
-def statistics(attempts: Iterable[tuple[str, JobSpec, Report]]) -> Statistics:
-    """Sums up ended attempts, each given as its job's name, its spec and its report."""
+def statistics(attempts: Iterable[tuple[str, JobSpec, Report, int]]) -> Statistics:
+    """Sums up ended attempts, each with its name, spec, report and how many tasks share those."""
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
-    for name, spec, report in attempts:
-        tallies[name].add(spec, report)
+    for name, spec, report, count in attempts:
+        tallies[name].add(spec, report, count)
     names = sorted(tallies, key=lambda name: (-tallies[name].endings.total(), name))
     return Statistics(_summed(tallies.values()), {name: _summed([tallies[name]]) for name in names})
 
@@ -84,10 +84,11 @@ class _Tally:
         self.uses: dict[str, list[tuple[float, float]]] = {name: [] for name in _MEASURES}
         self.ran_out = self.unsampled = 0
 
-    def add(self, spec: JobSpec, report: Report) -> None:
+    def add(self, spec: JobSpec, report: Report, count: int) -> None:
+        """Only tasks that never ran, and so used nothing, share a report."""
         usage, limits, events = report.usage, report.limits, report.events
         memory = spec.request_memory or limits.get("memory") or spec.memory or spec.soft_memory
-        self.endings[report.state, report.reason] += 1
+        self.endings[report.state, report.reason] += count
         self._note("time", limits.get("time"), usage.wall)
         self._note("memory", memory, usage.peak_memory)
         if usage.wall and usage.cpu is not None:

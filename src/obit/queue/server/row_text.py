@@ -1,0 +1,86 @@
+"""The rows of a long listing as JSON text.
+
+Most of an array's rows differ in only a few values. So the first of each kind is made in full, and
+serves as the form in which the others' values are filled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from operator import itemgetter
+
+from obit.model.fold import timestamp
+from obit.model.reasons import State
+from obit.queue.replies import Row
+from obit.queue.server.places import Places
+from obit.queue.server.views import Views
+from obit.queue.state.jobs import JobEntry, Task
+from obit.queue.state.reports import HEAD
+from obit.wire import codec
+
+_WORDS = ("name", "item", "values", "command")  # see Views.words
+_timestamp = lru_cache(timestamp)
+
+
+class _Form:
+    """`fill` takes a task, and the JSON of the values that were named."""
+
+    def __init__(self, views: Views, row: Row, task: Task, *names: str) -> None:
+        spec, self._views = task.spec, views
+        self._has_words = bool(task.items) or "\0" in "".join((spec.title, *spec.steps[0].argv))
+        names = ("id", "index", *names, *_WORDS * self._has_words)
+        blanks = dict.fromkeys(names, "%s") | {"id": f'"{task.job.number}.%d"'}
+        pairs = (
+            f'"{name}":{blanks.get(name) or codec.dumps(value).replace("%", "%%")}'
+            for name, value in vars(row).items()
+        )
+        self._text = "{" + ",".join(pairs) + "}"
+        self._in_order = itemgetter(*(names.index(name) for name in vars(row) if name in names))
+
+    def fill(self, task: Task, index: int, *values: object) -> str:
+        if self._has_words:
+            values += tuple(map(codec.dumps, self._views.words(next(task.each(index)))))
+        filling: tuple[object, ...] = self._in_order((index, index, *values))
+        return self._text % filling
+
+
+class RowWriter:
+    def __init__(self, views: Views, places: Places, row: Callable[[JobEntry | Task], Row]) -> None:
+        self._views, self._places, self._row = views, places, row
+        # By kind: the first task, whose spec is thus kept and told by its id, and then the form.
+        self._forms: dict[object, Task | _Form] = {}
+
+    def line(self, entry: JobEntry | Task) -> str:
+        """For a whole array, or for one task."""
+        if isinstance(entry, Task) and isinstance(entry.report, bytes) and entry.job.is_array:
+            _, digest, started, ended, wall = HEAD.unpack_from(entry.report)
+            kind = entry.job, digest, entry.state, entry.reason, entry.attempt
+            if started and ended and wall >= 0 and (form := self._form(entry, kind)):
+                times = f'"{_timestamp(started)}"', f'"{_timestamp(ended)}"'
+                return form.fill(entry, entry.index, *times, wall)
+        return codec.dumps(self._row(entry))
+
+    def _form(self, task: Task, kind: tuple[object, ...]) -> _Form | None:
+        kind += (task.gpus, id(task.own_spec))
+        found = self._forms.setdefault(kind, task)
+        if found is task:  # it may be the only one of its kind
+            return None
+        if isinstance(found, Task):
+            names = "started_at", "ended_at", "wall"
+            found = self._forms[kind] = _Form(self._views, self._row(task), task, *names)
+        return found
+
+    def lines(self, stretch: Task) -> list[str]:
+        first = stretch.part(0, 1)
+        row = self._row(first)
+        if stretch.state is not State.QUEUED or row.place is None:
+            fill = _Form(self._views, row, first).fill
+            return [fill(stretch, index) for index in stretch.indices]
+        fill = _Form(self._views, row, first, "place", "latest_start").fill
+        priority, number, _ = stretch.rank
+        starts = self._places.starts
+        return [
+            fill(stretch, index, place, starts.get((priority, number, index), "null"))
+            for place, index in enumerate(stretch.indices, row.place)
+        ]
