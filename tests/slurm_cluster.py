@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from obit.linux.cgroup import Cgroup, place
+
 from harness import until
 
 KILL_WAIT = 3
@@ -25,19 +27,23 @@ sys.stdin.read()
 """
 
 
-def lacking(accounting=False):
+def lacking(accounting=False, cgroups=False):
     """Why there can be no pool here, if that is so."""
     programs = (*_PROGRAMS, *(("slurmdbd", "mariadbd") if accounting else ()))
     if missing := [name for name in programs if not shutil.which(name, path=_SEARCH)]:
         return f"needs {', '.join(missing)}"
     if os.geteuid() != 0:
         return "needs root"
+    # With v2, Slurm has systemd make its cgroup, so the machine tests have that.
+    if cgroups and not os.access(place.own_folder("freezer") or "", os.W_OK):
+        return "needs the freezer of cgroup v1"
     probe = subprocess.run(["unshare", "--net", "--pid", "--fork", "--mount-proc", "true"])
     return "needs namespaces" if probe.returncode else None
 
 
 class Pool:
-    def __init__(self, accounting=False, **settings):
+    def __init__(self, accounting=False, cgroups=False, **settings):
+        self._cgroup = None
         self.folder = Path(tempfile.mkdtemp(prefix="obit-pool-"))  # short, for its sockets' sake
         self._unshare = subprocess.Popen(
             ["unshare", "--net", "--pid", "--fork", "--mount-proc", sys.executable, "-c", _INIT],
@@ -48,7 +54,7 @@ class Pool:
         pid = self._unshare.pid
         self._init = Path(f"/proc/{pid}/task/{pid}/children").read_text().strip()
         try:
-            self._boot(accounting, settings)
+            self._boot(accounting, settings | (self._track_by_cgroup() if cgroups else {}))
         except BaseException:
             self.close()
             raise
@@ -62,6 +68,8 @@ class Pool:
     def close(self):
         self._unshare.communicate()
         shutil.rmtree(self.folder)
+        if self._cgroup:
+            self._cgroup.remove()
 
     def command(self, *argv):
         """What runs `argv` in the pool, in the caller's folder."""
@@ -98,6 +106,16 @@ class Pool:
         pid = self.pid_of("slurmctld")
         self.do("sh", "-c", f"kill {pid}")
         until(lambda: self.run("test", "-d", f"/proc/{pid}").returncode, "the controller to end")
+
+    def _track_by_cgroup(self):
+        """Slurm takes a cgroup beneath this process's for the root of all."""
+        self._cgroup = Cgroup(f"{place.own_folder('freezer')}/{self.folder.name}")
+        mounted = self.folder / "cgroup/freezer"
+        os.mkdir(self._cgroup.path)
+        mounted.mkdir(parents=True)
+        self.do("mount", "--bind", self._cgroup.path, mounted)
+        self._write("cgroup.conf", f"CgroupPlugin=cgroup/v1\nCgroupMountpoint={mounted.parent}")
+        return {"ProctrackType": "proctrack/cgroup"}
 
     def _boot(self, accounting, settings):
         folder, host = self.folder, socket.gethostname().partition(".")[0]

@@ -37,6 +37,10 @@ class Hang:
 def hang_among(waits: Sequence[Wait], stalled: bool) -> Hang | None:
     """Unless the job is known to have `stalled`, one that may be at work has no hang."""
     by_pid = {wait.pid: wait for wait in waits[:_MOST_WAITS]}
+    # Slurm's srun idles beside a fork of its own, while its tasks work out of sight.
+    sruns = {wait.pid for wait in by_pid.values() if wait.command == "srun"}
+    if any(by_pid[pid].ppid in sruns for pid in sruns):
+        return None
     # One that has run lately was only caught in passing, unless it wakes to look and sleeps again.
     known = [w for w in by_pid.values() if w.on in _RANK and not _is_passing(w)]
     if not known or (not stalled and any(wait.on in _BUSY for wait in by_pid.values())):

@@ -30,13 +30,14 @@ def rank_scripts(table: Table, number: int) -> dict[Process, set[int]]:
         elif not dies or process.reads_pipe:  # a reader has the last output to write
             fellows.add(process.pid)
     # Whatever reads a script's output, at any remove, would wait for that script's end.
-    behind = _downstream(table, [script.pid for script in scripts]) if scripts else set()
+    behind = downstream(table, [script.pid for script in scripts]) if scripts else set()
     for pid in behind & savers.keys():
         savers[pid].discard(pid)
     return scripts
 
 
-def _downstream(table: Table, sources: list[int]) -> set[int]:
+def downstream(table: Table, sources: list[int]) -> set[int]:
+    """The sources, and all that read their output, at any remove."""
     readers: dict[int, list[int]] = {}
     for pid, process in table.items():
         for writer in process.writers:

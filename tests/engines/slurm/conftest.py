@@ -74,10 +74,10 @@ class Cluster:
         self.pool.run("scancel", "--user=root", "--state=PENDING")
 
 
-def new_pool(accounting=False, **settings):
-    if reason := lacking(accounting):
+def new_pool(accounting=False, cgroups=False, **settings):
+    if reason := lacking(accounting, cgroups):
         pytest.skip(reason)
-    return Pool(accounting, **settings)
+    return Pool(accounting, cgroups, **settings)
 
 
 @pytest.fixture(scope="session")

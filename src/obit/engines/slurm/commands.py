@@ -101,6 +101,21 @@ def call(
     return os.fsdecode(done.stdout or b"")
 
 
+def start(name: str, *arguments: str) -> subprocess.Popen[bytes]:
+    """With pipes for its input and output. Its complaints are dropped."""
+    try:
+        return subprocess.Popen(
+            [real(name), *arguments],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={k: v for k, v in _environment().items() if not k.startswith("SRUN_")},
+        )
+    except OSError as error:  # processes or memory have run out
+        raise NoAnswer(f"{name} could not be run: {error.strerror}") from None
+
+
 def _will_pass(words: str) -> bool:
     """What comes before sbatch's own verdict is a site's message, or quotes the user."""
     verdict = words.lower().rpartition("batch job submission failed:")[2]

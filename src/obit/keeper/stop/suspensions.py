@@ -57,7 +57,8 @@ class Suspensions:
         if not (plan.sends and plan.held):
             return True
         ledger, frail = self._tree.ledger, self._frail_group()
-        for pair in worth_suspending(table, plan, ledger, self._number, os.getsid(0), frail):
+        session = self._tree.session or os.getsid(0)
+        for pair in worth_suspending(table, plan, ledger, self._number, session, frail):
             process, holder = pair
             if pair not in self._tried and self._suspend(process):
                 self._tried.add(pair)

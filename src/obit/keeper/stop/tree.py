@@ -39,12 +39,14 @@ class Trees:
 class Tree:
     """Some processes, and all that descend from them."""
 
+    session: int | None = None  # the one that they were started in, if it is not ours
+
     def __init__(self, trees: Trees, roots: Callable[[], list[int]], step: str) -> None:
         self.roots, self.log, self.ledger, self.step = roots, trees.log, trees.ledger, step
         self.leader: int | None = None
         self.clients: dict[int, Identity] = {}  # a task's pid, and the client that asked for it
         self._outside = trees.inputs
-        self._reprieves = srun.Reprieves()
+        self.sruns = srun.Sruns()
 
     def processes(self) -> Table:
         return {process.pid: process for process in procfs.walk(self.roots) if process.alive}
@@ -106,7 +108,7 @@ class Tree:
             dies_of_it = process.state in "RS" and not process.handles(number)
             numbers = (number,) if dies_of_it else (number, signal.SIGCONT)
             if process.identity not in self.ledger and (
-                srun.signal_step(process, number) or pidfd.send(*process.identity, *numbers)
+                self.sruns.signal_step(process, number) or pidfd.send(*process.identity, *numbers)
             ):
                 self.ledger[process.identity] = number
                 sent.append((process, number))
@@ -141,7 +143,7 @@ class Tree:
                 if (zombies := zombies + 1) > _MOST_ZOMBIES:
                     break  # the rest are older still, and the next round will find them reaped
                 continue
-            if not self._reprieves.spares(process):
+            if not self.sruns.spares(process):
                 pidfd.send(process.pid, process.start, signal.SIGKILL)
             victims.append(process)
         return victims

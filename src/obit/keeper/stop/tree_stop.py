@@ -36,6 +36,7 @@ class TreeStop:
     def __init__(self, loop: Loop, tree: Tree, rules: Rules, began: float) -> None:
         self._loop, self._tree, self.rules, self._began = loop, tree, rules, began
         self._cascade = Cascade(rules, tree.ledger)
+        tree.sruns.stop = rules, began
         self._census = StopCensus(loop, tree.log, tree.step, tree.processes)
         self._suspensions = Suspensions(tree, rules)
         self._open_pipes = OpenPipes(loop, tree, self._suspensions.parked)
@@ -70,7 +71,13 @@ class TreeStop:
         if self.killed_at is None and (self._deadline is None or deadline < self._deadline.when):
             if self._deadline:
                 self._deadline.cancel()
-            self._deadline = self._loop.call_at(deadline, lambda: self.kill(escalated=True))
+            self._deadline = self._loop.call_at(deadline, lambda: self._time_is_up(deadline))
+
+    def _time_is_up(self, deadline: float) -> None:
+        if self._tree.sruns.have_grace_left(deadline):
+            self._deadline = self._loop.call_later(_TICK, lambda: self._time_is_up(deadline))
+        else:
+            self.kill(escalated=True)
 
     def kill(self, escalated: bool) -> None:
         if self.killed_at is None:

@@ -46,6 +46,19 @@ def reopen(path: str) -> Cgroup | None:
     return None
 
 
+def of_slurm_step(number: str) -> Cgroup | None:
+    """The cgroup of another step of this process's Slurm job. It is empty if that step has ended.
+
+    None unless this process is in such a cgroup: JOB/step_N/..., in v2 or in v1's freezer.
+    """
+    for hierarchy in (UNIFIED, "freezer"):
+        job, found, rest = (own_folder(hierarchy) or "").rpartition("/step_")
+        own = rest.partition("/")[0]
+        if found and own == os.environ.get("SLURM_STEP_ID") and own != number:
+            return Cgroup(f"{job}/step_{number}")
+    return None
+
+
 def describe(scope: str | None = None) -> tuple[bool, str]:
     """Whether the kernel would enforce a job's memory limit here, and how or why not."""
     try:
