@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 from obit.model.errors import BadInput
@@ -39,7 +39,7 @@ def as_arrays(
         specs = [over_items(specs[0], items).replace(steps=(step,))]
     elif kinds:
         rows = [read_rows(options["each_row"])] if "each_row" in options else []
-        sweep = combined([*rows, *map(axis, options.get("grid", ()))])
+        sweep = combined(chain(rows, map(axis, options.get("grid", ()))))
         specs, items = [over_sweep(spec, sweep) for spec in specs], sweep.items
     if "at_once" in options:
         specs = [limited(spec, options["at_once"]) for spec in specs]

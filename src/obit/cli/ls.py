@@ -59,7 +59,7 @@ def main(arguments: Arguments) -> int:
             if by_task and rows:
                 rows = _tasks_of(client, choice, [str(row["id"]) for row in rows])
         if as_json:
-            _print_json(map(codec.dumps, rows))
+            _print_json(codec.dumps(row).encode() for row in rows)
         else:
             _print_table(client, rows)
     sys.stdout.flush()
@@ -67,12 +67,13 @@ def main(arguments: Arguments) -> int:
     return 0
 
 
-def _print_json(texts: Iterator[str]) -> None:
+def _print_json(texts: Iterator[bytes]) -> None:
     # The first is read before anything is printed, so that a refusal leaves no "[" behind.
-    first = next(texts, None)
-    sys.stdout.write("[" if first is None else "[\n" + first)
-    sys.stdout.writelines(",\n" + text for text in texts)
-    sys.stdout.write("\n]\n")
+    out, first = sys.stdout.buffer, next(texts, None)
+    out.write(b"[" if first is None else b"[\n" + first)
+    for text in texts:
+        out.writelines((b",\n", text))
+    out.write(b"\n]\n")
 
 
 def _print_table(client: Client, rows: Iterable[Data]) -> None:

@@ -35,6 +35,8 @@ class Array(Record):
 def _as_ranges(indices: Sequence[int]) -> list[range]:
     """They are in order, and all different."""
     found, at, count = [], 0, len(indices)
+    if count and indices[-1] - indices[0] == count - 1:
+        return [range(indices[0], indices[-1] + 1)]
     while at < count:
         step = indices[at + 1] - indices[at] if at + 1 < count else 1
         end = at + 1

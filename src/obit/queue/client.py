@@ -195,17 +195,17 @@ class Client:
         for page in self._pages(requests.List(folded=folded, chosen=Chosen(**chosen)), notes):
             yield from _rows_in(page)
 
-    def rows_as_text(self, chosen: Chosen, notes: dict[str, None]) -> Iterator[str]:
+    def rows_as_text(self, chosen: Chosen, notes: dict[str, None]) -> Iterator[bytes]:
         """For each page that has rows, their JSON with ",\\n" between them."""
         for page in self._pages(requests.List(chosen=chosen), notes):
-            if text := page.get("text") or ",\n".join(map(codec.dumps, page["rows"])):
+            if text := page.get("text") or ",\n".join(map(codec.dumps, page["rows"])).encode():
                 yield text
 
     def _pages(self, request: requests.List, notes: dict[str, None] | None) -> Iterator[Json]:
-        """A daemon of release 0.1 gives `rows`, even when it is asked for `text`."""
+        """A daemon of release 0.1 gives `rows`, where a later one gives `text`."""
         for ids in _portions(request.chosen.ids, newest_first=request.folded):
             portion = request.replace(
-                chosen=request.chosen.replace(ids=ids), as_text=not request.folded
+                chosen=request.chosen.replace(ids=ids), tabbed=not request.folded
             )
             while True:
                 page = self._send(portion)
@@ -341,7 +341,7 @@ class Client:
 
 
 def _rows_in(page: Json) -> list[Json]:
-    rows: list[Json] = codec.loads(f"[{page['text']}]") if page.get("text") else page["rows"]
+    rows: list[Json] = codec.loads(b"[%b]" % page["text"]) if page.get("text") else page["rows"]
     return rows
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from obit.model.errors import BadInput, ObitError
 from obit.model.record import Data
 from obit.model.units import format_size
-from obit.queue.protocol import MAX_REQUEST, VERSION
+from obit.queue.protocol import MAX_REQUEST, TABBED_ROWS, VERSION
 from obit.queue.replies import ComeBack, Refusal, Troubles
 from obit.queue.unresponsive import DAEMON, PATIENCE, Unresponsive, keep_waiting, tell
 from obit.wire.codec import line
@@ -22,6 +22,18 @@ T = TypeVar("T")
 
 class DaemonGone(ObitError):
     """The daemon ended before it answered."""
+
+
+class _Reader(LineReader):
+    """It leaves tabbed rows as they are, in "text", each on a line."""
+
+    def decoded(self, lines: list[bytes]) -> list[Data | None]:
+        if not lines or not lines[-1].startswith(TABBED_ROWS):
+            return super().decoded(lines)
+        end = lines[-1].rindex(b"\t")
+        *before, page = super().decoded([*lines[:-1], TABBED_ROWS + lines[-1][end:]])
+        text = lines[-1][len(TABBED_ROWS) : end].replace(b"\t", b"\n")
+        return [*before, page and {**page, "text": text}]
 
 
 class Connection:
@@ -66,7 +78,7 @@ class Connection:
         raise DaemonGone("the queue's daemon ended before it answered; see obit ls, and try again")
 
     def _messages(self) -> Iterator[Data]:
-        reader = LineReader()
+        reader = _Reader()
         while chunk := self._patiently(self._sock.recv, 1 << 16):
             self._heard = True
             for message in reader.feed(chunk):

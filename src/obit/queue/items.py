@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
+from itertools import islice
 
 from obit.model.arrays import MAX_LISTED, Array
 from obit.model.errors import BadInput
@@ -15,6 +17,7 @@ from obit.model.units import format_size
 from obit.queue.protocol import MAX_REQUEST
 
 SHELL_LINE = ("/bin/sh", "-c", placeholder("item"))  # the command of each task of --commands
+_LINE = re.compile(rb"(?<![^\r\n])[ \t\v\f]*+[^\r\n]++")
 
 
 def read_list(path: str) -> str:
@@ -33,8 +36,11 @@ def read_list(path: str) -> str:
 def read_items(path: str) -> list[str]:
     """The lines of a file that are not blank, without their ends."""
     # As bytes, since str.splitlines would also split at characters that a file's name may hold.
-    lines = read_list(path).encode(errors="surrogateescape").splitlines()
-    return [os.fsdecode(line) for line in lines if line.strip()]
+    data = read_list(path).encode(errors="surrogateescape")
+    lines = [found[0] for found in islice(_LINE.finditer(data), MAX_LISTED + 1)]
+    if len(lines) > MAX_LISTED:
+        raise BadInput(f"the list has more than the {MAX_LISTED} lines that it may; see --array")
+    return list(map(os.fsdecode, lines))
 
 
 def numbered(spec: JobSpec, count: int) -> JobSpec:

@@ -12,6 +12,9 @@ from obit.model.errors import BadInput
 
 VERSION = 1
 MAX_REQUEST = 32 << 20
+# How a page's line begins if it has a tab after each row too. JSON has no other, so by those a
+# client can pass the rows on without decoding them.
+TABBED_ROWS = b'{"rows":[\t'
 NO_INDEX = -1  # of the only task of a job that is no array
 
 

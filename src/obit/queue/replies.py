@@ -182,7 +182,6 @@ class Page(Reply):
     rows: tuple[Row, ...]
     cursor: tuple[int, int] | None  # for the next page, if there is one
     notes: tuple[str, ...]  # what is wrong with the queue
-    text: str = ""  # in place of `rows`: each one's JSON, with ",\n" between them
 
 
 class ReportReply(Reply):

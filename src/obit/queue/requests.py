@@ -74,7 +74,7 @@ class List(Request[replies.Page], AboutJobs, tag="list"):
     folded: bool = False
     in_commands: bool = False  # the pattern of `chosen.name` may match a job's command instead
     largest: Count | None = None  # an array of more tasks than this has one row, as if `folded`
-    as_text: bool = False  # give the rows as `Page.text`, in pages of any length
+    tabbed: bool = False  # see protocol.py; a page may then have any number of rows
 
 
 class ReportOf(Request[replies.ReportReply], tag="report"):

@@ -54,6 +54,11 @@ class Channel:
         self._hold(message, fds)
         self._send_held()
 
+    def send_line(self, encoded: bytes) -> None:
+        """For a message that is JSON already."""
+        self._held.append(encoded)
+        self._send_held()
+
     def send_soon(self, message: Record, fds: Sequence[int] = ()) -> None:
         """Send with the next message, or at the end of the loop's turn, so the peer wakes once."""
         if not self._held:

@@ -28,6 +28,9 @@ class LineReader:
             return []
         lines = [line for line in b"".join((self._partial, whole)).split(b"\n") if line.strip()]
         self._partial[:] = rest
+        return self.decoded(lines)
+
+    def decoded(self, lines: list[bytes]) -> list[Data | None]:
         # One call of the parser for them all is several times as quick as one for each.
         values = _parsed(b"[%b]" % b",".join(lines))
         if values is None or len(values) != len(lines):

@@ -12,7 +12,7 @@ from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.reasons import State
 from obit.model.spec import JobSpec
-from obit.model.sweep import matches
+from obit.model.sweep import BETWEEN_VALUES, matches
 from obit.queue.config import Config
 from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
 from obit.queue.requests import Chosen
@@ -93,8 +93,9 @@ def picks(
             continue
         if chosen.where:
             start = first[1] if job.number == first[0] else NO_INDEX
-            tasks = each_task(table, (job, index), chosen.states, start)
-            yield from ((job, task.index) for task in tasks if has_values(task, chosen))
+            for task in tasks_of(table, (job, index), chosen.states, start):
+                having = having_values(task, chosen)
+                yield from ((job, at) for at in having if at >= start and index in (None, at))
         else:
             yield job, index
 
@@ -120,9 +121,18 @@ def _is_called(spec: JobSpec, pattern: str, in_commands: bool) -> bool:
     return any(fnmatchcase(spelled_out(text), pattern) for text in texts)
 
 
-def has_values(task: Task, chosen: Chosen) -> bool:
-    values = task.values
-    return all(any(matches(values[k], v) for v in wanted) for k, wanted in chosen.where.items())
+def having_values(task: Task, chosen: Chosen) -> list[int]:
+    """The indices of those in a stretch that have the chosen values."""
+    found = list(
+        zip(task.indices, (item.split(BETWEEN_VALUES) for item in task.items), strict=False)
+    )
+    for name, wanted in chosen.where.items():
+        at = task.job.spec.columns.index(name)
+        fitting = {
+            v for v in {values[at] for _, values in found} if any(matches(v, w) for w in wanted)
+        }
+        found = [(index, values) for index, values in found if values[at] in fitting]
+    return [index for index, _ in found]
 
 
 def _search_word(chosen: Chosen) -> str:

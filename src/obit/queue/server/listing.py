@@ -9,7 +9,7 @@ from itertools import islice
 from obit.model.reasons import State
 from obit.queue import replies
 from obit.queue.dispatch.dispatcher import Dispatcher
-from obit.queue.protocol import NO_INDEX
+from obit.queue.protocol import NO_INDEX, TABBED_ROWS
 from obit.queue.replies import Row
 from obit.queue.requests import List
 from obit.queue.server import choose
@@ -19,8 +19,9 @@ from obit.queue.server.views import Views
 from obit.queue.state import damage
 from obit.queue.state.jobs import JobEntry, Task
 from obit.queue.state.store import LAST
+from obit.wire import codec
 
-_TURN = 0.02  # seconds, after which a page of text ends
+_TURN = 0.02  # seconds, after which a tabbed page ends
 _MOST_LINES = 2000
 
 _Cursor = tuple[int, int]
@@ -32,13 +33,19 @@ class Listing:
         self._request, self._places = request, Places(dispatcher)
 
     def page(self) -> replies.Page:
-        notes = (*self._dispatcher.problems(), *damage.notes(self._dispatcher.settings.home))
-        if self._request.as_text:
-            lines, cursor = self._lines()
-            return replies.Page(rows=(), text=",\n".join(lines), cursor=cursor, notes=notes)
         entries = list(islice(self._one_by_one(), self._request.limit + 1))
         cursor = _cursor(entries.pop()) if len(entries) > self._request.limit else None
-        return replies.Page(rows=tuple(map(self._row, entries)), cursor=cursor, notes=notes)
+        return self._without_rows(cursor).replace(rows=tuple(map(self._row, entries)))
+
+    def tabbed_page(self) -> bytes:
+        """As its line."""
+        rows, cursor = self._lines()
+        rest = codec.line(self._without_rows(cursor)).removeprefix(TABBED_ROWS.rstrip())
+        return b"".join((TABBED_ROWS, ",\t".join(rows).encode(), b"\t", rest))
+
+    def _without_rows(self, cursor: _Cursor | None) -> replies.Page:
+        notes = (*self._dispatcher.problems(), *damage.notes(self._dispatcher.settings.home))
+        return replies.Page(rows=(), cursor=cursor, notes=notes, ok=True)
 
     def _entries(self) -> Iterator[JobEntry | Task]:
         """A job for each that has one row as a whole, and otherwise tasks and stretches."""

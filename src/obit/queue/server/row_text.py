@@ -40,7 +40,8 @@ class _Form:
 
     def fill(self, task: Task, index: int, *values: object) -> str:
         if self._has_words:
-            values += tuple(map(codec.dumps, self._views.words(next(task.each(index)))))
+            at = (index - task.index) // task.step
+            values += tuple(map(codec.dumps, self._views.words(task.part(at, at + 1))))
         filling: tuple[object, ...] = self._in_order((index, index, *values))
         return self._text % filling
 

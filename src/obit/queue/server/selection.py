@@ -77,10 +77,12 @@ class Selection:
 
     def _having_values(self, task: Task) -> Iterator[Task]:
         """Those of a stretch that have the chosen values, cut from the rest."""
-        runs = groupby(task.each(), lambda each: choose.has_values(each, self._chosen))
-        for indices in [[each.index for each in run] for wanted, run in runs if wanted]:
-            holder = task.job.tasks.find(indices[0]) or task
-            yield self._table.within(holder, indices[0], indices[-1])
+        having = set(choose.having_values(task, self._chosen))
+        for wanted, run in groupby(task.indices, having.__contains__):
+            if wanted:
+                indices = list(run)
+                holder = task.job.tasks.find(indices[0]) or task
+                yield self._table.within(holder, indices[0], indices[-1])
 
 
 class Tally:

@@ -126,6 +126,8 @@ class _Session:
         """Serve a request that changes no job. False if this is not one."""
         views, send = self._views, self._channel.send
         match request:
+            case requests.List(tabbed=True):
+                self._channel.send_line(Listing(self._dispatcher, views, request).tabbed_page())
             case requests.List():
                 self._answer(Listing(self._dispatcher, views, request).page())
             case requests.ReportOf():

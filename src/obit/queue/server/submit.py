@@ -32,6 +32,8 @@ def submit(dispatcher: Dispatcher, request: Submit) -> Work[list[str]]:
     store, token = table.store, request.token.encode("ascii", "replace").decode()
     if numbers := store.numbers_for(token):
         return list(map(str, numbers))
+    if is_long := len(request.items or ()) > 10 * PORTION:
+        yield None
     check_submission(request)
     head = lineage.submitting_task(table, settings.home.path, request.context.environ)
     chosen_gpus = gpu_variables.chosen_in(request.context.environ)
@@ -41,10 +43,12 @@ def submit(dispatcher: Dispatcher, request: Submit) -> Work[list[str]]:
         if at < len(request.scripts) and request.scripts[at]:
             specs[at] = spec.replace(scripts=request.scripts[at])
         gpu_bounds.admit(settings, spec, submitter)
-        if (at + 1) % PORTION == 0:
+        if (at + 1) % PORTION == 0 or is_long:
             yield None
     yield from choose.all_named(table, [entry.id for spec in specs for entry in spec.after])
     jobs = [_together(specs)] if request.together else [_job(s, request.items) for s in specs]
+    if is_long:
+        yield None
     try:
         store.database.keep_ballast()
         with store.transaction():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from obit.decide.schedule import WHOLE
 from obit.linux import procfs
@@ -148,32 +149,39 @@ class Views:
 
     def _filled(self, text: str, task: Task) -> str:
         """With the placeholders that the queue knows as well as the keeper does."""
-        if "\0" not in text:
-            return text
+        return fill(text, partial(self._value, task)) if "\0" in text else text
+
+    def _value(self, task: Task, name: str) -> str:
+        match name.partition(":"):
+            case "value", ":", column if column in task.job.spec.columns and task.items:
+                return task.values[column]
+            case "item", "", _:
+                return task.label or ""
+            case "id", "", _:
+                return task.id
+            case "array_id", "", _:
+                return str(task.job.number)
+            case "index", "", _:
+                return str(task.index) if task.job.is_array else ""
+            case "attempt" | "restarts", "", _:
+                return str(task.attempt - (name == "restarts"))
+            case "name", "", _:
+                return spelled_out(task.spec.title)
+            case "host", "", _:
+                return self._host if task.spec.engine == "local" else self._host_of(task) or ""
+            case "user", "", _:
+                return user()
+            case "folder", "", _:
+                return self._submitter(task).folder
+            case "env", ":", variable:
+                return self._submitter(task).environ.get(variable, "")
+        return f"{{{name}}}"
+
+    def _submitter(self, task: Task) -> Submitter:
         try:
-            context = self._table.store.context(task.job.context)
+            return self._table.store.context(task.job.context)
         except KeyError:  # the job was cleaned away while a client waited for it and others
-            context = Submitter(environ={}, folder="", umask=0)
-        values = {
-            "id": task.id,
-            "array_id": str(task.job.number),
-            "index": str(task.index) if task.job.is_array else "",
-            "attempt": str(task.attempt),
-            "restarts": str(task.attempt - 1),
-            "name": spelled_out(task.spec.title),
-            "host": self._host if task.spec.engine == "local" else self._host_of(task) or "",
-            "user": user(),
-            "folder": context.folder,
-            "item": "",
-            **task.placeholders,
-        }
-
-        def value_of(name: str) -> str:
-            if name.startswith("env:"):
-                return context.environ.get(name.removeprefix("env:"), "")
-            return values.get(name, f"{{{name}}}")
-
-        return fill(text, value_of)
+            return Submitter(environ={}, folder="", umask=0)
 
     def report(self, task: Task) -> Report:
         stored = self._table.store.earlier_attempts(task)

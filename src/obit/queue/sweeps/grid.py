@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import product
-from math import prod
 from typing import NamedTuple
 
 from obit.model.arrays import MAX_LISTED
@@ -63,8 +62,16 @@ def _check_count(count: int) -> None:
         raise BadInput(f"that makes {count} tasks, and a grid may have {MAX_LISTED}")
 
 
-def combined(parts: Sequence[Sweep]) -> Sweep:
+def combined(given: Iterable[Sweep]) -> Sweep:
     """A task for each combination. The last part's values change fastest."""
+    parts, count = list[Sweep](), 1
+    for part in given:  # none is made after one that is too many
+        parts.append(part)
+        try:
+            _check_count(count := count * len(part.items))
+        except BadInput as error:
+            sizes = " by ".join(str(len(each.items)) for each in parts)
+            raise BadInput(f"the grid is {sizes}: {error}") from None
     columns = tuple(column for part in parts for column in part.columns)
     seen: dict[str, str] = {}
     for column in columns:
@@ -72,11 +79,6 @@ def combined(parts: Sequence[Sweep]) -> Sweep:
             alike = "is given twice" if other == column else f"and {other!r} would both be ${name}"
             raise BadInput(f"the name {column!r} {alike}; give each its own")
         seen[name] = column
-    sizes = [len(part.items) for part in parts]
-    try:
-        _check_count(count := prod(sizes))
-    except BadInput as error:
-        raise BadInput(f"the grid is {' by '.join(map(str, sizes))}: {error}") from None
     if sum(sum(map(len, part.items)) * count // len(part.items) for part in parts) > MAX_REQUEST:
         raise BadInput(f"the grid's values are more than the {format_size(MAX_REQUEST)} allowed")
     return Sweep(columns, list(map(BETWEEN_VALUES.join, product(*(p.items for p in parts)))))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import os
 import re
 import unicodedata
@@ -18,6 +17,7 @@ from obit.queue.items import read_list
 from obit.queue.sweeps.grid import Sweep
 
 _SEPARATORS = ",;\t|"
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _UNIT = re.compile(r"-?|[(\[][^0-9]+[)\]]")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
@@ -62,7 +62,9 @@ def _sweep(text: str) -> Sweep:
         if error := next(filter(_ERRORS.__contains__, cells), None):
             raise BadInput(f"line {line} has the spreadsheet's error {error}; mend that cell")
         table[line] = [cells[at] for at in named]
-    if not 0 < len(table) <= MAX_LISTED:
+        if len(table) > MAX_LISTED:
+            raise BadInput(f"it has more than the {MAX_LISTED} rows that a sweep may")
+    if not table:
         raise BadInput(f"it has {len(table)} rows under a header, and needs 1 to {MAX_LISTED}")
     _check_ends(table)
     return Sweep(tuple(header[at] for at in named), list(map(BETWEEN_VALUES.join, table.values())))
@@ -102,7 +104,7 @@ def _separator(text: str) -> str:
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each that is not empty, with the line on which it begins."""
-    lines = io.StringIO(text, newline="")
+    lines = (found[0] for found in _LINE.finditer(text))  # a StringIO would be four times as large
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 1
     try:
         for row in reader:
