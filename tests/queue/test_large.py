@@ -79,9 +79,7 @@ def test_ten_million_tasks_are_a_few_rows_whatever_is_done_to_them(queue):
     assert json.loads(queue.do("stats", id, "--json"))["attempts"] == MAX_ARRAY + 1
     assert f'obit_jobs{{state="held"}} {MAX_ARRAY - 4}' in queue.do("metrics")
     events = map(json.loads, queue.do("events", f"{id}.77").splitlines())
-    assert [(e["id"], e["state"]) for e in events] == [
-        (f"{id}.77", s) for s in ("queued", "stopped")
-    ]
+    assert [(event["id"], event["event"]) for event in events][1:] == [(f"{id}.77", "ended")]
     assert rows_stored(queue) + rows_stored(queue, "earlier_attempts") < 20
 
 

@@ -6,9 +6,11 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -19,7 +21,7 @@ from obit.linux.spawn import python_command
 from obit.model.fold import fold
 from obit.wire.journal import read_events
 
-from harness import ROOT, read_json, until
+from harness import OBIT, ROOT, read_json, until
 
 RELEASE = "acec74f"
 needs_htcondor = pytest.mark.skipif(
@@ -137,6 +139,40 @@ def test_the_releases_commands_work_with_this_daemon(release, queue):
     id = release.obit("submit", "--", "sh", "-c", "echo out; exit 3")
     release.obit("wait", id, status=3)
     assert release.obit("logs", id) == "out" and "exited 3" in release.obit("ls")
+
+
+def test_these_commands_work_with_the_releases_daemon_and_its_database(release, queue):
+    release.obit("daemon", "start")
+    id = queue.shell("exit $((OBIT_ARRAY_INDEX == 2))", "--array", "1-3", "--retries", "1")
+    assert queue.client.wait(ids=[id])["status"] == 1
+    assert list(queue.states(f"{id}.2-3").values()) == ["failed", "succeeded"]
+    assert json.loads(queue.do("stats", "--json"))["attempts"] == 4
+    assert queue.do("events", f"{id}.2").count('"ended"') == 2
+    assert 'obit_jobs{state="succeeded"} 2' in queue.do("metrics")
+
+
+def test_the_releases_largest_array_opens_whole_though_daemons_are_killed_at_it(release, queue):
+    lines = "".join(f"item {number}\n" for number in range(100_000))
+    Path("items").write_text(lines)
+    id = release.obit("submit", "--hold", "--each-line", "items", "--", "echo")
+    release.obit("release", f"{id}.5")
+    release.obit("wait", f"{id}.5")
+    release.obit("daemon", "stop")
+    log = queue.home / "queue.db-wal"
+    for size in (1, 100_000):  # as its tables are altered, and as its waiting tasks are joined
+        daemon = subprocess.Popen([OBIT, "daemon", "run"], stderr=subprocess.DEVNULL)
+        until(lambda size=size: log.exists() and log.stat().st_size >= size)
+        queue.kill(daemon.pid)
+        daemon.wait()
+    queue.do("release", f"{id}.100000")
+    queue.do("wait", f"{id}.100000")
+    assert queue.do("logs", f"{id}.5", f"{id}.100000").count("item ") == 2
+    assert queue.client.status()["tasks"]["held"] == 99_998
+    queue.do("daemon", "stop")
+    with closing(sqlite3.connect(queue.home / "queue.db")) as db:
+        stored = [json.loads(item) for (item,) in db.execute("SELECT item FROM tasks ORDER BY idx")]
+    items = [item for each in stored for item in ([each] if isinstance(each, str) else each)]
+    assert items == lines.splitlines() and len(stored) < 1000
 
 
 def test_the_releases_keeper_uses_this_output_helper_and_this_hook(upgraded):
