@@ -10,6 +10,8 @@ import pytest
 
 from obit.api.queue import Queue
 from obit.model.errors import BadInput, ObitError
+from obit.queue.client import Client
+from obit.queue.home import Home
 
 from harness import until
 
@@ -79,3 +81,51 @@ def test_bad_input_raises_at_once(queue):
             jobs.submit(command, **settings)
     with pytest.raises(BadInput):
         jobs.job(17)
+
+
+def listening(jobs):
+    """A held job's future, once the Queue follows the daemon's changes."""
+    held = jobs.submit(["true"], hold=True)
+    jobs.submit(["true"]).result()
+    return held
+
+
+def sockets():
+    links = (os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
+    return {link for link in links if "socket:" in link}
+
+
+def test_many_jobs_share_a_few_connections_which_end_with_the_last_job(queue, monkeypatch):
+    jobs, before, connect, made = Queue(), sockets(), Home.connect, []
+    held = listening(jobs)
+    monkeypatch.setattr(Home, "connect", lambda home: made.append(home) or connect(home))
+    futures = [jobs.submit(["true"]) for _ in range(30)]
+    assert all(future.result().succeeded for future in futures)
+    assert len(made) <= 2
+    held.stop()
+    assert held.result().state == "stopped"
+    until(lambda: sockets() <= before)
+
+
+def test_a_job_that_ends_before_its_submitter_knows_its_id_is_not_missed(queue, monkeypatch):
+    jobs, submit = Queue(), Client.submit
+    witness = listening(jobs)
+
+    def slow_submit(client, *arguments, **keywords):
+        ids = submit(client, *arguments, **keywords)
+        jobs.client.wait(ids=ids)
+        witness.stop()
+        witness.result()  # so the earlier ending has been heard too
+        return ids
+
+    monkeypatch.setattr(Client, "submit", slow_submit)
+    assert jobs.submit(["sh", "-c", "exit 4"]).result().exit.code == 4
+
+
+def test_a_job_is_queued_once_though_the_kept_connections_daemon_has_died(queue):
+    jobs = Queue()
+    held = listening(jobs)
+    queue.kill(queue.daemon())
+    assert jobs.submit(["true"]).result().id == "3"
+    held.release()
+    assert held.result().succeeded and len(jobs.ls()) == 3

@@ -134,6 +134,14 @@ def test_the_releases_daemon_runs_jobs_and_hooks_through_this_zygote(upgraded, q
     until(lambda: Path("hook").exists() and Path("hook").read_text() == "stopped\n")
 
 
+def test_this_python_queue_works_with_the_releases_daemon(release, queue):
+    release.obit("daemon", "start")
+    with package.Queue() as jobs:
+        futures = [jobs.submit(["sh", "-c", f"exit {code}"]) for code in range(8)]
+    assert [future.result().exit.code for future in futures] == list(range(8))
+    assert os.fsencode(release.source) in procfs.contents(f"/proc/{queue.daemon()}/environ")
+
+
 def test_the_releases_commands_work_with_this_daemon(release, queue):
     queue.daemon()
     id = release.obit("submit", "--", "sh", "-c", "echo out; exit 3")

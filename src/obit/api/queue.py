@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from typing import Any, Self
 
 from obit.api.arguments import Command, PathLike, as_words, spec_of
@@ -17,11 +18,12 @@ from obit.model.signals import parse_signal, parse_stop_signal
 from obit.model.spec import JobSpec
 from obit.model.units import parse_duration
 from obit.queue import requests
-from obit.queue.client import Client, Json
+from obit.queue.client import Client, Json, KeepingClient
 from obit.queue.connection import Connection, DaemonGone
 from obit.queue.items import limited, over_items
 from obit.queue.protocol import format_id, parse_id
-from obit.queue.replies import Changed
+
+_UNFINISHED = frozenset(state for state in State if not state.ended)
 
 
 class QueuedJob(Future[Report]):
@@ -78,6 +80,14 @@ def _insist(outcome: Json) -> None:
         raise ObitError("; ".join(outcome["notes"]))
 
 
+class _News:
+    """What the watcher hears while a job is being submitted, when its id is not yet known."""
+
+    def __init__(self, connection: Connection | None) -> None:
+        self.connection = connection  # the one that was listening beforehand
+        self.ended: set[str] = set()  # jobs of which a task has ended
+
+
 class Queue:
     """The queue in `home`, or else in $OBIT_HOME. Any thread may use it.
 
@@ -87,7 +97,9 @@ class Queue:
 
     def __init__(self, home: PathLike | None = None) -> None:
         self.client = Client(home)
+        self._repeating = KeepingClient(self.client.home.path)  # for submissions and reports
         self._lock = threading.Lock()
+        self._news: set[_News] = set()
         self._awaited: dict[str, list[QueuedJob]] = {}
         self._watcher: threading.Thread | None = None
         self._connection: Connection | None = None
@@ -101,7 +113,9 @@ class Queue:
         **settings: object,
     ) -> QueuedJob:
         """`env` is set over this process's environment. An array's future is for all its tasks."""
-        return self._futures(self._submit(_spec(command, env, settings), folder))[0]
+        spec = _spec(command, env, settings)
+        with self._listening() as news:
+            return self._futures(self._submit(spec, folder), news)[0]
 
     def map(
         self,
@@ -118,13 +132,15 @@ class Queue:
         if not words:
             return []
         spec = over_items(_spec(command, env, settings), words)
-        (id,) = self._submit(spec if at_once is None else limited(spec, at_once), folder, words)
-        return self._futures([format_id(int(id), at + 1) for at in range(len(words))])
+        with self._listening() as news:
+            (id,) = self._submit(spec if at_once is None else limited(spec, at_once), folder, words)
+            return self._futures([format_id(int(id), at + 1) for at in range(len(words))], news)
 
     def job(self, id: str | int) -> QueuedJob:
         """A future for a job that is in the queue already."""
         self.client.describe(str(id))  # an unknown id raises here, not from the future
-        return self._futures([format_id(*parse_id(str(id)))])[0]
+        with self._listening():
+            return self._futures([format_id(*parse_id(str(id)))])[0]
 
     def rerun(
         self, job: QueuedJob | str | int, *, failed: bool = False, **settings: object
@@ -156,18 +172,38 @@ class Queue:
         self, spec: JobSpec, folder: PathLike | None, items: list[str] | None = None
     ) -> list[str]:
         path = None if folder is None else os.fspath(folder)
-        return self.client.submit([spec], items=items, folder=path, environ=os.environ)
+        return self._repeating.submit([spec], items=items, folder=path, environ=os.environ)
 
-    def _futures(self, ids: list[str]) -> list[QueuedJob]:
+    @contextmanager
+    def _listening(self) -> Iterator[_News]:
+        """Around the making of futures. If none is left to wait for, the connections are closed."""
+        with self._lock:
+            self._news.add(news := _News(self._connection))
+        try:
+            yield news
+        finally:
+            with self._lock:
+                self._news.remove(news)
+                is_idle, connection = not (self._awaited or self._news), self._connection
+            if is_idle:
+                self._repeating.hang_up()
+                if connection:  # the watcher has stayed only for this
+                    connection.interrupt()
+
+    def _futures(self, ids: list[str], news: _News | None = None) -> list[QueuedJob]:
+        """`news` is given if the ids are of one job that has just been submitted."""
         futures = [QueuedJob(self.client, id) for id in ids]
         with self._lock:
             for future in futures:
                 self._awaited.setdefault(future.id, []).append(future)
-            subscribed = self._connection is not None
+            # A watcher that has yet to subscribe catches up with every job when it does.
+            missed = self._connection is not None
+            if news and news.connection is self._connection:
+                missed = ids[0].partition(".")[0] in news.ended
             if self._watcher is None:
                 self._watcher = threading.Thread(target=self._watch, name="obit", daemon=True)
                 self._watcher.start()
-        if subscribed:  # the news may have come before anyone was waiting for it
+        if missed:
             self._catch_up(ids)
         return futures
 
@@ -179,6 +215,8 @@ class Queue:
                     self._follow(self.client.open("changes"))
                 except DaemonGone:  # the next round starts another
                     pass
+                finally:  # that daemon has gone, or is short of descriptors, or all is done
+                    self._repeating.hang_up()
         except (ObitError, OSError) as error:
             self._give_up(error)
 
@@ -186,29 +224,37 @@ class Queue:
         with self._lock:
             if self._watcher is not threading.current_thread():
                 return False
-            if not self._awaited:
+            if not (self._awaited or (connection and self._news)):
                 self._watcher = connection = None
             self._connection = connection
             return self._watcher is not None
 
     def _follow(self, connection: Connection) -> None:
-        for notice in map(Changed.from_data, connection):
+        for notice in connection:
             if not self._still_needed(connection):
                 return
-            if not notice.changes:
+            if not notice["changes"]:
                 self._catch_up(list(self._awaited))
-            for change in notice.changes:
-                if change.state.ended:
-                    self._settle(change.id)
-                    self._settle(str(parse_id(change.id)[0]) if change.job_ended else "")
+            for change in notice["changes"]:  # most are not worth decoding
+                if change["state"] not in _UNFINISHED:
+                    self._ended(change["id"], change["job_ended"])
             if not self._still_needed(connection):
                 return
+
+    def _ended(self, id: str, job_ended: bool) -> None:
+        job = id.partition(".")[0]
+        with self._lock:
+            for news in self._news:
+                news.ended.add(job)
+        self._settle(id)
+        if job_ended and job != id:
+            self._settle(job)
 
     def _catch_up(self, ids: list[str]) -> None:
         if not ids:
             return
         try:
-            rows = self.client.ask_rows(requests.Chosen(ids=tuple(ids)), folded=True)
+            rows = self._repeating.ask_rows(requests.Chosen(ids=tuple(ids)), folded=True)
             ended = [row.id for row in rows if row.ended_at]
         except BadInput:  # one has been cleaned away, and each must be asked after
             ended = ids
@@ -220,7 +266,7 @@ class Queue:
             return
         outcome: Report | BadInput
         try:
-            outcome = self.client.report(id)
+            outcome = self._repeating.report(id)
         except BadInput as error:  # it has been cleaned away
             outcome = error
         if isinstance(outcome, BadInput) or _has_ended(outcome):
@@ -234,6 +280,7 @@ class Queue:
             self._awaited, self._watcher, self._connection = {}, None, None
         if connection:
             connection.interrupt()
+        self._repeating.hang_up()
         _resolve([future for futures in awaited.values() for future in futures], error)
 
 

@@ -1,6 +1,6 @@
 """The queue's blocking client. `obit submit` loads little else, so it imports nothing heavy.
 
-Each request has a connection of its own, so a Client can be shared between threads. The daemon is
+A request has a connection to itself, so a Client can be shared between threads. The daemon is
 started when none answers, and a request that is safe to repeat is repeated if the daemon dies.
 What holds up an answer is said on standard error.
 
@@ -16,6 +16,7 @@ and `queue`, or on every task with `all=True`. They return `{"count": tasks chan
 from __future__ import annotations
 
 import os
+import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -35,13 +36,14 @@ from obit.queue.requests import Chosen, R, Request
 from obit.queue.unresponsive import Unresponsive, await_exit
 from obit.wire import codec
 
-__all__ = ["Client", "Connection", "DaemonGone"]
+__all__ = ["Client", "Connection", "DaemonGone", "KeepingClient"]
 
 Json = dict[str, Any]  # a reply as it came
 
 _TRIES = 20
 _PAGE = 1000
 _STEPS_WATCHED = 100
+_MOST_KEPT = 2  # each takes one of the daemon's descriptors
 
 
 class Client:
@@ -49,12 +51,15 @@ class Client:
         self.home = Home(home)
 
     def open(self, op: str, **fields: Any) -> Connection:
-        if (sock := self.home.connect()) is None:
-            # It is seldom needed, and its imports would add half to the time of `obit submit`.
-            from obit.queue.start_daemon import connect_to_new_daemon
+        return Connection(self._connect(), op, fields, self.on_silence)
 
-            sock = connect_to_new_daemon(self.home)
-        return Connection(sock, op, fields, self.on_silence)
+    def _connect(self) -> socket.socket:
+        if sock := self.home.connect():
+            return sock
+        # It is seldom needed, and its imports would add half to the time of `obit submit`.
+        from obit.queue.start_daemon import connect_to_new_daemon
+
+        return connect_to_new_daemon(self.home)
 
     def on_silence(self, daemon: Unresponsive) -> None:
         """Called when the daemon has not answered for a while. A subclass may raise."""
@@ -343,6 +348,37 @@ class Client:
 def _rows_in(page: Json) -> list[Json]:
     rows: list[Json] = codec.loads(b"[%b]" % page["text"]) if page.get("text") else page["rows"]
     return rows
+
+
+class KeepingClient(Client):
+    """For many requests in a row: it keeps their connections for the next, until `hang_up`.
+
+    Only for requests that can be repeated, since a kept connection's daemon may have ended.
+    """
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        super().__init__(home)
+        self._idle: list[socket.socket] = []
+        self._pid = os.getpid()
+
+    def open(self, op: str, **fields: Any) -> Connection:
+        if self._pid != os.getpid():  # a fork would take its parent's answers
+            return super().open(op, **fields)
+        try:
+            sock = self._idle.pop()
+        except IndexError:
+            sock = self._connect()
+        return Connection(sock, op, fields, self.on_silence, self._keep)
+
+    def _keep(self, sock: socket.socket) -> None:
+        self._idle.append(sock) if len(self._idle) < _MOST_KEPT else sock.close()
+
+    def hang_up(self) -> None:
+        try:
+            while True:
+                self._idle.pop().close()
+        except IndexError:  # another thread may take the last at any moment
+            pass
 
 
 def _portions(ids: Sequence[str], newest_first: bool) -> list[list[str]]:

@@ -43,14 +43,19 @@ class Connection:
         op: str,
         fields: Mapping[str, object],
         on_silence: Callable[[Unresponsive], None] = keep_waiting,
+        on_answer: Callable[[socket.socket], None] | None = None,
     ) -> None:
-        """`on_silence` is told of a daemon that does not answer, and may raise."""
-        self._sock, self._on_silence = sock, on_silence
+        """`on_silence` is told of a daemon that does not answer, and may raise.
+
+        With `on_answer` the socket is not closed after the answer, but given to it for another use.
+        """
+        self._sock, self._on_silence, self._on_answer = sock, on_silence, on_answer
         request = {"v": VERSION, "op": op, "troubles": True, **fields}
         self._line = line(request)
         self._heard = False
 
     def __iter__(self) -> Generator[dict[str, Any]]:
+        given_away = False
         try:
             if len(self._line) > MAX_REQUEST:
                 limit = format_size(MAX_REQUEST)
@@ -69,12 +74,18 @@ class Connection:
                     self._sock.close()
                     time.sleep(ComeBack.from_data(message).come_back)
                     break
+                elif self._on_answer and "ok" in message:
+                    given_away = True
+                    self._on_answer(self._sock)
+                    yield dict(message)
+                    return
                 else:
                     yield dict(message)
         except ConnectionError:  # the daemon died with the request unread
             pass
         finally:
-            self._sock.close()
+            if not given_away:
+                self._sock.close()
         raise DaemonGone("the queue's daemon ended before it answered; see obit ls, and try again")
 
     def _messages(self) -> Iterator[Data]:
