@@ -84,7 +84,7 @@ class _News:
     """What the watcher hears while a job is being submitted, when its id is not yet known."""
 
     def __init__(self, connection: Connection | None) -> None:
-        self.connection = connection  # the one that was listening beforehand
+        self.connection = connection  # the one that has heard everything since it began
         self.ended: set[str] = set()  # jobs of which a task has ended
 
 
@@ -233,7 +233,10 @@ class Queue:
         for notice in connection:
             if not self._still_needed(connection):
                 return
-            if not notice["changes"]:
+            if not notice["changes"]:  # some may have been missed
+                with self._lock:
+                    for news in self._news:
+                        news.connection = None
                 self._catch_up(list(self._awaited))
             for change in notice["changes"]:  # most are not worth decoding
                 if change["state"] not in _UNFINISHED:
