@@ -1,4 +1,4 @@
-"""Snakemake and its Slurm plugin, unmodified, through the shims. .ci/snakemake installs them."""
+"""Snakemake and its Slurm plugin, unmodified, through the shims. .ci/clients installs them."""
 
 import contextlib
 import signal

@@ -20,6 +20,8 @@ _HEAD = 1 << 20  # of a program, within which it names the libraries that it nee
 _INTERPRETERS = ("python", "julia", "R", "perl", "sh", "bash", "dash", "zsh", "env")
 # Open MPI 4 would otherwise take a rank that its own mpirun did not start for a world of one.
 _FOR_OPEN_MPI = {"OMPI_MCA_ess": "pmi", "OMPI_MCA_schizo": "ompi"}
+# MPICH 5 aborts if it is offered both PMI and PMIx, and is not told which to take.
+_FOR_MPICH = {"MPIR_CVAR_PMI_VERSION": os.environ.get("MPIR_CVAR_PMI_VERSION", "1")}
 
 
 class _Process(ctypes.Structure):
@@ -72,7 +74,12 @@ class PmixServer:
         found = ctypes.POINTER(ctypes.c_char_p)()
         self._call("server_setup_fork", process, ctypes.byref(found))
         variables = (os.fsdecode(entry).partition("=")[::2] for entry in _until_null(found))
-        return {**dict(variables), **_FOR_OPEN_MPI, "OMPI_MCA_orte_tmpdir_base": self._folder}
+        return {
+            **dict(variables),
+            **_FOR_OPEN_MPI,
+            **_FOR_MPICH,
+            "OMPI_MCA_orte_tmpdir_base": self._folder,
+        }
 
     def close(self) -> None:
         remove_private_folder(self._folder)
