@@ -6,12 +6,14 @@ Its network is closed but for one loopback port of the host's, which leads to it
 import contextlib
 import hashlib
 import os
+import platform
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from harness import ROOT, until
 
@@ -34,6 +36,18 @@ ln -s /opt/obit/bin/obit /usr/local/bin/obit
 LIFETIME = "3600"
 
 
+class Machine(NamedTuple):
+    """What a guest has besides the above. By default, its release of Debian is the host's."""
+
+    release: str = ""
+    packages: tuple[str, ...] = ()
+    set_up: str = ""
+    qemu: tuple[str, ...] = ("-smp", "2")
+
+
+PLAIN = Machine()
+
+
 def can_be_built():
     tools = ("qemu-system-x86_64", "qemu-img", "mmdebstrap", "ssh")
     return os.geteuid() == 0 and all(map(shutil.which, tools))
@@ -43,23 +57,27 @@ def run(*argv, **options):
     return subprocess.run(list(map(str, argv)), check=True, **options)
 
 
-def image():
+def image(machine):
     """The folder with the disk, the kernel and the key. It is built once, and kept in the cache."""
-    recipe = hashlib.sha256(repr((PACKAGES, SET_UP)).encode()).hexdigest()[:12]
+    packages, set_up = PACKAGES + machine.packages, SET_UP + machine.set_up
+    recipe = hashlib.sha256(f"{packages, set_up}{machine.release}".encode()).hexdigest()[:12]
     folder = Path.home() / ".cache" / f"obit-guest-{recipe}"
     if (folder / "disk").exists():
         return folder
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     run("ssh-keygen", "-q", "-N", "", "-t", "ed25519", "-f", folder / "key")
-    (folder / "set-up").write_text(SET_UP)
+    (folder / "set-up").write_text(set_up)
+    ours = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    sources = Path("/etc/apt/sources.list.d/debian.sources").read_text()
+    (folder / "debian.sources").write_text(sources.replace(ours, machine.release or ours))
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "root")
         run(
-            *("mmdebstrap", "--quiet", "--variant=apt", f"--include={','.join(PACKAGES)}"),
+            *("mmdebstrap", "--quiet", "--variant=apt", f"--include={','.join(packages)}"),
             f"--customize-hook=upload {folder}/key.pub /etc/ssh/tests.pub",
             f'--customize-hook=chroot "$1" sh -e <{folder}/set-up',
-            *("", root, "/etc/apt/sources.list.d/debian.sources"),
+            *(machine.release, root, folder / "debian.sources"),
         )
         for name in ("vmlinuz", "initrd.img"):
             shutil.copy(next(root.glob(f"boot/{name}-*")), folder / name)
@@ -71,8 +89,9 @@ def image():
 class Guest:
     """Its changes go to an overlay in `scratch`, so each guest starts as a new machine."""
 
-    def __init__(self, scratch):
-        self.image, self.scratch, self.qemu = image(), Path(scratch), None
+    def __init__(self, scratch, machine=PLAIN):
+        self.image, self.scratch, self.qemu = image(machine), Path(scratch), None
+        self._machine = machine
         overlay = ("-f", "qcow2", "-F", "raw", "-b", self.image / "disk", self.scratch / "disk")
         run("qemu-img", "create", "-q", *overlay)
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -103,16 +122,17 @@ class Guest:
         self.ssh("systemctl reboot", user="root", check=False)
         self._await_boot(other_than=before)
 
-    def ssh(self, script, user=USER, check=True, **options):
+    def ssh(self, script, user=USER, check=True, patience=120, **options):
         """Run a script in a login session of its own, which ends with it."""
         options = {"input": b"", "timeout": 240, **options}
-        done = subprocess.run(self.login(script, user), capture_output=True, **options)
+        done = subprocess.run(self.login(script, user, patience), capture_output=True, **options)
         assert not (check and done.returncode), (done.stdout + done.stderr).decode()
         return done.stdout.decode().strip()
 
-    def login(self, script, user=USER):
+    def login(self, script, user=USER, patience=120):
+        """`patience` is for the connection."""
         settings = ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes")
-        settings += ("ConnectTimeout=5", "ServerAliveInterval=20", "LogLevel=ERROR")
+        settings += (f"ConnectTimeout={patience}", "ServerAliveInterval=20", "LogLevel=ERROR")
         how = ["-F", "none", "-i", self.image / "key", "-p", str(self.port), "-l", user]
         return ["ssh", *how, *(f"-o{setting}" for setting in settings), "127.0.0.1", script]
 
@@ -120,7 +140,16 @@ class Guest:
         self.qemu = subprocess.Popen(
             [
                 *("timeout", "--foreground", LIFETIME, "qemu-system-x86_64", "-accel", "tcg"),
-                *("-cpu", "max", "-smp", "2", "-m", "1G", "-nodefaults", "-display", "none"),
+                *(
+                    "-cpu",
+                    "max",
+                    *self._machine.qemu,
+                    "-m",
+                    "1G",
+                    "-nodefaults",
+                    "-display",
+                    "none",
+                ),
                 *("-serial", f"file:{self.scratch}/console"),
                 *("-kernel", self.image / "vmlinuz", "-initrd", self.image / "initrd.img"),
                 *("-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off"),
@@ -136,13 +165,13 @@ class Guest:
 
         def booted():
             script = "systemctl is-system-running --wait -q; cat /proc/sys/kernel/random/boot_id"
-            boot = self.ssh(script, user="root", check=False)
+            boot = self.ssh(script, user="root", check=False, patience=5)
             return boot != other_than and boot
 
         return until(booted, f"the guest to boot; see {self.scratch}/console", patience=400)
 
     def _install_obit(self):
-        """The host's Python must be of the guest's version, as Debian's own is."""
+        """Its bytecode is of use only if the guest's Python is of the host's version."""
         site = self.scratch / "site"
         run(sys.executable, "-m", "pip", "install", "--quiet", "--target", site, ROOT)
         archive = run("tar", "-C", site, "-c", ".", stdout=subprocess.PIPE).stdout
