@@ -122,7 +122,7 @@ class Attempts:
             self._false_starts.discard(task)
             if setback := self.setbacks.get(task.spec.engine):  # its keeper may be free for another
                 self.setbacks[task.spec.engine] = setback._replace(until=0)
-            task.job.pace = report.usage.wall
+            self.prefetch.ended(task, report.usage.wall)
             self.conclude(task, report)
             self._wake()
 

@@ -33,6 +33,7 @@ from obit.queue.state.store import Store
 from obit.wire.loop import Loop, Timer
 
 _GROUP = 0.025  # how long a change that nobody waits for may stay uncommitted
+_LULL = 0.003  # between two submissions of one run
 _LOOK_AGAIN = 1.0  # at what sends no event: free memory, others' use of GPUs, a full disk
 _MOST_NAMED = 5
 
@@ -65,6 +66,7 @@ class Dispatcher:
         )
         self._stops: list[Task] = []  # to be sent once they are on disk
         self._timers: dict[str, Timer] = {}
+        self._lull = self._put_off = 0.0  # until when a plan waits for submissions, and since when
         self._holding_back = 0  # how many requests want no task to start just now
         # The tasks whose keepers are being asked for an update, and what waits for each answer.
         self.updating: dict[Task, list[Callable[[], None]]] = {}
@@ -163,7 +165,21 @@ class Dispatcher:
 
     def wake(self) -> None:
         """Plan again, once the events that are waiting have all been taken in."""
-        self._set_timer("plan", 0, self.schedule)
+        self._set_timer("plan", 0, self._plan_at_a_lull)
+
+    def submitted(self) -> None:
+        """Plan again soon. The next of a run of submissions may come first, and share the plan."""
+        self._lull = time.monotonic() + _LULL
+        self.wake()
+
+    def _plan_at_a_lull(self) -> None:
+        now = time.monotonic()
+        self._put_off = self._put_off or now
+        if (wait := min(self._lull, self._put_off + _GROUP) - now) > 0:
+            self._set_timer("plan", wait, self._plan_at_a_lull)
+        else:
+            self._put_off = 0
+            self.schedule()
 
     def _commit_soon(self) -> None:
         self._set_timer("commit", _GROUP, self.commit)
@@ -270,7 +286,8 @@ class Dispatcher:
                 continue
             tasks += [task] if self._reserve(task, holder) else []
         prefetch = [
-            self._prefetch.after(task, self.holders[task].shape, self.decided) for task in tasks
+            self._prefetch.after(task, self.holders[task].shape, self.decided, len(self.holders))
+            for task in tasks
         ]
         stored = not (tasks or placed) or (self.pool.confirm() and self.commit())
         for task in placed:
@@ -307,9 +324,13 @@ class Dispatcher:
             self.settings.gpus.watch()
         return True
 
-    def withdraw_prefetched(self) -> None:
-        """Take back the prefetched tasks, before anything that changes what should start."""
-        if self._prefetch.open:
+    def withdraw_prefetched(self, for_priority: int | None = None) -> None:
+        """Take back the prefetched tasks, before anything that changes what should start.
+
+        A new job changes that only by a higher priority.
+        """
+        prefetch = self._prefetch
+        if prefetch.open and (for_priority is None or prefetch.would_be_passed(for_priority)):
             self._engine.withdraw_prefetched()
 
     def recall(self, tasks: Collection[Task]) -> None:

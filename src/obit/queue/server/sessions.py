@@ -15,7 +15,7 @@ from obit.model.errors import BadInput, ObitError
 from obit.model.record import Data
 from obit.queue import replies, requests
 from obit.queue.dispatch.dispatcher import Dispatcher
-from obit.queue.protocol import MAX_REQUEST
+from obit.queue.protocol import MAX_REQUEST, parse_id
 from obit.queue.replies import Outcome, Refusal, Reply
 from obit.queue.requests import Request
 from obit.queue.server import choose, clean, control, submit
@@ -90,17 +90,26 @@ class _Session:
             request = read_request(message)
             if self._dispatcher.settings.refresh():
                 self._dispatcher.reconfigured()
-            self._dispatcher.commit()
+            if not self._can_go_ahead(request):
+                self._dispatcher.commit()
             if isinstance(request, requests.AboutJobs):
                 config = self._dispatcher.settings.config
                 choose.check_queue(self._table, config, request.chosen.queue)
             if request.troubles and isinstance(request, _SLOW) and not self._timer:
                 self._timer = self._server.loop.call_later(_LOOK, self._tell_troubles)
-            if not self._read(request):
-                self._go_on(self._act(request))
+            if isinstance(request, requests.Submit):
+                self._go_on(self._submit(request))
+            elif not self._read(request):
+                self._go_on(self._act(request), self._dispatcher.withdraw_prefetched)
             if self._crowded and self._observers and request.troubles:
                 self._channel.send(replies.ComeBack(come_back=_LOOK))
                 self._channel.finish()
+
+    def _can_go_ahead(self, request: Request[Any]) -> bool:
+        """True if its answer can tell of no change that has yet to be stored."""
+        if isinstance(request, requests.ReportOf):
+            return self._table.is_settled(parse_id(request.id)[0])
+        return isinstance(request, requests.Submit)
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -149,12 +158,12 @@ class _Session:
                 return False
         return True
 
-    def _go_on(self, work: Work[None]) -> None:
+    def _go_on(self, work: Work[None], prepare: Callable[[], None] = lambda: None) -> None:
         """Give the work a turn. It goes on to its end, even if the client has left."""
         with self._refusing():
-            self._dispatcher.withdraw_prefetched()
+            prepare()
             for until in work:
-                later = partial(self._soon, partial(self._go_on, work))
+                later = partial(self._soon, partial(self._go_on, work, prepare))
                 until(later) if until else later()
                 self._dispatcher.commit()
                 self._dispatcher.wake()
@@ -166,8 +175,6 @@ class _Session:
     def _act(self, request: Request[Any]) -> Work[None]:
         dispatcher, done = self._dispatcher, self._done
         match request:
-            case requests.Submit():
-                self._submitted(request, (yield from submit.submit(dispatcher, request)))
             case requests.Rerun():
                 done((yield from rerun(dispatcher, request)))
             case requests.Clean():
@@ -192,14 +199,15 @@ class _Session:
                 dispatcher.settings.set_default(request.queue, request.name, request.value)
                 done(Reply())
 
-    def _submitted(self, request: requests.Submit, ids: list[str]) -> None:
+    def _submit(self, request: requests.Submit) -> Work[None]:
         """The jobs are on disk at once, so the client need not wait for their starts to be."""
+        ids = yield from submit.submit(self._dispatcher, request)
         reply = replies.Submitted(
             ids=tuple(ids),
             warnings=submit.warnings(self._dispatcher, ids),
             blockages=submit.blockages(self._dispatcher, ids),
         )
-        self._dispatcher.wake()
+        self._dispatcher.submitted()
         await_rejections(
             self._dispatcher,
             self._server.loop,

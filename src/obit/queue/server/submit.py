@@ -35,6 +35,8 @@ def submit(dispatcher: Dispatcher, request: Submit) -> Work[list[str]]:
     if is_long := len(request.items or ()) > 10 * PORTION:
         yield None
     check_submission(request)
+    if "OBIT_JOB_ID" in request.context.environ:  # a task that has begun unseen may be submitting
+        dispatcher.withdraw_prefetched()
     head = lineage.submitting_task(table, settings.home.path, request.context.environ)
     chosen_gpus = gpu_variables.chosen_in(request.context.environ)
     submitter, specs = request.context.replace(chosen_gpus=chosen_gpus), []
@@ -61,6 +63,7 @@ def submit(dispatcher: Dispatcher, request: Submit) -> Work[list[str]]:
     for job in (job for job in jobs if job.is_array):
         with suppress(OSError):  # its tasks then wait until their logs can be made
             os.makedirs(f"{settings.home.logs}/{job.number}", exist_ok=True)
+    dispatcher.withdraw_prefetched(max(spec.priority for spec in specs))
     table.add(jobs)
     yield from review(table, unmet_links(*jobs))
     dispatcher.notices.write()

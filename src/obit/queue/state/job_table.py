@@ -340,10 +340,14 @@ class JobTable:
     def unsaved(self) -> bool:
         return bool(self._jobs or self._meta or self._changes)
 
+    def is_settled(self, number: int) -> bool:
+        """True if the job has ended, and nothing about it has changed since that was stored."""
+        return not (number in self.jobs or "forgotten" in self._meta)
+
     def commit(self) -> bool:
         """False if the disk refused; the changes are then kept for the next try."""
         try:
-            if self.unsaved:
+            if self._jobs or self._meta:
                 self._save()
             else:
                 self.store.database.check()
