@@ -58,9 +58,10 @@ class Worker:
             self._prefetched = list(reversed(work.offer))
             timer = self._prefetched and self._keeper.loop.call_later(PREFETCH_SECONDS, self._tell)
             try:
-                unwritten = self._keep(job.replace(brief=True) if work.offer else job)
+                brief = bool(work.offer) and job.array_index is not None
+                unwritten = self._keep(job.replace(brief=True) if brief else job)
                 while not unwritten and (following := self._next_prefetched(job, work.trace)):
-                    unwritten = self._keep(following.replace(brief=True))
+                    unwritten = self._keep(following.replace(brief=brief))
             except _Unable as error:
                 self._tell(Progress(idle=True, leaving=True, error=str(error)))
                 return

@@ -50,7 +50,7 @@ class Prefetch:
         in_time = int(PREFETCH_SECONDS / (pace + _OVERHEAD) / 2)
         running = task.job.counts[State.RUNNING] if task.job.is_array else running
         fair_share = len(line) // running  # so that the slots finish together
-        for _ in range(min(_MOST, in_time, fair_share)):
+        while (room := min(_MOST, in_time, fair_share) - len(taken)) > 0:
             rank = line.first(shape)
             if rank is None or (rival and rival < rank):
                 break
@@ -59,8 +59,8 @@ class Prefetch:
                 break
             if _series(task := table.jobs[rank[1]].tasks[rank[2]]) != series:
                 break
-            line.take(rank)
-            taken.append(task)
+            taken += table.take_from_line(task, room)
+        for task in taken:
             self.open[task.id], self._changed = (task, shape), True
         return taken
 

@@ -124,6 +124,18 @@ class JobTable:
             self._cut(task, bisect_right(task.indices, last))
         return task
 
+    def take_from_line(self, task: Task, most: int) -> list[Task]:
+        """The first few of a waiting stretch, each by itself."""
+        if task.count > most:
+            self._cut(task, most)
+        self.line.discard(task.rank)
+        singles = [task, *task.each(task.index + 1)]
+        task.count, task.items = 1, task.items[:1]
+        for single in singles if len(singles) > 1 else ():
+            task.job.tasks.add(single)
+            self.touch(single)
+        return singles
+
     def _divide(self, rank: Rank) -> None:
         self._cut(self.jobs[rank[1]].tasks[rank[2]], 1)
 

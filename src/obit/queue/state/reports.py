@@ -8,6 +8,7 @@ import struct
 import zlib
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from hashlib import blake2b
 from math import nan
 from typing import TypeVar
@@ -100,6 +101,7 @@ def pack(report: Report) -> bytes:
     return head + packer.compress(codec.dumps(report).encode()) + packer.flush()
 
 
+@lru_cache(maxsize=8)
 def _seconds(stamp: str | None) -> int:
     """0 if there is no time, or the head has no room for it."""
     unix = int(datetime.fromisoformat(stamp).timestamp()) if stamp else 0
