@@ -180,16 +180,19 @@ class Plan:
 def plan(machine: Machine, holders: Iterable[Holder], line: Line, now: float) -> Plan:
     """The tasks that are to start are taken out of `line`."""
     planner = _Planner(machine, holders, line, now)
-    ordinary = planner.serve(preemptible=False)
+    ordinary = spare = planner.serve(preemptible=False)
     if machine.short_of_memory:
         planner.relieve_memory()
-    rounds = [ordinary, ordinary]
     if any(kind.preemptible for kind in line.kinds()):
         planner.turn_to_preemptible()
-        rounds[True] = planner.serve(preemptible=True)
+        spare = planner.serve(preemptible=True)
     for promised in planner.promised:
         line.add(promised.rank, promised.shape)
-    planner.plan.met = lambda rank, shape: rounds[shape.preemptible].met(rank, shape)
+
+    def met(rank: Rank, shape: Shape) -> Obstacle | None:
+        return (spare if shape.preemptible else ordinary).met(rank, shape)
+
+    planner.plan.met = met
     return planner.plan
 
 
@@ -211,7 +214,8 @@ class _Round:
         self.openings = Openings(machine, firm)  # once the preemptible tasks have given way
         self._closed_by: dict[str, Rank] = {}
         self._ranks: list[Rank] = []  # of the tasks that have changed what follows
-        self._left: list[tuple[Room, _Reservation | None]] = [(room, None)]
+        # Before and after each: the room, the reservation, and the room for those that it binds.
+        self._left: list[tuple[Room, _Reservation | None, Room]] = [(room, None, room)]
 
     def passed(self, holder: Holder) -> None:
         self.openings.use(holder.shape)
@@ -221,7 +225,8 @@ class _Round:
 
     def record(self, rank: Rank, room: Room, reservation: _Reservation | None) -> None:
         self._ranks.append(rank)
-        self._left.append((room, reservation))
+        unreserved = room.within(reservation.left) if reservation else room
+        self._left.append((room, reservation, unreserved))
 
     def met(self, rank: Rank | None, shape: Shape) -> Obstacle | None:
         """Without a rank, for a task whose turn is next."""
@@ -230,11 +235,11 @@ class _Round:
                 return Obstacle("gate", gate)
         if shape.preemptible and self._machine.short_of_memory:
             return Obstacle("short-of-memory")
-        room, kept = self._left[bisect_left(self._ranks, rank) if rank else -1]
+        room, kept, unreserved = self._left[bisect_left(self._ranks, rank) if rank else -1]
         need, avoid = shape.need, self._machine.taken_gpus
         if lacking := room.lacks(need, avoid):
             return lacking
-        if kept and kept.binds(shape, self._now) and room.within(kept.left).lacks(need, avoid):
+        if kept and kept.binds(shape, self._now) and unreserved.lacks(need, avoid):
             return Obstacle("reserved", kept.rank)
         return None
 
@@ -294,8 +299,10 @@ class _Planner:
         """Give room to a task that has no obstacle."""
         need, avoid, room = shape.need, self.machine.taken_gpus, self.room
         kept = self.reservation
-        if kept := kept if kept and kept.binds(shape, self.now) else None:
+        if kept and kept.binds(shape, self.now):
             room = room.within(kept.left)
+        else:
+            kept = None
         at_once = room.within(self.free).place(need, avoid) if self.yielding else None
         devices = room.place(need, avoid) if at_once is None else at_once
         assert devices is not None
