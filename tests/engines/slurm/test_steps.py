@@ -8,7 +8,7 @@ import pytest
 
 from harness import until
 from slurm_cluster import KILL_WAIT, Pool, lacking
-from stage import events, ready, saved, signals
+from stage import events, ready, saved, signals, timeline
 
 TERM = ["SIGTERM"]
 
@@ -32,14 +32,15 @@ def test_each_process_of_a_step_gets_the_cascade(cluster):
         "daemon": "$A daemon --saves --daemon; exec $A first",
         "parent": "exec $A parent --saves --needs-child -- $A loader",
         "trap": "trap 'kill $p; wait $p' TERM; $A forwarded --saves --takes=1 & p=$!; wait",
+        "nested": "srun --overlap bash -c '$A inner --saves; true'; true",
         "tee": "exec > >(tee log); $A logged --saves; true",
     }
     ids = [wrapped(cluster, name, script, "--grace", 100) for name, script in scripts.items()]
     ids.append(wrapped(cluster, "array", "$A task --saves; true", "--array", "1-2"))
-    ready(9)
+    ready(10)
     cluster.obit("stop", *ids)
     assert not any(cluster.ending(id)["escalated"] for id in ids[:-1])
-    for name in ("wrapped", "daemon", "parent", "forwarded", "logged"):
+    for name in ("wrapped", "daemon", "parent", "forwarded", "inner", "logged"):
         assert (name, signals(name), saved(name)) == (name, TERM, 1)
     assert not events("next") and Path("log").read_text() == "logged says goodbye\n"
     until(lambda: saved("task") == 2)
@@ -68,9 +69,20 @@ def test_a_step_that_is_told_late_has_its_whole_grace_and_no_other_step_is_touch
     ready(3)
     cluster.obit("stop", saves, stubborn)
     assert not cluster.ending(saves)["escalated"] and saved("slow") == 1
-    assert cluster.ending(stubborn)["escalated"] and signals("stubborn") == TERM
+    (kill,) = timeline(cluster.ending(stubborn), "kill")
+    assert (kill["escalated"], kill["count"], signals("stubborn")) == (True, 1, TERM)
     assert cluster.pool.run("test", "-d", f"/proc/{events('stubborn')[0]['pid']}").returncode
     assert cluster.row(other)["state"] == "running" and not signals("bystander")
+
+
+def test_a_kill_that_is_asked_for_waits_for_no_step(cluster):
+    id = wrapped(cluster, "job", "$A stubborn --stubborn; true", "--grace", 100)
+    ready()
+    cluster.obit("stop", id)
+    until(lambda: signals("stubborn"))
+    cluster.obit("stop", id, "--grace", 0)
+    steps = {entry["event"]: entry["at"] for entry in cluster.ending(id)["timeline"]}
+    assert steps["kill"] - steps["stop"] < 10 and signals("stubborn") == TERM
 
 
 def test_srun_is_not_blamed_for_a_time_limit(cluster):

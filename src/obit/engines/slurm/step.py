@@ -31,7 +31,7 @@ from obit.wire.loop import Loop
 # What a node says, as {"step": WORD}: one of the first three, and the last when it has come true.
 FOUND, ENDED, UNPROVEN, SAVED = "found", "ended", "unproven", "saved"
 
-_PATIENCE = 8.0  # for the nodes' answers. The rest of srun.LONGEST_DELIVERY is left to scancel.
+_PATIENCE = 8.0  # for the nodes' answers. That leaves scancel some of the 10 s that a keeper waits.
 _LOOK = 0.02
 
 

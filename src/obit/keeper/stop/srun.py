@@ -19,8 +19,7 @@ from obit.model.process import Identity, Process
 from obit.model.stop import Rules
 from obit.wire.codec import dumps
 
-LONGEST_DELIVERY = 10.0  # a step has its whole grace if the stop reaches it within this time
-
+_LONGEST_DELIVERY = 10.0  # a step has its whole grace if the stop reaches it within this time
 _COURIER = "obit.engines.slurm.step"
 _FOR_KEEPERS = 2.0  # those of a launch over several nodes kill their own ranks, and record that
 _PATIENCE = 5.0
@@ -49,7 +48,7 @@ class Sruns:
 
     def __init__(self) -> None:
         self.stop: tuple[Rules, float] | None = None  # the tree's, and when it began
-        self._couriers: list[Identity] = []
+        self._couriers: dict[Identity, bool] = {}  # and whether it has a grace to see out
         self._since: dict[Identity, float] = {}
         self._told: set[Identity] = set()
 
@@ -57,7 +56,7 @@ class Sruns:
         """Signal the tasks of an srun. Returns False if the process is to be signalled itself."""
         if not _is_real(process):
             return False
-        if _is_watchdog(process) or _runs(process, "step_cascade"):
+        if self.is_incidental(process):
             return True
         argv = python_command(_COURIER, *map(str, (*process.identity, number)))
         rules = None if _runs(process, "spread") else self._rest_of_stop()
@@ -72,8 +71,15 @@ class Sruns:
             return False
         finally:
             os.close(null)
-        self._couriers += [courier.identity] if courier and rules else []
+        if courier:
+            self._couriers[courier.identity] = rules is not None
         return True
+
+    def is_incidental(self, process: Process) -> bool:
+        """True for what is none of the job's work: a courier, its srun, or an srun's watchdog."""
+        if not _is_real(process):
+            return process.identity in self._couriers
+        return _is_watchdog(process) or _runs(process, "step_cascade")
 
     def have_grace_left(self, deadline: float) -> bool:
         """Whether the kill that was due at `deadline` must wait for a step that was told late.
@@ -82,8 +88,8 @@ class Sruns:
         """
         if not self.stop or deadline < self.stop[1] + self.stop[0].grace:
             return False
-        in_time = monotonic() < deadline + LONGEST_DELIVERY
-        return in_time and any(procfs.is_running(*courier) for courier in self._couriers)
+        owed = (procfs.is_running(*one) for one, has_grace in self._couriers.items() if has_grace)
+        return monotonic() < deadline + _LONGEST_DELIVERY and any(owed)
 
     def spares(self, process: Process) -> bool:
         """Whether this round of SIGKILL is to pass over an srun that has its tasks to kill."""

@@ -145,7 +145,8 @@ class Tree:
                 continue
             if not self.sruns.spares(process):
                 pidfd.send(process.pid, process.start, signal.SIGKILL)
-            victims.append(process)
+            if not self.sruns.is_incidental(process):
+                victims.append(process)
         return victims
 
     def record(
