@@ -28,7 +28,7 @@ SOCKET_VARIABLE = "OBIT_SOCKET"  # its value is random, so it also marks the job
 def usable_text(value: object) -> str:
     """Text that can be an argument, a path or a variable. Raises BadInput."""
     try:
-        if isinstance(value, str) and b"\0" not in os.fsencode(value):
+        if isinstance(value, str) and "\0" not in value and (value.isascii() or os.fsencode(value)):
             return value
     except UnicodeEncodeError:  # a surrogate that stands for no byte
         pass

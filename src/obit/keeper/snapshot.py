@@ -12,8 +12,6 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
@@ -42,6 +40,9 @@ class _Ledger:
 
 def take(folder: str, environ: Mapping[str, str]) -> Snapshot:
     """Copy the tracked files of the repository that `folder` is in, as they are now."""
+    import shutil  # these two would add a twentieth to the start of every job
+    import tempfile
+
     if not git.in_repository(folder):
         raise BadInput(f"--snapshot copies the files that git tracks, and {folder} has none")
     top, git_folder = (
@@ -203,6 +204,8 @@ def _deliver_file(copy: str, path: str, ledger: _Ledger, job: str) -> str | None
         try:
             os.link(copy, draft, follow_symlinks=False)
         except OSError:  # it is on another file system, or this one has no hard links
+            import shutil
+
             shutil.copy2(copy, draft, follow_symlinks=False)
         os.replace(draft, target)
     ledger.stamps[path] = stamp
@@ -220,5 +223,7 @@ def discard(snapshot: Snapshot, job: str) -> list[str]:
         notes = deliver(snapshot, job) if os.path.exists(snapshot.path) else []
     except (OSError, ValueError) as error:  # or its ledger is garbled
         return [f"{snapshot.path} is kept, since its results cannot be delivered: {error}"]
+    import shutil
+
     shutil.rmtree(snapshot.path, ignore_errors=True)
     return notes

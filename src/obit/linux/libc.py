@@ -15,7 +15,8 @@ _SIGSET_BYTES = 128
 _MFD_CLOEXEC = 1
 _CLONE_VM, _CLONE_VFORK = 0x100, 0x4000
 ANY_CHILD = 0x40000000  # __WALL: wait for threads too, and for children that send no SIGCHLD
-_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434  # on every architecture but Alpha and MIPS
+# On every architecture but Alpha and MIPS.
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = Long(424), Long(434)
 _WAITID = {"x86_64": 247, "aarch64": 95, "riscv64": 95, "ppc64le": 272, "s390x": 281}
 _KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272, "ppc64le": 354, "s390x": 343}
 
@@ -74,12 +75,12 @@ def memory_file(name: str) -> int:
 
 def pidfd_open(pid: int) -> int:
     """conda's Python lacks `os.pidfd_open`, and glibc before 2.36 its wrapper."""
-    return checked(libc.syscall(*map(Long, (_SYS_PIDFD_OPEN, pid, 0))))
+    return checked(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
 
 
 def pidfd_send_signal(fd: int, number: int) -> None:
     """conda's Python lacks `signal.pidfd_send_signal`, and glibc before 2.36 its wrapper."""
-    checked(libc.syscall(*map(Long, (_SYS_PIDFD_SEND_SIGNAL, fd, number, 0, 0))))
+    checked(libc.syscall(_SYS_PIDFD_SEND_SIGNAL, fd, number, None, 0))
 
 
 def share_stdin(first: int, second: int) -> bool | None:

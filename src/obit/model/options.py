@@ -5,7 +5,6 @@ job files, config.toml, the Python API, the schema and the reference all read th
 """
 
 import os
-import shlex
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar, cast
@@ -210,6 +209,8 @@ def _parse_nodes(value: str | int) -> int:
 
 def _parse_sbatch(value: str) -> str:
     """sbatch would take a word that is no option for the script to run."""
+    import shlex  # few commands need it
+
     try:
         words = shlex.split(parse_text(value))
     except ValueError:  # shlex's only complaints

@@ -57,11 +57,12 @@ class Worker:
             job = _changed(job, work.fields) if job else Assignment.from_data(work.fields)
             self._prefetched = list(reversed(work.offer))
             timer = self._prefetched and self._keeper.loop.call_later(PREFETCH_SECONDS, self._tell)
+            brief = work.offer and job.array_index is not None
+            first = job.replace(brief=True) if brief else job
             try:
-                brief = bool(work.offer) and job.array_index is not None
-                unwritten = self._keep(job.replace(brief=True) if brief else job)
-                while not unwritten and (following := self._next_prefetched(job, work.trace)):
-                    unwritten = self._keep(following.replace(brief=brief))
+                unwritten = self._keep(first)
+                while not unwritten and (following := self._next_prefetched(first, work.trace)):
+                    unwritten = self._keep(following)
             except _Unable as error:
                 self._tell(Progress(idle=True, leaving=True, error=str(error)))
                 return

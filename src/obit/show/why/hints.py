@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator, Sequence
 
 from obit.model import events as ev
-from obit.model.events import Event, every
+from obit.model.events import Event, decode_event, every
 from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.model.signals import signal_name
@@ -34,7 +34,8 @@ _TORCHRUN = ("torchrun", "pt_elastic")
 
 def hints(report: Report) -> list[str]:
     """Sentences of advice, the most useful first."""
-    events = report.events
+    # A stop has a `signal` event for each process, and only a hint after a kill needs those.
+    events = [decode_event(entry) for entry in report.timeline if entry.get("event") != "signal"]
     found = [
         *([report.cause.fix] if report.cause and report.cause.fix else []),
         *_about_continuing(report),
@@ -76,7 +77,7 @@ def _about_the_kills(report: Report, events: Sequence[Event]) -> Iterator[str]:
             if those := [process for process in killed if process.was == how]:
                 was = "was" if len(those) == 1 else "were"
                 yield words.format(who=name_processes(those), was=was, grace=grace)
-    if ran_out and any(sent.command in _TORCHRUN for sent in every(ev.StopSignalSent, events)):
+    if ran_out and any(s.command in _TORCHRUN for s in every(ev.StopSignalSent, report.events)):
         yield "for a grace above 30 s, give torchrun as long a --shutdown-timeout"
 
 
