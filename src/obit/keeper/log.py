@@ -18,6 +18,7 @@ from obit.model.settings import LIMITS
 from obit.model.stop import StopRequest
 from obit.wire.journal import Journal
 
+_TICKS = 10_000  # in a second, on an attempt's clock
 _NUMERIC_LIMITS = [option.name for option in LIMITS if float in option.syntax.types]
 
 
@@ -31,7 +32,9 @@ class Log:
         self.closed = False  # the attempt has ended, and the journal may be the next one's
 
     def at(self) -> float | None:
-        return None if self.started is None else round(time.monotonic() - self.started, 4)
+        if self.started is None:
+            return None
+        return round((time.monotonic() - self.started) * _TICKS) / _TICKS
 
     def write(self, *untimed: Event) -> None:
         """Those that have no `at` get the same one."""

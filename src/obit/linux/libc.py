@@ -17,6 +17,7 @@ _CLONE_VM, _CLONE_VFORK = 0x100, 0x4000
 ANY_CHILD = 0x40000000  # __WALL: wait for threads too, and for children that send no SIGCHLD
 # On every architecture but Alpha and MIPS.
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = Long(424), Long(434)
+_MACHINE = os.uname().machine
 _WAITID = {"x86_64": 247, "aarch64": 95, "riscv64": 95, "ppc64le": 272, "s390x": 281}
 _KCMP = {"x86_64": 312, "aarch64": 272, "riscv64": 272, "ppc64le": 354, "s390x": 343}
 
@@ -85,7 +86,7 @@ def pidfd_send_signal(fd: int, number: int) -> None:
 
 def share_stdin(first: int, second: int) -> bool | None:
     """Whether two processes read the same open file. None where kcmp(2) is refused."""
-    number = _KCMP.get(os.uname().machine)
+    number = _KCMP.get(_MACHINE)
     if number is None:
         return None
     order: int = libc.syscall(*map(Long, (number, first, second, 0, 0, 0)))
@@ -98,7 +99,7 @@ def usage_of_zombie(pid: int) -> tuple[float, int] | None:
     The child stays to be reaped, which only the system call allows: libc's waitid lacks its fifth
     argument. None for a process that is no ended child of this one.
     """
-    number, usage = _WAITID.get(os.uname().machine), (Long * 18)()  # a struct rusage
+    number, usage = _WAITID.get(_MACHINE), (Long * 18)()  # a struct rusage
     flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
     if number is None or libc.syscall(*map(Long, (number, os.P_PID, pid, 0, flags)), usage) < 0:
         return None

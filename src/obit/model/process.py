@@ -37,16 +37,13 @@ class Process:
         session: int = 0,
     ) -> None:
         self.pid, self.ppid, self.command, self.start = pid, ppid, command, start
+        self.identity: Identity = pid, start
         self.pgid, self.state, self.threads = pgid, state, threads
         self.blocked, self.ignored, self.caught = blocked, ignored, caught
         self.cpu, self.rss, self.session = cpu, rss, session
 
     def __repr__(self) -> str:
         return f"{self.command} (pid {self.pid})"
-
-    @property
-    def identity(self) -> Identity:
-        return self.pid, self.start
 
     @property
     def alive(self) -> bool:
