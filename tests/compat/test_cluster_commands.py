@@ -39,11 +39,24 @@ def test_an_unknown_option_or_field_is_refused_as_the_real_command_does(site):
         ("sinfo -Z", 1, "sinfo: invalid option -- 'Z'"),
         ("squeue -o %.4s", 1, "Invalid job format specification: s"),
         ("sacctmgr show qos format=colour", 1, "Unknown field 'colour'"),
-        ("scontrol show node elsewhere", 1, "Node elsewhere not found"),
+        ("sacct --units=X", 1, "Invalid --units type"),
         ("pbsnodes -Z", 2, "pbsnodes: there is no option -Z"),
     ]:
         done = site.attempt(line)
         assert (done.returncode, done.stdout) == (status, "") and words in done.stderr
+    done = site.attempt("scontrol show node elsewhere")
+    assert (done.returncode, done.stdout, done.stderr) == (1, "Node elsewhere not found\n", "")
+
+
+def test_what_a_job_asked_for_comes_back_in_the_unit_that_is_wanted(site):
+    site.do("sbatch -H -a 1-3 --mem 1536M -C fast -o out --wrap true")
+    asked = "sacct -nP --array -j 1_1 -o ReqMem,ReqTRES,AllocTRES,Constraints,StdOut,SubmitLine"
+    out = Path("out").resolve()
+    assert site.do(f"{asked} --units=G") == f"1.50G|cpu=1,mem=1.50G,node=1||fast|{out}|"
+    assert site.do(f"{asked} --units=k").startswith("1572864K|")
+    job = json.loads(site.do("squeue --json"))["jobs"][0]
+    assert (job["features"], job["array_task_id"]) == ("fast", 1)
+    assert site.do("obit pause >&2; sinfo -hO statecomplete") == "idle+drain"
 
 
 def test_a_step_has_its_own_usage_in_columns_and_in_json(site):
@@ -51,6 +64,7 @@ def test_a_step_has_its_own_usage_in_columns_and_in_json(site):
     site.attempt(f"sbatch -W -n2 -t 5 --wrap 'srun -n1 -c1 {sys.executable} -S work.py'")
     cpu, memory, cpus = site.do("sacct -nP -j 1.0 -o TotalCPU,MaxRSS,NCPUS").split("|")
     assert cpu > "00:00.000" and 100 < int(memory[:-1]) >> 10 < 200 and cpus == "1"
+    assert site.do("sacct -nP --noconvert -j 1.0 -o MaxRSS") == str(int(memory[:-1]) << 10)
     (job,) = json.loads(site.do("sacct --json"))["jobs"]
     assert job["state"]["current"] == "FAILED" and job["exit_code"]["return_code"] == 3
     assert job["steps"][1]["tres"]["requested"]["max"][0]["count"] == int(memory[:-1]) << 10

@@ -41,6 +41,14 @@ _QUEUED_AS = {
     "user_id": "uid",
     "user_name": "user",
 }
+# What the job asked for, though it means nothing on one machine.
+_ASKED_AS = {
+    **{name: name for name in ("licenses", "wckey")},
+    "excluded_nodes": "exclude",
+    "features": "constraint",
+    "required_nodes": "nodelist",
+    "resv_name": "reservation",
+}
 _ACCOUNTED_AS = {
     **{name: name for name in ("account", "cluster", "group", "partition", "priority")},
     **{name: name for name in ("qos", "user")},
@@ -89,6 +97,9 @@ def print_nodes(machine: Machine) -> None:
         "partitions": [partition.name for partition in machine.partitions],
         "state": nodes.state(machine),
         "state_flags": ["DRAIN"] * machine.paused,
+        "reason": "paused" * machine.paused,
+        "tres": nodes.tres(machine.capacity),
+        "tres_used": nodes.tres(machine.reserved) or None,
         "slurmd_version": RELEASE,
     }
     _print("v0.0.38", "nodes", [node])
@@ -96,12 +107,14 @@ def print_nodes(machine: Machine) -> None:
 
 def _queued(job: JobView) -> Object:
     values: Object = {key: FIELDS[name](job) for key, name in _QUEUED_AS.items()}
+    values |= {key: fields.option(name)(job) for key, name in _ASKED_AS.items()}
     return values | {
         "array_job_id": 0 if job.index is None else job.number,
         "array_task_id": job.index,
+        "array_task_string": "",  # each pending task has an entry of its own
         "batch_flag": job.spec.owner is None,
         "cpus_per_task": int(fields.option("cpus-per-task")(job) or 1),
-        "exit_code": fields.wait_status(job.exit),
+        **dict.fromkeys(("exit_code", "derived_exit_code"), fields.wait_status(job.exit)),
         "memory_per_node": (job.row.memory >> 20) // job.spec.nodes,
         "requeue": job.spec.foreign.get("requeue", True),
         "submit_time": job.submitted,
@@ -109,6 +122,7 @@ def _queued(job: JobView) -> Object:
         "start_time": job.started or 0,
         "end_time": int(fields.end(job) or 0),
         "time_limit": fields.minutes(job),
+        "tres_per_node": FIELDS["gres"](job) if job.row.gpus else "",
         "tres_alloc_str": FIELDS["tres"](job) if job.started else "",
     }
 

@@ -29,7 +29,7 @@ def free_memory() -> int:
     return memory().available >> 20
 
 
-def _tres(amounts: Amounts) -> str:
+def tres(amounts: Amounts) -> str:
     gpus = f",gres/gpu={amounts.gpus:g}" if amounts.gpus else ""
     return f"cpu={amounts.cpus:g},mem={size(amounts.memory)}{gpus}" if amounts.cpus else ""
 
@@ -53,8 +53,8 @@ def node_lines(machine: Machine) -> Iterator[str]:
         " Weight=1 Owner=N/A MCS_label=N/A"
     )
     yield f"Partitions={','.join(partition.name for partition in machine.partitions)}"
-    yield f"CfgTRES={_tres(machine.capacity)}"
-    yield f"AllocTRES={_tres(machine.reserved)}"
+    yield f"CfgTRES={tres(machine.capacity)}"
+    yield f"AllocTRES={tres(machine.reserved)}"
 
 
 def partition_lines(machine: Machine, partition: Partition) -> Iterator[str]:
@@ -86,4 +86,4 @@ def partition_lines(machine: Machine, partition: Partition) -> Iterator[str]:
         f"DefMemPerNode={mebibytes(defaults.request_memory)}"
         f" MaxMemPerNode={mebibytes(maxima.request_memory)}"
     )
-    yield f"TRES={_tres(machine.capacity)},node=1"
+    yield f"TRES={tres(machine.capacity)},node=1"

@@ -19,9 +19,8 @@ from obit.model.reasons import Kind
 _GRAMMAR = Grammar(
     "X,allocations b,brief delimiter= E,endtime= o,format= fields= e,helpformat j,jobs= name="
     " n,noheader p,parsable P,parsable2 r,partition= S,starttime= s,state= u,user= V,version"
-    " A,accounts= q,qos= json",
-    "L,allclusters a,allusers M,clusters= D,duplicates local l,long noconvert T,truncate units="
-    " v,verbose",
+    " A,accounts= q,qos= json noconvert units=",
+    "L,allclusters a,allusers array M,clusters= D,duplicates local l,long T,truncate v,verbose",
 )
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 # Empty for a job, as in Slurm. Of a step, obit measures those that `_of_step` gives.
@@ -29,7 +28,13 @@ _UNMEASURED = """
     AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS AveVMSize ConsumedEnergy
     MaxDiskRead MaxDiskWrite MaxPages MaxRSSNode MaxRSSTask MaxVMSize MinCPU SystemCPU
     TRESUsageInAve TRESUsageInMax TRESUsageInTot UserCPU
+    AdminComment ConsumedEnergyRaw FailedNode Flags Layout MaxDiskReadNode MaxDiskReadTask
+    MaxDiskWriteNode MaxDiskWriteTask MaxPagesNode MaxPagesTask MaxVMSizeNode MaxVMSizeTask
+    MinCPUNode MinCPUTask ReqCPUFreq ReqCPUFreqGov ReqCPUFreqMax ReqCPUFreqMin SubmitLine
+    SystemComment TRESUsageInMin TRESUsageOutAve TRESUsageOutMax TRESUsageOutMin TRESUsageOutTot
 """
+_SIZES = ("AllocTRES", "AveRSS", "MaxRSS", "ReqMem", "ReqTRES")
+_UNITS = "KMGTP"
 _MONTH_AND_DAY = r"([0-9]{2})[/.]?([0-9]{2})(?:[/.]?([0-9]{2}))?(?:-([0-9:]+))?"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -55,7 +60,7 @@ _COLUMNS: dict[str, tuple[int, Callable[[JobView], object]]] = {
     "Account": (10, FIELDS["account"]),
     "AllocCPUS": (10, FIELDS["ncpus"]),
     "AllocNodes": (10, FIELDS["nnodes"]),
-    "AllocTRES": (10, FIELDS["tres"]),
+    "AllocTRES": (10, lambda job: FIELDS["tres"](job) if job.started else ""),
     "Cluster": (10, FIELDS["cluster"]),
     "Comment": (14, FIELDS["comment"]),
     "CPUTime": (10, lambda job: span(int(job.wall) * job.row.cpus)),
@@ -97,18 +102,25 @@ _COLUMNS: dict[str, tuple[int, Callable[[JobView], object]]] = {
     "UID": (6, FIELDS["uid"]),
     "User": (9, FIELDS["user"]),
     "WorkDir": (20, FIELDS["workdir"]),
-    **dict.fromkeys(_UNMEASURED.split(), (10, lambda _: "")),
+    "Constraints": (19, fields.option("constraint")),
+    "Licenses": (10, fields.option("licenses")),
+    "Reservation": (20, fields.option("reservation")),
+    "StdErr": (20, FIELDS["stderr"]),
+    "StdIn": (20, FIELDS["stdin"]),
+    "StdOut": (20, FIELDS["stdout"]),
+    "WCKey": (10, fields.option("wckey")),
+    **{name: (max(10, len(name)), lambda _: "") for name in _UNMEASURED.split()},
 }
 _NOT_OF_A_STEP = (
     *("Partition", "Timelimit", "TimelimitRaw", "User", "UID", "Group", "GID", "ReqMem"),
-    *("WorkDir", "Comment", "QOS"),
+    *("WorkDir", "Comment", "QOS", "Constraints", "Licenses", "Reservation", "WCKey"),
 )
 _AS_THE_JOBS = ("Account", "Cluster", "NodeList", "NNodes", "AllocNodes", "ReqNodes")
 
 
 def sacct(words: list[str]) -> int:
     """sacct [-j IDS] [-o FIELDS] [-b] [-X] [-n] [-p | -P] [-s STATES] [-S TIME] [-E TIME]
-          [--name NAMES] [--json]
+          [--name NAMES] [--units K|M|G|T|P] [--json]
 
     Shows jobs, ended ones too: those named, or else those since midnight. -e lists the fields.
     """
@@ -127,8 +139,24 @@ def sacct(words: list[str]) -> int:
     headings = [name for name, _ in columns]
     alone = "allocations" in given
     rows = [row for job, step in _chosen(given) for row in _rows(job, headings, alone, step)]
+    if (unit := given.last("units")[:1].upper()) not in _UNITS:
+        raise BadInput("Invalid --units type")
+    if unit or "noconvert" in given:
+        rows = [[_in_unit(*cell, unit) for cell in zip(headings, row, strict=True)] for row in rows]
     print_table(columns, rows, given)
     return 0
+
+
+def _in_unit(name: str, text: str, unit: str) -> str:
+    """With no unit, as Slurm stores it: what was used in bytes, and what was asked for in MiB."""
+
+    def converted(found: re.Match[str]) -> str:
+        size = int(found[1]) << 10 * (_UNITS.index(found[2]) + 1)
+        to = unit or ("" if name.endswith("RSS") else "M")
+        amount = size / (1 << 10 * (_UNITS.index(to) + 1)) if to else size
+        return f"{amount:.{2 if amount % 1 else 0}f}{to}"
+
+    return re.sub("([0-9]+)([KMG])", converted, text) if name in _SIZES else text
 
 
 def _column(field: str) -> Column:
@@ -148,6 +176,7 @@ def _rows(job: JobView, names: list[str], alone: bool, only: str) -> Iterator[li
             if step.id == "batch":
                 own = {name: text for name, text in values.items() if name not in _NOT_OF_A_STEP}
             own |= {name: f"{values.get(name)}.{step.id}" for name in ("JobID", "JobIDRaw")}
+            own.setdefault("AllocTRES", f"cpu={step.cpus},node=1")
             own |= _of_step(step)
             yield [own.get(name, "") for name in names]
 

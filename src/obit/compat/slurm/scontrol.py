@@ -47,7 +47,7 @@ def scontrol(words: list[str]) -> int:
         print(*(f"{name:23} = {value}" for name, value in _configuration(jobs).items()), sep="\n")
     elif verb == "show" and (entity := _entity(subject.partition("=")[0])):
         name = rest[0].partition("=")[2] or "".join(rest[1:2])
-        _show_cluster(Machine(jobs.client), entity, name, "oneliner" in given)
+        return _show_cluster(Machine(jobs.client), entity, name, "oneliner" in given)
     elif verb == "ping":
         Machine(jobs.client)
         print(f"Slurmctld(primary) at {HOST} is UP")
@@ -133,20 +133,21 @@ def _entity(word: str) -> str | None:
     return next((e for e in entities if len(word) > 2 and stem and e.startswith(stem)), None)
 
 
-def _show_cluster(machine: Machine, entity: str, name: str, one_line: bool) -> None:
+def _show_cluster(machine: Machine, entity: str, name: str, one_line: bool) -> int:
+    """Slurm says on standard output that a name was not found."""
+    records: dict[str, Iterable[str]] = {}
     if entity == "node":
-        if others := [host for host in _expanded(name) if host != HOST]:
-            raise Verbatim(f"Node {others[0]} not found")
-        _print_record(nodes.node_lines(machine), one_line)
+        records = {HOST: nodes.node_lines(machine)}
     elif entity == "partition":
-        if not (found := [each for each in machine.partitions if name in ("", each.name)]):
-            raise Verbatim(f"Partition {name} not found")
-        for partition in found:
-            _print_record(nodes.partition_lines(machine, partition), one_line)
-    elif name:
-        raise Verbatim(f"Reservation {name} not found")
-    else:
+        records = {each.name: nodes.partition_lines(machine, each) for each in machine.partitions}
+    elif not name:
         print("No reservations in the system")
+    for wanted in dict.fromkeys(_expanded(name)) or records:
+        if wanted not in records:
+            print(f"{entity.capitalize()} {printable(wanted)} not found")
+            return 1
+        _print_record(records[wanted], one_line)
+    return 0
 
 
 def _print_record(lines: Iterable[str], one_line: bool) -> None:

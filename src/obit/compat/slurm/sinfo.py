@@ -22,8 +22,8 @@ _GRAMMAR = Grammar(
 _LAYOUTS = {
     ("list-reasons", "long"): "%20E %12U %19H %6t %N",
     ("list-reasons",): "%20E %9u %19H %N",
-    ("summarize",): "%#P %.5a %.10l %.16F  %N",
-    ("Node", "long"): "%#N %.6D %#P %.11T %.4c %.8z %.6m %.8d %.6w %.8f %20E",
+    ("summarize",): "%#P %.5a %.10l %.16F %N",
+    ("Node", "long"): "%#N  %.6D %#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
     ("Node",): "%#N %.6D %#P %6t",
     ("long",): "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
     (): "%#P %.5a %.10l %.6D %.6t %N",
@@ -46,6 +46,7 @@ _COLUMNS = {
     "G": ("gres", "GRES"),
     "h": ("oversubscribe", "OVERSUBSCRIBE"),
     "H": ("timestamp", "TIMESTAMP"),
+    "i": ("reservation", "RESERVATION"),
     "I": ("priorityjobfactor", "PRIO_JOB_FACTOR"),
     "l": ("time", "TIMELIMIT"),
     "L": ("defaulttime", "DEFAULTTIME"),
@@ -75,6 +76,9 @@ _COLUMNS = {
     # These have no letter in Slurm.
     "\1": ("allocmem", "ALLOCMEM"),
     "\2": ("gresused", "GRES_USED"),
+    "\3": ("statecomplete", "STATECOMPLETE"),
+    "\4": ("comment", "COMMENT"),
+    "\5": ("extra", "EXTRA"),
 }
 _SHORT_STATES = {"mixed": "mix", "allocated": "alloc", "drained": "drain", "draining": "drng"}
 _STATES = """
@@ -158,12 +162,13 @@ def _values(machine: Machine, partition: Partition) -> dict[str, object]:
     return {
         **dict.fromkeys("nNo", HOST),
         **dict.fromkeys("DIpwYZ", 1),
-        **dict.fromkeys("bf", "(null)"),
+        **dict.fromkeys("bf\4\5", "(null)"),
         **dict.fromkeys("gS", "all"),
         **dict.fromkeys("HuU", "Unknown"),
         **dict.fromkeys("cX", machine.cpus),
         "d": 0,
         "h": "NO",
+        "i": "",
         "M": "OFF",
         "r": "no",
         "s": "1-infinite",
@@ -188,4 +193,5 @@ def _values(machine: Machine, partition: Partition) -> dict[str, object]:
         "z": f"{machine.cpus}:1:1",
         "\1": machine.reserved.memory >> 20,
         "\2": f"gpu:{machine.reserved.gpus:g}" if machine.gpus else "(null)",
+        "\3": nodes.state(machine) + "+drain" * machine.paused,
     }
