@@ -80,7 +80,9 @@ def stopped(cluster, wrapper, actors, options, srun="srun"):
 
 
 @pytest.mark.timeout(2400)
-def test_the_program_on_each_node_saves_and_its_script_goes_no_further(cluster):
+@pytest.mark.parametrize("yama", [0, 1])
+def test_the_program_on_each_node_saves_and_its_script_goes_no_further(cluster, yama):
+    cluster.ssh(f"sysctl kernel.yama.ptrace_scope={yama}", "root")
     wrapper = (
         "$A daemon$SLURM_PROCID --saves --daemon\n"
         "$A rank$SLURM_PROCID --saves --takes=$((1 + 3 * SLURM_PROCID))\n"

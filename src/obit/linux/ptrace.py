@@ -7,8 +7,10 @@ off the kernel's queue, so if the tracer is killed, a signal that was on its way
 import ctypes
 import os
 import signal
+import threading
 from collections.abc import Callable
 
+from obit.linux import procfs
 from obit.linux.libc import ANY_CHILD, checked, libc
 
 _CONTINUE, _GET_EVENT_MESSAGE, _SEIZE, _LISTEN = 7, 0x4201, 0x4206, 0x4208
@@ -24,6 +26,31 @@ _ptrace.argtypes, _ptrace.restype = [ctypes.c_long] * 4, ctypes.c_long
 def seize(pid: int) -> None:
     """The calling thread becomes its tracer, and must then call `follow`. Raises OSError."""
     checked(_ptrace(_SEIZE, pid, 0, _FORKS | _VFORKS | _CLONES | _EXITS))
+
+
+def detain_at_exit(pid: int, start: int, then: Callable[[], object]) -> None:
+    """Keep a process from finishing its exit for as long as we live, if it may be traced.
+
+    `then` is called in another thread when it has got that far. Its children are not traced.
+    """
+    tried = threading.Event()
+
+    def detain(*_: object) -> None:
+        then()
+        threading.Event().wait()
+
+    def trace() -> None:
+        # If the pid has become a stranger's, this thread's end lets that one go.
+        seized = _ptrace(_SEIZE, pid, 0, _EXITS) == 0 and procfs.is_running(pid, start)
+        tried.set()
+        if seized:
+            follow(detain, lambda _: None)
+
+    try:
+        threading.Thread(target=trace, daemon=True).start()
+    except RuntimeError:  # the user's limit on tasks has been reached
+        return
+    tried.wait()
 
 
 def available() -> bool:

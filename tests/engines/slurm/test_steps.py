@@ -32,15 +32,17 @@ def test_each_process_of_a_step_gets_the_cascade(cluster):
         "daemon": "$A daemon --saves --daemon; exec $A first",
         "parent": "exec $A parent --saves --needs-child -- $A loader",
         "trap": "trap 'kill $p; wait $p' TERM; $A forwarded --saves --takes=1 & p=$!; wait",
+        "hasty": "trap 'kill $p' TERM; $A orphan --saves --takes=1 & p=$!; wait",
         "nested": "srun --overlap bash -c '$A inner --saves; true'; true",
         "tee": "exec > >(tee log); $A logged --saves; true",
     }
+    savers = ["wrapped", "daemon", "parent", "forwarded", "orphan", "inner", "logged"]
     ids = [wrapped(cluster, name, script, "--grace", 100) for name, script in scripts.items()]
     ids.append(wrapped(cluster, "array", "$A task --saves; true", "--array", "1-2"))
-    ready(10)
+    ready(len(savers) + 4)
     cluster.obit("stop", *ids)
     assert not any(cluster.ending(id)["escalated"] for id in ids[:-1])
-    for name in ("wrapped", "daemon", "parent", "forwarded", "inner", "logged"):
+    for name in savers:
         assert (name, signals(name), saved(name)) == (name, TERM, 1)
     assert not events("next") and Path("log").read_text() == "logged says goodbye\n"
     until(lambda: saved("task") == 2)
