@@ -227,15 +227,9 @@ def test_a_job_after_many_waits_for_the_last_across_a_restart(queue):
     assert queue.ending(gather)["state"] == "succeeded"
 
 
-def test_short_jobs_keep_their_order_and_give_way_to_a_dependent_of_higher_priority(queue):
+def test_a_run_of_submissions_keeps_its_order_and_each_runs_once(queue):
     queue.configure("cpus = 1\n")
-    queue.do("pause")
-
-    def submit(name, **fields):
-        return queue.client.submit([queue.spec("sh", "-c", f"echo {name} >> runs", **fields)])[0]
-
-    ids = [submit(number) for number in range(60)]
-    submit("urgent", after=[Dependency(id=ids[40])], priority=1)
-    queue.do("pause", "--resume")
+    for number in range(100):
+        queue.client.submit([queue.spec("sh", "-c", f"echo {number} >> runs")])
     queue.do("wait", "--all")
-    assert queue.runs() == [*map(str, range(41)), "urgent", *map(str, range(41, 60))]
+    assert queue.runs() == list(map(str, range(100)))

@@ -10,7 +10,7 @@ from obit.model.reasons import Kind
 from obit.model.report import Report
 from obit.queue.state.attempt_log import UNKNOWN_ENDING, StopForRescuer, Unreadable
 from obit.queue.state.damage import GARBLED
-from obit.queue.state.job_table import without_a_run
+from obit.queue.state.reports import without_a_run
 
 _NOT_IN_REPORT = (Unreadable, StopForRescuer)
 

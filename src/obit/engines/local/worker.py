@@ -57,8 +57,7 @@ class Worker:
             job = _changed(job, work.fields) if job else Assignment.from_data(work.fields)
             self._prefetched = list(reversed(work.offer))
             timer = self._prefetched and self._keeper.loop.call_later(PREFETCH_SECONDS, self._tell)
-            brief = work.offer and job.array_index is not None
-            first = job.replace(brief=True) if brief else job
+            first = job.replace(brief=True) if work.offer else job
             try:
                 unwritten = self._keep(first)
                 while not unwritten and (following := self._next_prefetched(first, work.trace)):

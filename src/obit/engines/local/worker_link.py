@@ -21,7 +21,7 @@ from obit.model.report import Report
 from obit.queue.engine import SILENT, Answer, Listener
 from obit.queue.state import attempt_log
 from obit.queue.state.attempt_log import Assigned, StopForRescuer, Unreadable
-from obit.queue.state.job_table import without_a_run
+from obit.queue.state.reports import without_a_run
 from obit.queue.unresponsive import Unresponsive
 from obit.wire.channel import Channel
 from obit.wire.loop import Loop

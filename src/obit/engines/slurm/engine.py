@@ -26,7 +26,7 @@ from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.engine import SILENT, Answer, Cluster, Listener
 from obit.queue.state import damage
 from obit.queue.state.attempt_log import stop_reason
-from obit.queue.state.job_table import without_a_run
+from obit.queue.state.reports import without_a_run
 from obit.wire.codec import loads
 from obit.wire.loop import Loop, Timer
 

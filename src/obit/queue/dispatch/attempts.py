@@ -18,8 +18,10 @@ from obit.queue.dispatch.failures import ArrayFailures
 from obit.queue.dispatch.prefetch import Prefetch
 from obit.queue.dispatch.settings import QueueSettings
 from obit.queue.state.damage import STAND_IN
-from obit.queue.state.job_table import JobTable, unmet_links, without_a_run
+from obit.queue.state.dependents import unmet_links
+from obit.queue.state.job_table import JobTable
 from obit.queue.state.jobs import LIVE, Task, shape_of
+from obit.queue.state.reports import without_a_run
 
 _REST = 1.0
 _NEXT: dict[NextAction | None, State] = {
@@ -122,7 +124,7 @@ class Attempts:
             self._false_starts.discard(task)
             if setback := self.setbacks.get(task.spec.engine):  # its keeper may be free for another
                 self.setbacks[task.spec.engine] = setback._replace(until=0)
-            self.prefetch.ended(task, report.usage.wall)
+            task.job.pace = report.usage.wall
             self.conclude(task, report)
             self._wake()
 

@@ -27,8 +27,10 @@ from obit.queue.engine import Engine, Listener, Local
 from obit.queue.home import Home
 from obit.queue.state import damage
 from obit.queue.state.attempt_log import UNKNOWN_ENDING
-from obit.queue.state.job_table import JobTable, unmet_links, without_a_run
+from obit.queue.state.dependents import unmet_links
+from obit.queue.state.job_table import JobTable
 from obit.queue.state.jobs import EVERYTHING, LIVE, Task
+from obit.queue.state.reports import without_a_run
 from obit.queue.state.store import Store
 from obit.wire.loop import Loop, Timer
 
@@ -66,7 +68,7 @@ class Dispatcher:
         )
         self._stops: list[Task] = []  # to be sent once they are on disk
         self._timers: dict[str, Timer] = {}
-        self._lull = self._put_off = 0.0  # until when a plan waits for submissions, and since when
+        self._lull = 0.0  # until when a plan waits for another submission
         self._holding_back = 0  # how many requests want no task to start just now
         # The tasks whose keepers are being asked for an update, and what waits for each answer.
         self.updating: dict[Task, list[Callable[[], None]]] = {}
@@ -165,21 +167,19 @@ class Dispatcher:
 
     def wake(self) -> None:
         """Plan again, once the events that are waiting have all been taken in."""
-        self._set_timer("plan", 0, self._plan_at_a_lull)
+        self._set_timer("plan", max(self._lull - time.monotonic(), 0), self.schedule)
 
-    def submitted(self) -> None:
-        """Plan again soon. The next of a run of submissions may come first, and share the plan."""
+    def store_submission(self, write: Callable[[], None]) -> None:
+        """Call `write` in a transaction. Raises CannotStore.
+
+        A sync of the disk costs more than all else in a submission. So the next plan waits a moment
+        for another submission, and shares its commit.
+        """
+        with self.table.unsaved.sharing_a_commit(write):
+            if timer := self._timers.pop("plan", None):
+                timer.cancel()
+                self.schedule()
         self._lull = time.monotonic() + _LULL
-        self.wake()
-
-    def _plan_at_a_lull(self) -> None:
-        now = time.monotonic()
-        self._put_off = self._put_off or now
-        if (wait := min(self._lull, self._put_off + _GROUP) - now) > 0:
-            self._set_timer("plan", wait, self._plan_at_a_lull)
-        else:
-            self._put_off = 0
-            self.schedule()
 
     def _commit_soon(self) -> None:
         self._set_timer("commit", _GROUP, self.commit)
@@ -226,7 +226,7 @@ class Dispatcher:
             self._set_timer("look", _LOOK_AGAIN, self.schedule)
         if table.pressing or self._stops:
             self.commit()
-        elif table.unsaved:
+        elif table.needs_a_commit:
             self._commit_soon()
 
     def _survey(self) -> Machine:
@@ -286,8 +286,7 @@ class Dispatcher:
                 continue
             tasks += [task] if self._reserve(task, holder) else []
         prefetch = [
-            self._prefetch.after(task, self.holders[task].shape, self.decided, len(self.holders))
-            for task in tasks
+            self._prefetch.after(task, self.holders[task].shape, self.decided) for task in tasks
         ]
         stored = not (tasks or placed) or (self.pool.confirm() and self.commit())
         for task in placed:

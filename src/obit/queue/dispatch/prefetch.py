@@ -1,16 +1,11 @@
-"""Prefetching: a worker is given the next few tasks, and starts them by itself.
+"""Prefetching: a worker is given the next few tasks of an array, and starts them by itself.
 
 For a task of a millisecond, a message to the daemon and a sync of the disk cost more than the task.
 Prefetching pays for them once. The tasks stay `queued`, out of the scheduler's line, and the
 database lists them, so that after a power cut those with no known ending are `lost`, not rerun.
-
-Only tasks of one *series* go together, and only when its last to end was short. An array is a
-series, and so are the jobs that one shell or program has submitted to run the same program.
 """
 
 from __future__ import annotations
-
-from collections.abc import Hashable
 
 from obit.decide.schedule import Plan, Shape
 from obit.model.reasons import State
@@ -20,7 +15,6 @@ from obit.queue.state.jobs import Task
 
 _OVERHEAD = 0.0005  # what a keeper adds to each task
 _MOST = 64
-_MOST_SERIES = 1000
 
 
 class Prefetch:
@@ -29,39 +23,25 @@ class Prefetch:
         self._table = table
         self.open: dict[str, tuple[Task, Shape]] = {}
         self._changed = False
-        self._paces: dict[Hashable, float] = {}  # by series: how long its last to end took
 
-    def ended(self, task: Task, wall: float | None) -> None:
-        self._paces.pop(series := _series(task), None)
-        if wall is not None:
-            self._paces[series] = wall
-        if len(self._paces) > _MOST_SERIES:
-            del self._paces[next(iter(self._paces))]
-
-    def after(self, task: Task, shape: Shape, decided: Plan, running: int) -> list[Task]:
+    def after(self, task: Task, shape: Shape, decided: Plan) -> list[Task]:
         """Take from the line the tasks that the scheduler would put in this one's room next."""
-        table, line, series = self._table, self._table.line, _series(task)
-        if not self.allowed or (pace := self._paces.get(series)) is None:
+        job, line = task.job, self._table.line
+        if not self.allowed:
             return []
-        if shape.preemptible or shape.need.gpus or task.spec.give_up_after:
+        if job.pace is None or shape.preemptible or shape.need.gpus or task.spec.give_up_after:
             return []
         rival = decided.rival(shape)
         taken: list[Task] = []
-        in_time = int(PREFETCH_SECONDS / (pace + _OVERHEAD) / 2)
-        running = task.job.counts[State.RUNNING] if task.job.is_array else running
-        fair_share = len(line) // running  # so that the slots finish together
+        in_time = int(PREFETCH_SECONDS / (job.pace + _OVERHEAD) / 2)
+        fair_share = len(line) // job.counts[State.RUNNING]  # so that the slots finish together
         while (room := min(_MOST, in_time, fair_share) - len(taken)) > 0:
             rank = line.first(shape)
-            if rank is None or (rival and rival < rank):
+            if rank is None or rank[1] != job.number or (rival and rival < rank):
                 break
-            # A job that follows the last may have a better claim to its room.
-            if not task.job.is_array and table.dependents.of_whole(task.job.number):
-                break
-            if _series(task := table.jobs[rank[1]].tasks[rank[2]]) != series:
-                break
-            taken += table.take_from_line(task, room)
-        for task in taken:
-            self.open[task.id], self._changed = (task, shape), True
+            taken += self._table.take_from_line(job.tasks[rank[2]], room)
+        for each in taken:
+            self.open[each.id], self._changed = (each, shape), True
         return taken
 
     def would_be_passed(self, priority: int) -> bool:
@@ -78,8 +58,3 @@ class Prefetch:
             listed = [(id, task.attempt) for id, (task, _) in self.open.items()]
             self._table.remember("offered", listed)
             self._changed = False
-
-
-def _series(task: Task) -> Hashable:
-    job = task.job
-    return job.number if job.is_array else (job.context, task.spec.steps[0].argv[0])

@@ -20,8 +20,8 @@ from obit.queue.server.selection import Selection, Tally
 from obit.queue.server.submit import review
 from obit.queue.server.work import Work
 from obit.queue.state.dependents import Link
-from obit.queue.state.job_table import without_a_run
 from obit.queue.state.jobs import LIVE, WAITING, Task
+from obit.queue.state.reports import without_a_run
 
 
 def stop(dispatcher: Dispatcher, request: Stop, asker: str) -> Work[Outcome]:

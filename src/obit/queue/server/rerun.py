@@ -15,7 +15,7 @@ from obit.queue.server.selection import Selection, Tally
 from obit.queue.server.submit import review
 from obit.queue.server.work import JOB, PORTION, Work
 from obit.queue.state.damage import STAND_IN
-from obit.queue.state.job_table import unmet_links
+from obit.queue.state.dependents import unmet_links
 from obit.queue.state.jobs import ENDED, JobEntry, Task
 from obit.queue.state.store import HAS_DEPENDENCIES, LAST
 

@@ -207,7 +207,7 @@ class _Session:
             warnings=submit.warnings(self._dispatcher, ids),
             blockages=submit.blockages(self._dispatcher, ids),
         )
-        self._dispatcher.submitted()
+        self._dispatcher.wake()
         await_rejections(
             self._dispatcher,
             self._server.loop,

@@ -21,8 +21,8 @@ from obit.queue.server import choose
 from obit.queue.server.checks import check_size, check_submission
 from obit.queue.server.work import PORTION, Work
 from obit.queue.state.database import CannotStore
-from obit.queue.state.dependents import Link
-from obit.queue.state.job_table import JobTable, unmet_links
+from obit.queue.state.dependents import Link, unmet_links
+from obit.queue.state.job_table import JobTable
 from obit.queue.state.jobs import MOST_ITEMS, JobEntry, Task, Tasks
 
 
@@ -51,13 +51,16 @@ def submit(dispatcher: Dispatcher, request: Submit) -> Work[list[str]]:
     jobs = [_together(specs)] if request.together else [_job(s, request.items) for s in specs]
     if is_long:
         yield None
-    try:
+
+    def write() -> None:
         store.database.keep_ballast()
-        with store.transaction():
-            context = store.add_context(submitter)
-            for job in jobs:
-                job.context = context
-                store.add_job(job, token)
+        context = store.add_context(submitter)
+        for job in jobs:
+            job.context = context
+            store.add_job(job, token)
+
+    try:
+        dispatcher.store_submission(write)
     except CannotStore as error:
         raise CannotStore(f"{error}; the job was not queued") from None
     for job in (job for job in jobs if job.is_array):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from obit.model.arrays import Dependency
+from obit.model.reasons import State
 from obit.queue.protocol import NO_INDEX, parse_id
 from obit.queue.state.jobs import JobEntry
 
@@ -42,3 +43,24 @@ class Dependents:
 
     def of_any_part(self, number: int) -> Iterator[Link]:
         return (link for links in self._links.get(number, {}).values() for link in links)
+
+
+def unmet_links(*jobs: JobEntry) -> list[Link]:
+    """All that these jobs wait for, for `review`."""
+    return [(job, entry) for job in jobs for entry in job.waits_for]
+
+
+def unmet(dependency: Dependency, state: State | None) -> str | None:
+    """What the job that is depended on did, if the dependency can no longer be met."""
+    if state is None:
+        return None if dependency.on == "any" else "has been forgotten, with how it ended"
+    unwanted = "failure" if state is State.SUCCEEDED else "success"
+    return _DID.get(state) if dependency.on == unwanted else None
+
+
+_DID = {
+    State.SUCCEEDED: "succeeded",
+    State.FAILED: "failed",
+    State.STOPPED: "was stopped",
+    State.LOST: "was lost",
+}

@@ -16,13 +16,12 @@ from weakref import WeakValueDictionary
 
 from obit.decide.schedule import Devices, Line, Rank, Shape
 from obit.model.arrays import Dependency
-from obit.model.fold import timestamp
 from obit.model.reasons import Kind, State
-from obit.model.report import Reason, Report
+from obit.model.report import Report
 from obit.model.spec import JobSpec
 from obit.queue.protocol import NO_INDEX, parse_id
 from obit.queue.state.database import CannotStore
-from obit.queue.state.dependents import Dependents, Link
+from obit.queue.state.dependents import Dependents, Link, unmet
 from obit.queue.state.forgotten import Forgotten
 from obit.queue.state.jobs import (
     ENDED,
@@ -34,9 +33,10 @@ from obit.queue.state.jobs import (
     joined,
     shape_of,
 )
-from obit.queue.state.reports import Packed, pack
+from obit.queue.state.reports import Packed, pack, without_a_run
 from obit.queue.state.store import Earlier, Store, cleaned_key, notes_key
 from obit.queue.state.timetable import Timetable
+from obit.queue.state.unsaved import Unsaved
 from obit.wire.loop import Loop
 
 _MOST_NOTES = 20
@@ -68,10 +68,7 @@ class JobTable:
         self.trouble: str | None = None  # why the last commit failed
         self.pressing = False  # a job has ended, so the next commit should not wait
         self.dependents = Dependents()
-        self._tasks: dict[Task, None] = {}  # what the next commit stores, with the next three
-        self._jobs: set[JobEntry] = set()
-        self._earlier: list[Earlier] = []
-        self._meta: dict[str, object] = {}
+        self.unsaved = Unsaved(store)
         self._changes: list[Change] = []
         # Gives the only GPUs that a job may have, by their positions, or None if it may have any.
         self.among: Callable[[JobEntry, JobSpec], Devices | None] = lambda job, spec: None
@@ -157,7 +154,7 @@ class JobTable:
             if len(run) > 1:
                 for each in run:
                     each.job.tasks.discard(each)
-                    self._tasks.pop(each, None)
+                    self.unsaved.tasks.pop(each, None)
                 found[-1] = task = task.part(0, sum(each.count for each in run))
                 task.items = tuple(item for each in run for item in each.items)
                 self.touch(task)
@@ -227,8 +224,8 @@ class JobTable:
 
     def touch(self, task: Task) -> None:
         """Have the next commit store this task."""
-        self._tasks[task] = None
-        self._jobs.add(task.job)
+        self.unsaved.tasks[task] = None
+        self.unsaved.jobs.add(task.job)
 
     def respecify(self, task: Task, spec: JobSpec) -> None:
         self.line.discard(task.rank)
@@ -239,10 +236,10 @@ class JobTable:
 
     def remember(self, key: str, value: object) -> None:
         """Have the next commit store this value in the database's `meta` table."""
-        self._meta[key] = value
+        self.unsaved.meta[key] = value
 
     def recall(self, key: str, default: Any) -> Any:
-        return self._meta[key] if key in self._meta else self.store.get(key, default)
+        return self.unsaved.meta[key] if key in self.unsaved.meta else self.store.get(key, default)
 
     def notes(self, number: int) -> dict[str, str]:
         """Words on what has failed since a job ended, by subject."""
@@ -281,7 +278,7 @@ class JobTable:
             self.line_up([task])
 
     def _await_another(self, task: Task, report: Packed, state: State, due: float | None) -> None:
-        self._earlier.append(
+        self.unsaved.earlier.append(
             Earlier(task.job.number, task.index, task.count, task.step, task.attempt, report)
         )
         task.attempt, task.not_before = task.attempt + 1, due
@@ -310,7 +307,7 @@ class JobTable:
     def wait_for(self, job: JobEntry, dependencies: Iterable[Dependency]) -> None:
         """Keep the job's tasks from starting until `review` finds these met, as well."""
         job.waits_for.update(dict.fromkeys(dependencies))
-        self._jobs.add(job)
+        self.unsaved.jobs.add(job)
         for task in job.tasks:
             self.line.discard(task.rank)
 
@@ -325,14 +322,14 @@ class JobTable:
             if entry not in job.waits_for:
                 continue
             state = self.state_of(entry, job)
-            if did := _unmet(entry, state):
+            if did := unmet(entry, state):
                 words = f"it was to follow the {entry.on} of job {entry.id}, which {did}"
                 tasks = [task for task in job.tasks if task.state in WAITING]
                 links += self.end(tasks, without_a_run(Kind.DEPENDENCY_FAILED, words))
             elif state is None or state in ENDED:
                 del job.waits_for[entry]
                 if not job.waits_for:
-                    self._jobs.add(job)
+                    self.unsaved.jobs.add(job)
                     self.line_up(job.tasks)
 
     def state_of(self, dependency: Dependency, dependent: JobEntry) -> State | None:
@@ -349,17 +346,17 @@ class JobTable:
     # Commits
 
     @property
-    def unsaved(self) -> bool:
-        return bool(self._jobs or self._meta or self._changes)
+    def needs_a_commit(self) -> bool:
+        return bool(self.unsaved or self._changes)
 
     def is_settled(self, number: int) -> bool:
         """True if the job has ended, and nothing about it has changed since that was stored."""
-        return not (number in self.jobs or "forgotten" in self._meta)
+        return not (number in self.jobs or "forgotten" in self.unsaved.meta)
 
     def commit(self) -> bool:
         """False if the disk refused; the changes are then kept for the next try."""
         try:
-            if self._jobs or self._meta:
+            if self.unsaved:
                 self._save()
             else:
                 self.store.database.check()
@@ -375,55 +372,11 @@ class JobTable:
         return self.trouble is None
 
     def _save(self) -> None:
-        try:
-            self._write()
-        except CannotStore:
-            if not self.store.database.make_room():
-                raise
-            self._write()
-        for task in self._tasks:
+        self.unsaved.save()
+        for task in self.unsaved.tasks:
             if task.state in ENDED:
                 task.job.tasks.discard(task)
-        for job in self._jobs:
+        for job in self.unsaved.jobs:
             if job.ended:
                 self.jobs.pop(job.number, None)
-        self._tasks, self._jobs, self._earlier, self._meta = {}, set(), [], {}
-
-    def _write(self) -> None:
-        with self.store.transaction():
-            self.store.save(self._jobs, self._tasks, self._earlier)
-            for key, value in self._meta.items():
-                self.store.put(key, value)
-
-
-def unmet_links(*jobs: JobEntry) -> list[Link]:
-    """All that these jobs wait for, for `review`."""
-    return [(job, entry) for job in jobs for entry in job.waits_for]
-
-
-def _unmet(dependency: Dependency, state: State | None) -> str | None:
-    """What the job that is depended on did, if the dependency can no longer be met."""
-    if state is None:
-        return None if dependency.on == "any" else "has been forgotten, with how it ended"
-    unwanted = "failure" if state is State.SUCCEEDED else "success"
-    return _DID.get(state) if dependency.on == unwanted else None
-
-
-_DID = {
-    State.SUCCEEDED: "succeeded",
-    State.FAILED: "failed",
-    State.STOPPED: "was stopped",
-    State.LOST: "was lost",
-}
-
-
-def without_a_run(kind: Kind, message: str) -> Report:
-    """An ending that no keeper saw. Its id is filled in when it is read, so many can share it."""
-    return Report(
-        id="",
-        name="",
-        state=kind.state,
-        reason=kind,
-        reasons=(Reason(kind=kind, source=kind.source, at=None, message=message),),
-        ended_at=timestamp(time.time()),
-    )
+        self.unsaved.clear()

@@ -25,19 +25,18 @@ from obit.queue.state import attempt_log, damage, salvage, schema
 from obit.queue.state.attempt_log import Assigned
 from obit.queue.state.damage import STAND_IN, LastCommit
 from obit.queue.state.database import new_draft, put_in_place
-from obit.queue.state.job_table import without_a_run
 from obit.queue.state.jobs import LIVE, WAITING, JobEntry, Task, Tasks
-from obit.queue.state.reports import Ending, pack, unpack
-from obit.queue.state.store import (
+from obit.queue.state.reports import Ending, pack, unpack, without_a_run
+from obit.queue.state.rows import (
     JOB_COLUMNS,
     TASK_COLUMNS,
-    add_context,
     insertion,
     job_from_row,
     job_row,
     task_from_row,
     task_rows,
 )
+from obit.queue.state.store import add_context
 from obit.wire import codec
 
 _DESTROYED = "its record in queue.db was destroyed"

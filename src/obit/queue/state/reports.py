@@ -5,6 +5,7 @@ unpack few. Release 0.1 stored the JSON as text, which is still read.
 """
 
 import struct
+import time
 import zlib
 from contextlib import suppress
 from datetime import datetime
@@ -14,8 +15,9 @@ from math import nan
 from typing import TypeVar
 
 from obit.model.cause import Cause, Watching
+from obit.model.fold import timestamp
 from obit.model.origin import Git
-from obit.model.reasons import State
+from obit.model.reasons import Kind, State
 from obit.model.record import Record
 from obit.model.report import Reason, Report
 from obit.model.status import Exit, Usage
@@ -119,3 +121,15 @@ def unpack(kind: type[R], stored: Packed, path: str) -> R:
             stored = zlib.decompressobj(zdict=_COMMON).decompress(stored[HEAD.size :])
         return kind.from_data(codec.loads(stored))
     raise Damaged(path, "a report in it is garbled")
+
+
+def without_a_run(kind: Kind, message: str) -> Report:
+    """An ending that no keeper saw. Its id is filled in when it is read, so many can share it."""
+    return Report(
+        id="",
+        name="",
+        state=kind.state,
+        reason=kind,
+        reasons=(Reason(kind=kind, source=kind.source, at=None, message=message),),
+        ended_at=timestamp(time.time()),
+    )

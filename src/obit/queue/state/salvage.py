@@ -19,7 +19,7 @@ from obit.queue.state import schema
 from obit.queue.state.damage import CONTENT_FILES, GARBLED, Damaged, size_of
 from obit.queue.state.jobs import JobEntry
 from obit.queue.state.reports import Ending, unpack
-from obit.queue.state.store import (
+from obit.queue.state.rows import (
     EARLIER_COLUMNS,
     JOB_COLUMNS,
     TASK_COLUMNS,

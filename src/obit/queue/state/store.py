@@ -1,45 +1,41 @@
-"""Jobs and tasks as rows of the queue's database.
-
-Users' text is stored inside ASCII JSON, since SQLite's TEXT cannot hold bytes that are not UTF-8.
-"""
+"""The daemon's queries of the queue's database."""
 
 from __future__ import annotations
 
 import hashlib
 import heapq
 import sqlite3
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from obit.model.cause import Cause
-from obit.model.reasons import Kind, State
 from obit.model.report import Report
-from obit.model.spec import JobSpec
-from obit.model.stop import StopRequest
 from obit.queue.protocol import NO_INDEX
 from obit.queue.requests import Submitter
 from obit.queue.state.damage import GARBLED
 from obit.queue.state.database import CannotStore, Database, is_damage
 from obit.queue.state.jobs import JobEntry, Task
 from obit.queue.state.reports import CAUSE, Ending, Packed, may_have, unpack
+from obit.queue.state.rows import (
+    EARLIER_COLUMNS,
+    JOB_COLUMNS,
+    TASK_COLUMNS,
+    changeable,
+    insertion,
+    job_from_row,
+    job_row,
+    task_from_row,
+    task_rows,
+)
 from obit.wire import codec
 
 T = TypeVar("T")
 
 LAST = (1 << 63) - 1
 _JOBS_AT_ONCE = 50
-_LONGEST_SHARED = 4000  # characters of a spec that is worth keeping for the next like it
 HAS_DEPENDENCIES = '"after":[{'  # a `word` for `jobs_beyond`
-JOB_COLUMNS = "number, context, submitted, is_array, at_once, waits_for, counts, ended, spec"
-TASK_COLUMNS = (
-    "idx, count, step, state, reason, attempt, retries_used, not_before, started, gpus, stop, item,"
-    " spec, report"
-)
-EARLIER_COLUMNS = "job, idx, count, step, attempt, report"
-_state_of, _reason_of = lru_cache(State.read), lru_cache(Kind.read)
 
 
 class Earlier(NamedTuple):
@@ -119,7 +115,7 @@ class Store:
     ) -> None:
         self._db.executemany(
             "UPDATE jobs SET waits_for = ?, counts = ?, ended = ? WHERE number = ?",
-            ((*_changeable(job), job.number) for job in jobs),
+            ((*changeable(job), job.number) for job in jobs),
         )
         self._db.executemany(  # the rows of tasks that have been joined
             "DELETE FROM tasks WHERE job = ? AND idx > ? AND idx <= ?",
@@ -234,11 +230,6 @@ class Store:
         return [(attempt, self.report(found[attempt])) for attempt in sorted(found)]
 
 
-def insertion(table: str, columns: str, on_conflict: str = "REPLACE") -> str:
-    marks = ", ".join("?" for _ in columns.split(","))
-    return f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({marks})"
-
-
 def add_context(db: sqlite3.Connection, context: Submitter) -> int:
     """Store it unless it is there, and return its key. Jobs from one shell share one copy."""
     data = codec.dumps(context)
@@ -267,85 +258,5 @@ def gave_up_key(number: int) -> str:
     return f"gave-up:{number}"
 
 
-def job_row(job: JobEntry) -> tuple[object, ...]:
-    fixed = job.number, job.context, job.submitted, job.is_array, job.at_once
-    return *fixed, *_changeable(job), codec.dumps(job.spec)
-
-
-def job_from_row(*row: Any) -> JobEntry:
-    number, context, submitted, is_array, at_once, waits_for, counts, ended, spec = row
-    after = JobSpec.from_data({"after": codec.loads(waits_for)}).after if waits_for != "[]" else ()
-    return JobEntry(
-        number,
-        _shared_spec(spec) if len(spec) < _LONGEST_SHARED else _spec(spec),
-        context,
-        submitted,
-        bool(is_array),
-        at_once,
-        dict.fromkeys(after),
-        Counter(codec.loads(counts)),
-        ended,
-    )
-
-
-def task_rows(tasks: Iterable[Task]) -> Iterator[tuple[object, ...]]:
-    """For each, its job's number and then TASK_COLUMNS."""
-    spec, spec_text = None, None
-    for task in tasks:
-        if task.own_spec is not spec:
-            spec, spec_text = task.own_spec, _json(task.own_spec)
-        yield (
-            *(task.job.number, task.index, task.count, task.step),
-            *(str(task.state), task.reason and str(task.reason), task.attempt, task.retries_used),
-            *(task.not_before, task.started, _json(task.gpus or None), _json(task.stop)),
-            _json(task.item if task.count == 1 else task.items or None),
-            *(spec_text, task.report),
-        )
-
-
-def task_from_row(job: JobEntry, specs: dict[str, JobSpec], *row: Any) -> Task:
-    """`specs` caches specs by their text, so that tasks with the same one share an object."""
-    index, count, step, state, reason, attempt, retries, not_before, started = row[:9]
-    gpus, stop, item, spec, report = row[9:]
-    if spec and spec not in specs:
-        specs[spec] = _spec(spec)
-    return Task(
-        job,
-        index,
-        _state_of(state),
-        reason and _reason_of(reason),
-        attempt,
-        specs.get(spec),
-        () if not item else tuple(codec.loads(item)) if count > 1 else (codec.loads(item),),
-        retries,
-        not_before,
-        started,
-        tuple(codec.loads(gpus)) if gpus else (),
-        stop and StopRequest.from_data(codec.loads(stop)),
-        report,
-        count,
-        step,
-    )
-
-
 def _submitter(text: str) -> Submitter:
     return Submitter.from_data(codec.loads(text))
-
-
-def _spec(text: str) -> JobSpec:
-    spec = JobSpec.from_data(codec.loads(text))
-    if not spec.steps[0].argv:
-        raise ValueError("it has no command")
-    return spec
-
-
-_shared_spec = lru_cache(maxsize=64)(_spec)  # a loop of submissions gives many jobs one spec
-
-
-def _changeable(job: JobEntry) -> tuple[object, ...]:
-    waits_for = codec.dumps(list(job.waits_for)) if job.waits_for else "[]"
-    return waits_for, codec.dumps({state: n for state, n in job.counts.items() if n}), job.ended
-
-
-def _json(value: object) -> str | None:
-    return None if value is None else codec.dumps(value)
