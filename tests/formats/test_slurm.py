@@ -117,7 +117,7 @@ def test_nothing_is_dropped_in_silence(read):
         ("--job-name = x", "line 2: 'x' follows no option"),
         ("--cpus 2", "--cpus is ambiguous"),
         ("-n 0", "at least 1"),
-        ("--array=0-100000", "more tasks than the 100000"),
+        ("--array=0-10000000", "more tasks than the 10000000"),
         ("--signal=B:NOPE@5", "'NOPE' is not a signal"),
         ("hetjob", "heterogeneous"),
     ],

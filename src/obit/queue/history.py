@@ -20,7 +20,7 @@ from obit.queue.home import Home
 from obit.queue.protocol import NO_INDEX, distinct_ids
 from obit.queue.state.damage import GARBLED, Damaged
 from obit.queue.state.database import is_damage, read_only
-from obit.queue.state.reports import CAUSE, ESCALATED, unpack
+from obit.queue.state.reports import ESCALATED, unpack
 from obit.queue.state.schema import in_any_version, version_of
 from obit.queue.state.store import LAST
 from obit.wire import codec
@@ -28,8 +28,8 @@ from obit.wire import codec
 # Each query is short, since the daemon cannot tidy its log, or on NFS commit, while one runs.
 _PAGE = """
     SELECT t.job, t.idx, t.count, t.step, t.attempt, j.submitted, t.started,
-        coalesce(t.spec, j.spec), t.report
-    FROM {tasks} t JOIN jobs j ON j.number = t.job
+        coalesce(t.spec, j.spec), t.report, j.sample
+    FROM {tasks} t JOIN {jobs} j ON j.number = t.job
     WHERE (t.job, t.idx) >= (?1, ?2) AND t.job <= ?3 AND coalesce(j.ended, ?4) >= ?4
     ORDER BY t.job, t.idx LIMIT ?5
 """
@@ -44,6 +44,7 @@ _REACHING = """
     WHERE job = ?1 AND attempt = ?2 AND idx < ?3 AND count > 1 ORDER BY idx DESC LIMIT 1
 """
 _AT_ONCE = 1000
+_TABLES = ("jobs", "tasks", "earlier_attempts")
 
 Read = Callable[..., list[Any]]  # takes a query and its values
 
@@ -58,6 +59,7 @@ class Attempt(NamedTuple):
     started: float | None
     spec: JobSpec
     report: Report | None  # None until it is over
+    sample: bytes | None  # its job's: see state/reports.py
 
     @property
     def name(self) -> str:
@@ -96,14 +98,14 @@ class History:
         holder = read(_HOLDER, number, index) if is_one else []
         start = holder[0] if holder else (number, index)
         while rows := read(_PAGE, *start, last_job, since, 1 if is_one else _AT_ONCE):
-            for job, first, count, step, attempt, submitted, started, text, report in rows:
+            for job, first, count, step, attempt, submitted, started, text, report, sample in rows:
                 try:
                     spec, indices = _spec(text), range(first, first + count * step, step)
                 except GARBLED:
                     raise Damaged(self._path, "a row in it is garbled") from None
                 if indices := _between(indices, index, index) if is_one else indices:
-                    data = unpack(Report, report, self._path) if report else None
-                    yield Attempt(job, indices, attempt, submitted, started, spec, data)
+                    data = unpack(Report, report, sample, self._path) if report else None
+                    yield Attempt(job, indices, attempt, submitted, started, spec, data, sample)
             if is_one:
                 return
             start = job, first + (count - 1) * step + 1
@@ -116,7 +118,7 @@ class History:
                 rows = read(_REACHING, latest.job, number, low) + rows
             for first, count, step, report in rows:
                 if indices := _between(range(first, first + count * step, step), low, high):
-                    data = unpack(Report, report, self._path)
+                    data = unpack(Report, report, latest.sample, self._path)
                     yield latest._replace(indices=indices, number=number, started=None, report=data)
 
     def counts(self) -> list[tuple[str, str | None, int]]:
@@ -128,11 +130,11 @@ class History:
         query = """
             SELECT count(*) FROM tasks WHERE state IN ('stopped', 'failed') AND CASE typeof(report)
                 WHEN 'text' THEN instr(report, '"escalated":true')
-                ELSE substr(report, 1, 1) IN (?, ?)
+                ELSE instr(?, substr(report, 1, 1)) > 0
             END
         """
-        flags = bytes([ESCALATED]), bytes([ESCALATED | CAUSE])
-        return sum(count for (count,) in self._query(query, *flags))
+        flags = bytes(value for value in range(256) if value & ESCALATED)
+        return sum(count for (count,) in self._query(query, flags))
 
     def longest_queued(self) -> float | None:
         """When the oldest job with a queued task was submitted."""
@@ -146,13 +148,13 @@ class History:
 
     @contextmanager
     def _reader(self) -> Iterator[Read]:
-        """In a query, `{tasks}` and `{earlier_attempts}` are those tables in today's form."""
+        """In a query, a table's name in braces is the table in today's form."""
         if not os.path.exists(self._path):
             yield lambda *_: []
             return
         try:
             with read_only(self._path) as db:
-                tables = {name: in_any_version(db, name) for name in ("tasks", "earlier_attempts")}
+                tables = {name: in_any_version(db, name) for name in _TABLES}
                 is_made = version_of(db, self._path)
                 yield (
                     lambda query, *values: (

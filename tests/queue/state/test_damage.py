@@ -179,6 +179,17 @@ def test_a_page_in_the_midst_of_a_long_history_costs_only_its_own_tasks(queue):
     assert all(row["item"].endswith("length") for row in rows if row["state"] == "held")
 
 
+def test_an_arrays_reports_outlive_the_row_of_their_job(queue):
+    id = queue.shell("exit $OBIT_ARRAY_INDEX", "--array", "1-4", "--retries", "1")
+    obit("wait", id)
+    queue.do("daemon", "stop")
+    wipe_page("jobs")(queue.home / "queue.db")
+    assert "1 job saved in part" in queue.do("doctor", "--repair")
+    for index in range(1, 5):
+        report = queue.why(f"{id}.{index}")
+        assert [r["exit"]["code"] for r in (*report["earlier_attempts"], report)] == [index] * 2
+
+
 def test_the_repair_of_a_sound_queue_changes_nothing(busy):
     pid = busy.daemon()
     assert "is sound" in busy.do("doctor", "--repair")

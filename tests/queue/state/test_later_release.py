@@ -19,7 +19,7 @@ NEW = {"later_key": {"a": 1}}
 def rewrite(queue, table, column, where, change):
     with closing(sqlite3.connect(queue.home / "queue.db")) as db, db:
         (text,) = db.execute(f"SELECT {column} FROM {table} WHERE {where}").fetchone()
-        text = json.dumps(unpack(Report, text, "").to_data()) if column == "report" else text
+        text = json.dumps(unpack(Report, text, None, "").to_data()) if column == "report" else text
         changed = change(json.loads(text)) if callable(change) else change
         value = changed if isinstance(changed, str) else json.dumps(changed)
         db.execute(f"UPDATE {table} SET {column} = ? WHERE {where}", (value,))

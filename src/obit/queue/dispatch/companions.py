@@ -71,7 +71,7 @@ class CompanionNotices:
             return
         cause = self._causes.pop(task, None)
         if not cause and task.report:
-            first = self._store.ending(task.report).reasons[0]
+            first = self._store.ending(task).reasons[0]
             cause = _Cause(first.kind, first.message)
         context = self._store.context(job.context)
         notice = Notice(

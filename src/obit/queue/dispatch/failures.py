@@ -52,8 +52,7 @@ class ArrayFailures:
         """Take the tasks' causes out of the tally, before their endings become earlier ones."""
         for job, its_tasks in groupby(tasks, lambda task: task.job):
             for task in its_tasks if job.is_array and self.causes(job) else ():
-                cause = self._table.store.cause(task.report or "")
-                if cause:
+                if cause := self._table.store.cause(task):
                     self._count(job, cause, task.state, -task.count)
 
     def released(self, job: JobEntry) -> None:

@@ -49,6 +49,6 @@ def await_rejections(
 
 def _rejection(store: Store, task: Task) -> str | None:
     if task.report and task.reason is Kind.LAUNCH_FAILED and task.started is None:
-        message = store.ending(task.report).reasons[0].message
+        message = store.ending(task).reasons[0].message
         return f"job {task.job.number} was rejected: {message}"
     return None

@@ -87,7 +87,7 @@ class Views:
 
     def row(self, task: Task) -> Row:
         spec, live = task.spec, task.state in LIVE
-        ending = self._table.store.ending(task.report) if task.report else _NO_ENDING
+        ending = self._table.store.ending(task) if task.report else _NO_ENDING
         wall = time.time() - task.started if live and task.started else ending.usage.wall
         message = ending.reasons[0].message if ending.reasons else task.stop and task.stop.message
         queued = task.state is State.QUEUED
@@ -141,7 +141,7 @@ class Views:
     def _host_of(self, task: Task) -> str | None:
         cluster = self._dispatcher.clusters.of(task.spec)
         if cluster and task.report:
-            return self._table.store.ending(task.report).host
+            return self._table.store.ending(task).host
         return cluster.host(task.id) if cluster else self._host
 
     def _name(self, task: Task) -> str:
@@ -188,7 +188,7 @@ class Views:
         earlier = tuple(self._completed(r, task, n) for n, r in stored)
         report = None
         if task.report:
-            report = self._table.store.report(task.report)
+            report = self._table.store.report(task)
         elif task.state in LIVE:
             report = self._dispatcher.engine_of(task).report(task.id)
         if report is None:

@@ -33,7 +33,7 @@ from obit.queue.state.jobs import (
     joined,
     shape_of,
 )
-from obit.queue.state.reports import Packed, pack, without_a_run
+from obit.queue.state.reports import Packed, without_a_run
 from obit.queue.state.store import Earlier, Store, cleaned_key, notes_key
 from obit.queue.state.timetable import Timetable
 from obit.queue.state.unsaved import Unsaved
@@ -261,7 +261,8 @@ class JobTable:
 
     def again(self, task: Task, report: Report, state: State, delay: float = 0) -> None:
         """Keep the report of the attempt that is over, and await another."""
-        self._await_another(task, pack(report), state, time.time() + delay if delay else None)
+        packed = self.store.pack(task.job, report)
+        self._await_another(task, packed, state, time.time() + delay if delay else None)
         self.touch(task)
         self.line_up([task])
 
@@ -290,8 +291,9 @@ class JobTable:
 
     def end(self, tasks: Iterable[Task], report: Report) -> list[Link]:
         """End the tasks with this report. Returns the dependencies that are then to be reviewed."""
-        packed, links = pack(report), list[Link]()
+        links: list[Link] = []
         for job, its_tasks in groupby(tasks, attrgetter("job")):
+            packed = self.store.pack(job, report)
             for task in its_tasks:
                 task.report, task.stop = packed, None
                 self.move(task, report.state, report.reason)

@@ -84,6 +84,7 @@ class JobEntry:
     waits_for: dict[Dependency, None] = field(default_factory=dict)  # those that are not yet met
     counts: Counter[str] = field(default_factory=Counter)  # of all its tasks, by state
     ended: float | None = None
+    sample: bytes | None = None  # see reports.py
     pace: float | None = None  # how long the last of its tasks to end took
     tasks: Tasks = field(default_factory=Tasks)  # those whose ending is not yet stored
 

@@ -26,7 +26,7 @@ from obit.queue.state.attempt_log import Assigned
 from obit.queue.state.damage import STAND_IN, LastCommit
 from obit.queue.state.database import new_draft, put_in_place
 from obit.queue.state.jobs import LIVE, WAITING, JobEntry, Task, Tasks
-from obit.queue.state.reports import Ending, pack, unpack, without_a_run
+from obit.queue.state.reports import could_be_a_sample, pack, without_a_run
 from obit.queue.state.rows import (
     JOB_COLUMNS,
     TASK_COLUMNS,
@@ -122,6 +122,7 @@ class _JobRepairer:
         rows = db.execute(f"SELECT {TASK_COLUMNS} FROM tasks WHERE job = ?", (number,))
         job.tasks = Tasks(task_from_row(job, specs, *row) for row in rows)
         whole = [job.context in self._contexts, _size(job) >= job.counts.total()]
+        self._mend_reports(job)
         if not whole[0]:
             self._stand_in_for(job)
         self._add_missing_tasks(job)
@@ -148,11 +149,21 @@ class _JobRepairer:
         outcome.queued += job.counts[State.QUEUED]
         outcome.highest_id = number
 
+    def _mend_reports(self, job: JobEntry) -> None:
+        """Find a lost sample among the job's reports, and drop earlier ones that are unreadable."""
+        query = "SELECT rowid, report FROM earlier_attempts WHERE job = ?"
+        earlier = dict(self._db.execute(query, (job.number,)))
+        if not salvage.ending_in(job.sample, None):
+            reports = (*earlier.values(), *(task.report for task in job.tasks))
+            sound = (r for r in reports if could_be_a_sample(r) and salvage.ending_in(r, None))
+            job.sample = next(sound, None) if not job.tasks.find(NO_INDEX) else None
+        unreadable = [(key,) for key, r in earlier.items() if not salvage.ending_in(r, job.sample)]
+        self._db.executemany("DELETE FROM earlier_attempts WHERE rowid = ?", unreadable)
+
     def _stand_in_for(self, job: JobEntry) -> None:
         """Mark a job that has lost its environment: it can be shown and stopped, never started."""
         if not job.spec.steps:
-            reports = (task.report or "" for task in job.tasks)
-            told = (unpack(Ending, stored, "") for stored in reports if salvage.is_report(stored))
+            told = filter(None, (salvage.ending_in(task.report, job.sample) for task in job.tasks))
             events = self._journalled.get(job.number, {}).values()
             facts = next(told, None) or attempt_log.first(Opened, events)
             job.spec = command_job((facts and facts.command) or ["unknown"])
@@ -214,7 +225,7 @@ class _JobRepairer:
             return True
         if task.state in WAITING and task.spec.dialect != STAND_IN:
             return True
-        if task.state not in WAITING and salvage.is_report(task.report):
+        if task.state not in WAITING and salvage.ending_in(task.report, task.job.sample):
             return True
         report = without_a_run(Kind.SUPERVISOR_LOST, _DESTROYED)
         if task.state is State.SUCCEEDED:  # which the jobs that depend on it must still find

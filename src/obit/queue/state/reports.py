@@ -1,7 +1,8 @@
 """How a report is kept in the database: a short head, and its JSON compressed.
 
 The head has what tells the report from its neighbours' in a listing, so that a long listing need
-unpack few. Release 0.1 stored the JSON as text, which is still read.
+unpack few. An array's first report to come from a keeper is kept with the job too, as its *sample*,
+and the later ones are compressed against that. Release 0.1 stored the JSON as text.
 """
 
 import struct
@@ -12,7 +13,7 @@ from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
 from math import nan
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 from obit.model.cause import Cause, Watching
 from obit.model.fold import timestamp
@@ -28,7 +29,7 @@ Packed = bytes | str
 R = TypeVar("R", bound=Record)
 
 HEAD = struct.Struct("<B8sIId")  # flags, a digest of the rest that is listed, start, end, wall time
-ESCALATED, CAUSE = 1, 2  # the flags
+ESCALATED, CAUSE, SAMPLED = 1, 2, 4  # the flags
 # What most reports have in common. Every stored one needs it, byte for byte: never edit it.
 _COMMON = (
     b'"cause":{"kind":"exception","basis":"output","at":0.0,"message":"python: Error: ","command":'
@@ -57,6 +58,7 @@ _COMMON = (
     b'"exited","message":"exited with code 0","at":0.00},{"event":"end","time":1,"usage":{"wall":'
     b'0.00,"cpu":0.00,"peak_memory":1},"at":0.00}],"earlier_attempts":[]}'
 )
+_MOST_OF_A_SAMPLE = 4000  # a part of the format too
 _WINDOW, _MEMORY = 13, 4  # zlib's defaults take longer to set up than a report does to compress
 
 
@@ -89,18 +91,36 @@ _DIGESTED = sorted(
 )
 
 
-def pack(report: Report) -> bytes:
+def pack(report: Report, sample: bytes | None = None) -> bytes:
     given, wall = vars(report), report.usage.wall
     listed = [given.get(name, ()) for name in _DIGESTED], [r.message for r in report.reasons[:1]]
     head = HEAD.pack(
-        ESCALATED * report.escalated | CAUSE * bool(report.cause),
+        ESCALATED * report.escalated | CAUSE * bool(report.cause) | SAMPLED * bool(sample),
         blake2b(codec.dumps(listed).encode(), digest_size=8).digest(),
         _seconds(report.started_at),
         _seconds(report.ended_at),
         nan if wall is None else wall,
     )
-    packer = zlib.compressobj(wbits=_WINDOW, memLevel=_MEMORY, zdict=_COMMON)
+    packer = zlib.compressobj(wbits=_WINDOW, memLevel=_MEMORY, zdict=_dictionary(sample))
     return head + packer.compress(codec.dumps(report).encode()) + packer.flush()
+
+
+@lru_cache(maxsize=16)
+def _dictionary(sample: bytes | None) -> bytes:
+    return _COMMON + _text(sample, None)[:_MOST_OF_A_SAMPLE] if sample else _COMMON
+
+
+def _text(stored: bytes, sample: bytes | None) -> bytes:
+    dictionary = _dictionary(sample if stored[0] & SAMPLED else None)
+    return zlib.decompressobj(zdict=dictionary).decompress(stored[HEAD.size :])
+
+
+def could_be_a_sample(stored: object) -> TypeGuard[bytes]:
+    """True of only one of an array's reports."""
+    if not isinstance(stored, bytes) or len(stored) < HEAD.size:
+        return False
+    flags, _, started, _, _ = HEAD.unpack_from(stored)
+    return bool(started and not flags & SAMPLED)
 
 
 @lru_cache(maxsize=8)
@@ -114,12 +134,11 @@ def may_have(flag: int, stored: Packed) -> bool:
     return isinstance(stored, str) or bool(stored[0] & flag)
 
 
-def unpack(kind: type[R], stored: Packed, path: str) -> R:
+def unpack(kind: type[R], stored: Packed, sample: bytes | None, path: str) -> R:
     """A report from the database at `path`, as a Report or an Ending. Raises Damaged."""
     with suppress(*GARBLED, zlib.error):
-        if isinstance(stored, bytes):
-            stored = zlib.decompressobj(zdict=_COMMON).decompress(stored[HEAD.size :])
-        return kind.from_data(codec.loads(stored))
+        text = _text(stored, sample) if isinstance(stored, bytes) else stored
+        return kind.from_data(codec.loads(text))
     raise Damaged(path, "a report in it is garbled")
 
 

@@ -17,7 +17,9 @@ from obit.queue.state.jobs import JobEntry, Task
 from obit.wire import codec
 
 _LONGEST_SHARED = 4000  # characters of a spec that is worth keeping for the next like it
-JOB_COLUMNS = "number, context, submitted, is_array, at_once, waits_for, counts, ended, spec"
+JOB_COLUMNS = (
+    "number, context, submitted, is_array, at_once, waits_for, counts, ended, sample, spec"
+)
 TASK_COLUMNS = (
     "idx, count, step, state, reason, attempt, retries_used, not_before, started, gpus, stop, item,"
     " spec, report"
@@ -37,7 +39,7 @@ def job_row(job: JobEntry) -> tuple[object, ...]:
 
 
 def job_from_row(*row: Any) -> JobEntry:
-    number, context, submitted, is_array, at_once, waits_for, counts, ended, spec = row
+    number, context, submitted, is_array, at_once, waits_for, counts, ended, sample, spec = row
     after = JobSpec.from_data({"after": codec.loads(waits_for)}).after if waits_for != "[]" else ()
     return JobEntry(
         number,
@@ -49,6 +51,7 @@ def job_from_row(*row: Any) -> JobEntry:
         dict.fromkeys(after),
         Counter(codec.loads(counts)),
         ended,
+        sample,
     )
 
 
@@ -104,7 +107,8 @@ _shared_spec = lru_cache(maxsize=64)(_spec)  # a loop of submissions gives many 
 
 def changeable(job: JobEntry) -> tuple[object, ...]:
     waits_for = codec.dumps(list(job.waits_for)) if job.waits_for else "[]"
-    return waits_for, codec.dumps({state: n for state, n in job.counts.items() if n}), job.ended
+    counts = codec.dumps({state: n for state, n in job.counts.items() if n})
+    return waits_for, counts, job.ended, job.sample
 
 
 def _json(value: object) -> str | None:

@@ -59,12 +59,12 @@ TABLES: dict[str, tuple[str, Callable[..., object]]] = {
     "contexts": ("id, digest, data", _check_context),
     "jobs": (f"token, {JOB_COLUMNS}", _check_job),
     "tasks": (f"job, {TASK_COLUMNS}", _check_task),
-    "earlier_attempts": (EARLIER_COLUMNS, lambda *row: unpack(Ending, row[-1], "")),
+    "earlier_attempts": (EARLIER_COLUMNS, lambda *row: float(sum(row[:-1]))),
 }
 
 
 def is_sound(table: str, row: Row) -> bool:
-    """True if the row makes sense. A task's report is not checked: the rest is of use alone."""
+    """True if the row makes sense. A report is not checked: the rest is of use alone."""
     try:
         TABLES[table][1](*row)
     except (*GARBLED, Damaged):
@@ -72,15 +72,12 @@ def is_sound(table: str, row: Row) -> bool:
     return all(value.isascii() for value in row[:-1] if isinstance(value, str))
 
 
-def is_report(stored: object) -> bool:
-    try:
-        return (
-            isinstance(stored, bytes | str)
-            and bool(unpack(Ending, stored, ""))
-            and (isinstance(stored, bytes) or stored.isascii())
-        )
-    except Damaged:
-        return False
+def ending_in(stored: object, sample: bytes | None) -> Ending | None:
+    """None unless it is a sound report."""
+    with suppress(Damaged):
+        if isinstance(stored, bytes) or (isinstance(stored, str) and stored.isascii()):
+            return unpack(Ending, stored, sample, "")
+    return None
 
 
 @contextmanager
@@ -179,10 +176,12 @@ def first_flaw(db: sqlite3.Connection) -> str | None:
     """What is wrong with the rows of a database whose pages are sound."""
     if meta(db) is None:
         return "a setting in it is garbled"
+    samples = dict(db.execute(f"SELECT number, sample FROM {schema.in_any_version(db, 'jobs')}"))
     for table, (columns, _) in TABLES.items():
         for row in db.execute(f"SELECT {columns} FROM {schema.in_any_version(db, table)}"):
+            has_report = columns.endswith("report") and row[-1]
             if not is_sound(table, row) or (
-                table == "tasks" and row[-1] and not is_report(row[-1])
+                has_report and not ending_in(row[-1], samples.get(row[0]))
             ):
                 return "a row in it is garbled"
     incomplete = (

@@ -57,6 +57,7 @@ MIGRATIONS = (
     # A row may stand for a stretch of tasks, and a report may be packed. No old row changes.
     # `stretches` is for a repair, to tell which tasks a destroyed row stood for.
     """
+    ALTER TABLE jobs ADD COLUMN sample BLOB;
     ALTER TABLE tasks ADD COLUMN count INTEGER NOT NULL DEFAULT 1;
     ALTER TABLE tasks ADD COLUMN step INTEGER NOT NULL DEFAULT 1;
     ALTER TABLE earlier_attempts ADD COLUMN count INTEGER NOT NULL DEFAULT 1;
@@ -83,6 +84,8 @@ def in_any_version(db: sqlite3.Connection, table: str) -> str:
     columns = {row[1] for row in db.execute(f"PRAGMA table_info({table})")}
     if table in ("tasks", "earlier_attempts") and "count" not in columns:
         return f"(SELECT rowid AS rowid, *, 1 AS count, 1 AS step FROM {table})"
+    if table == "jobs" and "sample" not in columns:
+        return "(SELECT rowid AS rowid, *, NULL AS sample FROM jobs)"
     return table
 
 

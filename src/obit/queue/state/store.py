@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import heapq
 import sqlite3
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
@@ -17,7 +18,15 @@ from obit.queue.requests import Submitter
 from obit.queue.state.damage import GARBLED
 from obit.queue.state.database import CannotStore, Database, is_damage
 from obit.queue.state.jobs import JobEntry, Task
-from obit.queue.state.reports import CAUSE, Ending, Packed, may_have, unpack
+from obit.queue.state.reports import (
+    CAUSE,
+    Ending,
+    Packed,
+    could_be_a_sample,
+    may_have,
+    pack,
+    unpack,
+)
 from obit.queue.state.rows import (
     EARLIER_COLUMNS,
     JOB_COLUMNS,
@@ -72,14 +81,25 @@ class Store:
         except GARBLED:
             raise self.database.damaged("a row in it is garbled") from None
 
-    def report(self, stored: Packed) -> Report:
-        return unpack(Report, stored, self.database.path)
+    def pack(self, job: JobEntry, report: Report) -> bytes:
+        """An array's first report becomes its sample, which the job's next commit stores."""
+        try:
+            packed = pack(report, job.sample if report.started_at else None)
+        except (*GARBLED, zlib.error):  # its sample is garbled, which `doctor` will find
+            return pack(report)
+        if job.is_array and not job.sample and could_be_a_sample(packed):
+            job.sample = packed
+        return packed
 
-    def ending(self, stored: Packed) -> Ending:
-        return unpack(Ending, stored, self.database.path)
+    def report(self, task: Task) -> Report:
+        """Of a task that has ended, as are the next two."""
+        return unpack(Report, task.report or "", task.job.sample, self.database.path)
 
-    def cause(self, stored: Packed) -> Cause | None:
-        return self.ending(stored).cause if stored and may_have(CAUSE, stored) else None
+    def ending(self, task: Task) -> Ending:
+        return unpack(Ending, task.report or "", task.job.sample, self.database.path)
+
+    def cause(self, task: Task) -> Cause | None:
+        return self.ending(task).cause if task.report and may_have(CAUSE, task.report) else None
 
     def get(self, key: str, default: Any) -> Any:
         return next(self._read(codec.loads, "SELECT value FROM meta WHERE key = ?", key), default)
@@ -102,8 +122,7 @@ class Store:
         job.number = max(given or 0, last.highest_id) + 1
         self.database.last = last._replace(highest_id=job.number)
         self._db.execute(
-            f"INSERT INTO jobs (token, {JOB_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (token, *job_row(job)),
+            insertion("jobs", f"token, {JOB_COLUMNS}", "ABORT"), (token, *job_row(job))
         )
         self._put_tasks(job.tasks)
 
@@ -114,7 +133,7 @@ class Store:
         self, jobs: Iterable[JobEntry], tasks: Collection[Task], earlier: Iterable[Earlier]
     ) -> None:
         self._db.executemany(
-            "UPDATE jobs SET waits_for = ?, counts = ?, ended = ? WHERE number = ?",
+            "UPDATE jobs SET waits_for = ?, counts = ?, ended = ?, sample = ? WHERE number = ?",
             ((*changeable(job), job.number) for job in jobs),
         )
         self._db.executemany(  # the rows of tasks that have been joined
@@ -227,7 +246,8 @@ class Store:
             for first, count, step, report in self._read(lambda *row: row, query, *key, attempt):
                 if task.index in range(first, first + count * step, step):
                     found[attempt] = report
-        return [(attempt, self.report(found[attempt])) for attempt in sorted(found)]
+        sample, path = task.job.sample, self.database.path
+        return [(n, unpack(Report, found[n], sample, path)) for n in sorted(found)]
 
 
 def add_context(db: sqlite3.Connection, context: Submitter) -> int:
