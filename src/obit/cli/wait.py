@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 
-from obit.cli.choice import CHOICE, JSON, chosen, print_json
+from obit.cli.choice import CHOICE, JSON, chosen
 from obit.cli.parser import Arguments, Command
 from obit.linux.streams import say
 from obit.queue import requests
@@ -25,7 +26,11 @@ def main(arguments: Arguments) -> int:
     client = Client()
     answer = wait(client, chosen(arguments))
     if arguments.options.get("json"):
-        print_json(list(client.rows(ids=answer.ids)) if answer.ids else [])
+        pages = client.rows_as_text(requests.Chosen(ids=answer.ids), {}) if answer.ids else ()
+        sys.stdout.buffer.write(b"[")
+        for at, page in enumerate(pages):
+            sys.stdout.buffer.write(b"," * bool(at) + page.replace(b"\n", b""))
+        sys.stdout.buffer.write(b"]\n")
     elif answer.failures:
         say(*map(_ending, answer.failures))
         if sum(answer.counts.values()) > 1:

@@ -128,6 +128,7 @@ def _start(home: Home, foreground: bool) -> Server:
     EndHooks(loop, dispatcher)
     Notifier(loop, dispatcher)
     dispatcher.recover()
+    store.database.check_pages_soon(loop)
     server = Server(loop, home.listen(), dispatcher)
     _end_on_signals(server)
     _end_with_home(server, home)

@@ -190,6 +190,17 @@ def test_an_arrays_reports_outlive_the_row_of_their_job(queue):
         assert [r["exit"]["code"] for r in (*report["earlier_attempts"], report)] == [index] * 2
 
 
+def test_a_large_database_is_served_at_once_and_its_damage_found_meanwhile(queue):
+    queue.submit("--hold", "true")
+    queue.do("daemon", "stop")
+    with closing(sqlite3.connect(queue.home / "queue.db")) as db, db:
+        db.execute("CREATE TABLE padding AS SELECT zeroblob(40 << 20)")
+    wipe_page("earlier_attempts")(queue.home / "queue.db")
+    until(lambda: "obit doctor --repair" in obit("ls").stderr)
+    assert "queue.db is damaged" in queue.refusal("submit", "true")
+    assert "1 job saved whole" in queue.do("doctor", "--repair")
+
+
 def test_the_repair_of_a_sound_queue_changes_nothing(busy):
     pid = busy.daemon()
     assert "is sound" in busy.do("doctor", "--repair")

@@ -16,7 +16,7 @@ from obit.model.sweep import BETWEEN_VALUES, matches
 from obit.queue.config import Config
 from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
 from obit.queue.requests import Chosen
-from obit.queue.server.work import PORTION, Work
+from obit.queue.server.work import IDS, Work
 from obit.queue.state.job_table import JobTable
 from obit.queue.state.jobs import UNFINISHED, JobEntry, Task
 from obit.queue.state.store import LAST
@@ -34,7 +34,7 @@ def all_named(table: JobTable, ids: Sequence[str]) -> Work[list[Pick]]:
     found = []
     for key in distinct_ids(ids):
         found.append(_pick(table, *key))
-        if len(found) % PORTION == 0:
+        if len(found) % IDS == 0:
             yield None
     return found
 

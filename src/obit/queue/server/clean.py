@@ -14,7 +14,7 @@ from obit.queue.state.job_table import JobTable
 from obit.queue.state.jobs import JobEntry
 from obit.queue.state.store import HAS_DEPENDENCIES, cleaned_key
 
-_AT_ONCE = 500
+_AT_ONCE = 200
 
 
 def clean(table: JobTable, request: Clean) -> Cleaned:

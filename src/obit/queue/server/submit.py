@@ -19,7 +19,7 @@ from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.requests import Submit
 from obit.queue.server import choose
 from obit.queue.server.checks import check_size, check_submission
-from obit.queue.server.work import PORTION, Work
+from obit.queue.server.work import IDS, PORTION, Work
 from obit.queue.state.database import CannotStore
 from obit.queue.state.dependents import Link, unmet_links
 from obit.queue.state.job_table import JobTable
@@ -45,7 +45,7 @@ def submit(dispatcher: Dispatcher, request: Submit) -> Work[list[str]]:
         if at < len(request.scripts) and request.scripts[at]:
             specs[at] = spec.replace(scripts=request.scripts[at])
         gpu_bounds.admit(settings, spec, submitter)
-        if (at + 1) % PORTION == 0 or is_long:
+        if (at + 1) % IDS == 0 or is_long:
             yield None
     yield from choose.all_named(table, [entry.id for spec in specs for entry in spec.after])
     jobs = [_together(specs)] if request.together else [_job(s, request.items) for s in specs]
@@ -86,10 +86,10 @@ def _admitted(dispatcher: Dispatcher, spec: JobSpec, head: Task | None) -> JobSp
 
 def review(table: JobTable, links: list[Link]) -> Work[None]:
     """`JobTable.review`, for any number."""
-    for start in range(0, len(links), PORTION):
+    for start in range(0, len(links), IDS):
         if start:
             yield None
-        table.review(links[start : start + PORTION])
+        table.review(links[start : start + IDS])
 
 
 def warnings(dispatcher: Dispatcher, ids: Sequence[str]) -> tuple[str, ...]:

@@ -15,3 +15,4 @@ Work = Generator[Until | None, None, T]
 
 PORTION = 1000  # about how many tasks one turn deals with
 JOB = 8  # for how many of those a job counts
+IDS = 250  # how many ids one turn looks up

@@ -11,14 +11,18 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 from urllib.parse import quote
 
+from obit.linux.mounts import is_on_network
 from obit.model.errors import ObitError
 from obit.queue.home import Home
 from obit.queue.state import damage, schema
 from obit.queue.state.damage import DATABASE_FILES, Damaged, LastCommit
+from obit.wire.loop import Loop
 
 _BALLAST = 2 << 20
+_LARGE = 32 << 20
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 # The rest mean that the file, or the schema in it, is not as obit left it.
 _CIRCUMSTANCES = (
@@ -54,14 +58,16 @@ def commits_in(db: sqlite3.Connection) -> int:
     return int(found[0]) if found else 0
 
 
-def verify(db: sqlite3.Connection, path: str, commits: int, quick: bool = False) -> None:
-    """Raises Damaged unless every page is sound and the first `commits` commits are there.
+Depth = Literal["commits", "pages", "indexes"]  # how much is checked; each includes the one before
 
-    A `quick` check does not compare the indexes with their tables.
-    """
+
+def verify(db: sqlite3.Connection, path: str, commits: int, depth: Depth = "indexes") -> None:
+    """Raises Damaged unless it is sound, and the first `commits` commits are there."""
     try:
-        version = schema.version_of(db, path)
-        (verdict,) = db.execute(f"PRAGMA {'quick' if quick else 'integrity'}_check(1)").fetchone()
+        version, verdict = schema.version_of(db, path), "ok"
+        if depth != "commits":
+            check = "quick_check" if depth == "pages" else "integrity_check"
+            (verdict,) = db.execute(f"PRAGMA {check}(1)").fetchone()
         found = commits_in(db) if version else 0
     except (sqlite3.Error, ValueError) as error:
         if is_damage(error):
@@ -73,7 +79,7 @@ def verify(db: sqlite3.Connection, path: str, commits: int, quick: bool = False)
         raise Damaged(path, "it has lost its latest changes, or is an older copy")
 
 
-def verify_file(path: str, commits: int, quick: bool = False) -> None:
+def verify_file(path: str, commits: int, depth: Depth = "indexes") -> None:
     """Raises Damaged, or CannotStore if that cannot be told."""
     if not damage.size_of(path):
         if commits or damage.size_of(path + "-wal"):
@@ -81,7 +87,7 @@ def verify_file(path: str, commits: int, quick: bool = False) -> None:
         return
     try:
         with read_only(path) as db:
-            verify(db, path, commits, quick)
+            verify(db, path, commits, depth)
     except sqlite3.Error as error:
         raise CannotStore(f"cannot read {path}: {error}") from None
 
@@ -108,6 +114,9 @@ class Database:
         self.last = LastCommit.read(home)
         self.damage: Damaged | None = None  # once there is any, nothing more is written
         self._unshared = self._no_room = False
+        # On a network file system, a reader would hold up every commit.
+        is_large = damage.size_of(self.path) > _LARGE and not is_on_network(self.path)
+        self._depth: Depth = "commits" if is_large else "pages"
         try:
             self._open(checking=True)
         except (sqlite3.Error, ValueError) as error:
@@ -118,7 +127,7 @@ class Database:
     def _open(self, checking: bool = False) -> None:
         with suppress(CannotStore):  # a full disk, for which _connect has ways
             if checking:
-                verify_file(self.path, self.last.commits, quick=True)
+                verify_file(self.path, self.last.commits, self._depth)
             checking = False
         os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
         try:
@@ -129,8 +138,22 @@ class Database:
             self._drop_ballast()
             self._connect(unshared=True)
         if checking:
-            verify(self.connection, self.path, self.last.commits, quick=True)
+            verify(self.connection, self.path, self.last.commits, self._depth)
         self._seen = self._look()
+
+    def check_pages_soon(self, loop: Loop) -> None:
+        """A large database is served while its pages are checked, which takes seconds."""
+
+        def look() -> Damaged | None:
+            try:
+                with suppress(CannotStore):  # the disk is full
+                    verify_file(self.path, 0, "pages")
+            except Damaged as error:
+                return error
+            return None
+
+        if self._depth == "commits":
+            loop.in_thread(look, lambda found: isinstance(found, Damaged) and self.damaged(found))
 
     def _connect(self, unshared: bool) -> None:
         """An `unshared` connection locks out all others, and needs no room for a -shm file."""
