@@ -19,22 +19,23 @@ import os
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from obit.linux import rlimits
 from obit.linux.environ import environment, umask
 from obit.linux.scripts import fingerprints
 from obit.model.errors import BadInput
-from obit.model.report import Report
 from obit.model.spec import JobSpec
 from obit.queue import replies, requests, unresponsive
 from obit.queue.connection import Connection, DaemonGone
 from obit.queue.home import Home
-from obit.queue.logs import delete_logs
 from obit.queue.protocol import distinct_ids, format_id
 from obit.queue.requests import Chosen, R, Request
 from obit.queue.unresponsive import Unresponsive, await_exit
 from obit.wire import codec
+
+if TYPE_CHECKING:
+    from obit.model.report import Report
 
 __all__ = ["Client", "Connection", "DaemonGone", "KeepingClient"]
 
@@ -223,6 +224,8 @@ class Client:
 
     def report(self, id: str) -> Report:
         """The report so far. For an array, that of a task which is in the array's own state."""
+        from obit.model.report import Report  # `obit submit` does without, and without its events
+
         return Report.from_data(self.ask(requests.ReportOf(id=id)).report)
 
     def report_data(self, id: str) -> Json:
@@ -304,6 +307,8 @@ class Client:
         return {"count": sum(part.count for part in parts), "ids": ids, "notes": notes}
 
     def _clean_part(self, request: requests.Clean) -> replies.Cleaned:
+        from obit.queue.logs import delete_logs  # as in `report`
+
         cleaned = self.ask(request)
         delete_logs(self.home, cleaned.ids)
         if cleaned.snapshots:
