@@ -110,6 +110,7 @@ def start(name: str, *arguments: str) -> subprocess.Popen[bytes]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
+            process_group=0,  # out of reach of Ctrl-C
             env={k: v for k, v in _environment().items() if not k.startswith("SRUN_")},
         )
     except OSError as error:  # processes or memory have run out
