@@ -39,7 +39,7 @@ def test_an_unknown_option_or_field_is_refused_as_the_real_command_does(site):
         ("sinfo -Z", 1, "sinfo: invalid option -- 'Z'"),
         ("squeue -o %.4s", 1, "Invalid job format specification: s"),
         ("sacctmgr show qos format=colour", 1, "Unknown field 'colour'"),
-        ("sacct --units=X", 1, "Invalid --units type"),
+        ("sacct --units=X", 1, "Invalid unit type 'X'"),
         ("pbsnodes -Z", 2, "pbsnodes: there is no option -Z"),
     ]:
         done = site.attempt(line)
@@ -54,6 +54,7 @@ def test_what_a_job_asked_for_comes_back_in_the_unit_that_is_wanted(site):
     out = Path("out").resolve()
     assert site.do(f"{asked} --units=G") == f"1.50G|cpu=1,mem=1.50G,node=1||fast|{out}|"
     assert site.do(f"{asked} --units=k").startswith("1572864K|")
+    assert "ReqTRES=cpu=1,mem=1536M,node=1 AllocTRES=(null)" in site.do("scontrol -o show job 1_1")
     job = json.loads(site.do("squeue --json"))["jobs"][0]
     assert (job["features"], job["array_task_id"]) == ("fast", 1)
     assert site.do("obit pause >&2; sinfo -hO statecomplete") == "idle+drain"

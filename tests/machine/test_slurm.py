@@ -51,6 +51,8 @@ mount -o remount,hidepid=2 /proc
 """
 SLOW = 800
 
+pytestmark = pytest.mark.timeout(2400)
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -79,10 +81,8 @@ def stopped(cluster, wrapper, actors, options, srun="srun"):
     return json.loads(report), lives
 
 
-@pytest.mark.timeout(2400)
-@pytest.mark.parametrize("yama", [0, 1])
-def test_the_program_on_each_node_saves_and_its_script_goes_no_further(cluster, yama):
-    cluster.ssh(f"sysctl kernel.yama.ptrace_scope={yama}", "root")
+def test_the_program_on_each_node_saves_and_its_script_goes_no_further(cluster):
+    cluster.ssh("sysctl kernel.yama.ptrace_scope=1", "root")  # as on Ubuntu
     wrapper = (
         "$A daemon$SLURM_PROCID --saves --daemon\n"
         "$A rank$SLURM_PROCID --saves --takes=$((1 + 3 * SLURM_PROCID))\n"
@@ -94,7 +94,13 @@ def test_the_program_on_each_node_saves_and_its_script_goes_no_further(cluster, 
     assert (report["state"], report["escalated"]) == ("stopped", False)
 
 
-@pytest.mark.timeout(2400)
+def test_a_trap_that_forwards_the_signal_and_exits_leaves_the_program_its_grace(cluster):
+    cluster.ssh("sysctl kernel.yama.ptrace_scope=0", "root")
+    wrapper = "trap 'kill $p' TERM; $A saver --saves --takes=2 & p=$!; wait"
+    report, lives = stopped(cluster, wrapper, 1, "")
+    assert lives == {"saver": ["ready", "SIGTERM", "saved"]} and not report["escalated"]
+
+
 def test_a_program_that_will_not_end_has_one_signal_and_is_killed(cluster):
     report, lives = stopped(cluster, "$A stubborn --stubborn; true", 1, "--grace 3")
     assert lives == {"stubborn": ["ready", "SIGTERM"]} and report["escalated"]

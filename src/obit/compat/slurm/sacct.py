@@ -140,7 +140,7 @@ def sacct(words: list[str]) -> int:
     alone = "allocations" in given
     rows = [row for job, step in _chosen(given) for row in _rows(job, headings, alone, step)]
     if (unit := given.last("units")[:1].upper()) not in _UNITS:
-        raise BadInput("Invalid --units type")
+        raise BadInput(f"Invalid unit type '{unit}'. Possible options are '{_UNITS}'")
     if unit or "noconvert" in given:
         rows = [[_in_unit(*cell, unit) for cell in zip(headings, row, strict=True)] for row in rows]
     print_table(columns, rows, given)

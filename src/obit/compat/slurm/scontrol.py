@@ -176,6 +176,8 @@ def _lines(job: JobView) -> Iterator[str]:
         NumNodes="nnodes", NumCPUs="ncpus", NumTasks="ntasks", **{"CPUs/Task": "cpuspertask"}
     )
     yield pairs(TRES="tres")
+    yield pairs(ReqTRES="tres")  # from Slurm 23.02, these two stand in its place
+    yield pairs(AllocTRES="tres") if job.started else "AllocTRES=(null)"
     yield pairs(MinMemoryNode="reqmem")
     for key in ("Command", "WorkDir", "Comment", "StdErr", "StdIn", "StdOut"):
         yield pairs(**{key: key.lower()})
