@@ -201,6 +201,13 @@ def test_a_cleaned_array_is_hidden_at_once_and_deleted_bit_by_bit(queue):
     until(lambda: rows_stored(queue) == rows_stored(queue, "jobs") == 0)
 
 
+def test_the_job_that_ran_last_is_gone_once_it_is_cleaned(queue):
+    queue.do("wait", id := queue.submit("true"))
+    queue.do("clean", id)
+    for command in ("clean", "rerun", "why"):
+        assert f"there is no job {id}" in queue.refusal(command, id)
+
+
 def test_each_task_of_a_stopped_stretch_has_its_hook_and_its_news(queue):
     changes = queue.client.changes()
     assert next(changes) is None

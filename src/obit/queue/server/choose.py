@@ -58,8 +58,7 @@ def unnamed(
     wanted = chosen.states or states
     # While the database cannot be written, the states in it are out of date.
     indexed = () if table.trouble else wanted
-    stored = table.store.jobs_beyond(start, newest_first, indexed, _search_word(chosen))
-    jobs = (table.known(job) for job in stored if job.number not in table.forgotten)
+    jobs = table.jobs_beyond(start, newest_first, indexed, _search_word(chosen))
     return (
         (job, None) for job in jobs if indexed or not wanted or any(map(job.counts.get, wanted))
     )

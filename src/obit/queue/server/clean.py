@@ -50,9 +50,9 @@ def clean(table: JobTable, request: Clean) -> Cleaned:
 
 def _tell_dependents(table: JobTable, going: dict[int, JobEntry]) -> None:
     """Record how these ended for each job that depends on them, in case that one is rerun."""
-    for job in table.store.jobs_beyond(min(going), False, (), HAS_DEPENDENCIES):
+    for job in table.jobs_beyond(min(going), False, (), HAS_DEPENDENCIES):
         named = [entry for entry in job.spec.after if parse_id(entry.id)[0] in going]
-        if named and job.number not in going and job.number not in table.forgotten:
+        if named and job.number not in going:
             key = cleaned_key(job.number)
             endings = {entry.id: table.state_of(entry, job) for entry in named}
             table.remember(key, table.recall(key, {}) | endings)

@@ -91,12 +91,9 @@ class _Again:
             self.queue([task for task in tasks if task.reason is Kind.DEPENDENCY_FAILED], None)
 
         # A job can only follow an older one, so one pass finds every chain.
-        later = self._table.store.jobs_beyond(
-            self.tally.oldest() or LAST, False, (), HAS_DEPENDENCIES
-        )
+        later = self._table.jobs_beyond(self.tally.oldest() or LAST, False, (), HAS_DEPENDENCIES)
         for count, job in enumerate(later, 1):
-            follows = any(self.tally.has(*parse_id(entry.id)) for entry in job.spec.after)
-            if follows and job.number not in self._table.forgotten:
+            if any(self.tally.has(*parse_id(entry.id)) for entry in job.spec.after):
                 itself = Chosen(ids=(str(job.number),))
                 yield from Selection(self._table, itself, [Kind.DEPENDENCY_FAILED.state]).each(
                     queue

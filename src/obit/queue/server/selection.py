@@ -57,7 +57,7 @@ class Selection:
         table, (job, index), where = self._table, pick, self._chosen.where
         first, last = (NO_INDEX, LAST) if index is None else (index, index)
         most, effort = 2 if where else PORTION, JOB
-        while self._wanted and first <= last and job.number not in table.forgotten:
+        while self._wanted and first <= last and table.job(job.number):
             found = list(islice(choose.tasks_of(table, pick, self._wanted, first), most))
             if not found:
                 break
@@ -68,7 +68,7 @@ class Selection:
                 found = [part for task in found for part in self._having_values(task)]
             yield effort + len(found), found
             effort = 0
-        if effort and self._named and not where and job.number not in table.forgotten:
+        if effort and self._named and not where and table.job(job.number):
             self.passed_over.add(state := choose.state_of(table, pick))
             words = f"has already ended ({state})" if state in ENDED else f"is {state}"
             self.notes.append(f"job {choose.id_of(pick)} {words}")

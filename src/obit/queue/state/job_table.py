@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -89,11 +89,14 @@ class JobTable:
         if number in self.forgotten:
             return None
         job = self._known.get(number) or self.store.job(number)
-        return job and self.known(job)
+        return job and self._known.setdefault(number, job)
 
-    def known(self, stored: JobEntry) -> JobEntry:
-        """The one object for a job that has just been read from the store."""
-        return self._known.setdefault(stored.number, stored)
+    def jobs_beyond(
+        self, number: int, newest_first: bool, states: Sequence[str], word: str = ""
+    ) -> Iterator[JobEntry]:
+        """See `Store.numbers_beyond`. Each job is read only when it is asked for."""
+        numbers = self.store.numbers_beyond(number, newest_first, states, word)
+        return filter(None, map(self.job, numbers))
 
     def find(self, job: JobEntry, index: int) -> Task | None:
         """The task with this index, or the stretch that has it, whatever its state."""
@@ -256,6 +259,8 @@ class JobTable:
 
     def forget(self, jobs: Collection[JobEntry]) -> None:
         """Hide the jobs at once, and delete their rows as soon as the disk allows."""
+        for job in jobs:
+            self._known.pop(job.number, None)
         if jobs:
             self.remember("forgotten", self.forgotten.add(job.number for job in jobs))
 

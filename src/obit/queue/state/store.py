@@ -44,7 +44,7 @@ T = TypeVar("T")
 
 LAST = (1 << 63) - 1
 _JOBS_AT_ONCE = 50
-HAS_DEPENDENCIES = '"after":[{'  # a `word` for `jobs_beyond`
+HAS_DEPENDENCIES = '"after":[{'  # a `word` for `numbers_beyond`
 
 
 class Earlier(NamedTuple):
@@ -181,28 +181,29 @@ class Store:
     def unfinished_jobs(self) -> Iterator[JobEntry]:
         return self._jobs("ended IS NULL ORDER BY number")
 
-    def jobs_beyond(
+    def numbers_beyond(
         self, number: int, newest_first: bool, states: Sequence[str], word: str = ""
-    ) -> Iterator[JobEntry]:
-        """Those past `number` that have a task in one of `states`, if any are given.
+    ) -> Iterator[int]:
+        """Those of the jobs past `number` that have a task in one of `states`, if any are given.
 
         A job whose spec does not hold `word` may be left out, which spares parsing it. The
         database may be written to between any two.
         """
+        best, beyond, order = (max, "<", "DESC") if newest_first else (min, ">", "ASC")
         if not states:
-            order = "number < ? ORDER BY 1 DESC" if newest_first else "number > ? ORDER BY 1"
-            where = f"instr(spec, ?) AND {order} LIMIT {_JOBS_AT_ONCE}"
-            while jobs := list(self._jobs(where, word, number)):
-                yield from jobs
-                number = jobs[-1].number
+            query = (
+                f"SELECT number FROM jobs WHERE instr(spec, ?) AND number {beyond} ?"
+                f" ORDER BY 1 {order} LIMIT {_JOBS_AT_ONCE}"
+            )
+            while numbers := list(self._read(int, query, word, number)):
+                yield from numbers
+                number = numbers[-1]
             return
-        best, beyond = (max, "<") if newest_first else (min, ">")
         query = f"SELECT {best.__name__}(job) FROM tasks WHERE state = ? AND job {beyond} ?"
         while found := [
             n for state in states for n in self._read(lambda n: n, query, state, number) if n
         ]:
-            number = best(found)
-            yield from self._jobs("number = ?", number)
+            yield (number := best(found))
 
     def _jobs(self, where: str, *values: object) -> Iterator[JobEntry]:
         return self._read(job_from_row, f"SELECT {JOB_COLUMNS} FROM jobs WHERE {where}", *values)
