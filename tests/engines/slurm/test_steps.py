@@ -64,9 +64,9 @@ def test_a_script_s_end_on_one_node_does_not_have_another_node_s_program_killed(
 
 
 def test_a_step_that_is_told_late_has_its_whole_grace_and_no_other_step_is_touched(cluster):
-    cluster.wrap("scontrol", '[ "$3" = step ] && sleep 3; exec $real "$@"')
+    cluster.wrap("scontrol", '[ "$3" = step ] && sleep 4; exec $real "$@"')
     other = wrapped(cluster, "other", "$A bystander --stubborn; true")
-    saves = wrapped(cluster, "saves", "$A slow --saves --takes=2; true", "--grace", 4)
+    saves = wrapped(cluster, "saves", "$A slow --saves; true", "--grace", 4)
     stubborn = wrapped(cluster, "stubborn", "$A stubborn --stubborn; true", "--grace", 4)
     ready(3)
     cluster.obit("stop", saves, stubborn)
