@@ -25,8 +25,8 @@ class BusSilent(BusError):
 class Bus:
     """A context manager. Each failure within it is raised as a BusError."""
 
-    def __init__(self, path: str) -> None:
-        self._path, self._deadline = path, monotonic() + PATIENCE
+    def __init__(self, path: str, patience: float = PATIENCE) -> None:
+        self._path, self._patience, self._deadline = path, patience, monotonic() + patience
         self._socket = socket.socket(socket.AF_UNIX)
         self._parser, self._serial = Parser(), 0
 
@@ -36,7 +36,7 @@ class Bus:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._socket.close()
         if isinstance(error, TimeoutError | BlockingIOError):
-            raise BusSilent(f"{self._path} gave no answer within {PATIENCE:g} s") from None
+            raise BusSilent(f"{self._path} gave no answer within {self._patience:g} s") from None
         if isinstance(error, OSError | ValueError):  # ValueError is a refused authentication
             why = error.strerror if isinstance(error, OSError) else error
             raise BusError(f"cannot use the bus at {self._path}: {why}") from None

@@ -19,6 +19,7 @@ _LOGIND = DBusAddress(
 _INFINITY = 2**64 - 1
 _CALLER = 0  # in place of a pid, which a late request might find reused
 _POLL = 0.001
+_WHILE_BUSY = 5.0  # for the answer of a manager that may be stopping every unit
 
 
 def enter_scope(name: str, description: str) -> None:
@@ -47,7 +48,7 @@ def enter_scope(name: str, description: str) -> None:
 def time_to_shut_down() -> float | None:
     """The seconds that systemd allows this process before SIGKILL, if the machine is going down."""
     try:
-        with Bus(SYSTEM_BUS) as bus:
+        with Bus(SYSTEM_BUS, _WHILE_BUSY) as bus:
             if bus.get(_MANAGER, "SystemState") != "stopping":
                 return None
             allowed = bus.get(_MANAGER, "DefaultTimeoutStopUSec")
