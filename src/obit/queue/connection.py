@@ -90,7 +90,7 @@ class Connection:
 
     def _messages(self) -> Iterator[Data]:
         reader = _Reader()
-        while chunk := self._patiently(self._sock.recv, 1 << 16):
+        while chunk := self._patiently(self._sock.recv, 1 << 18):
             self._heard = True
             for message in reader.feed(chunk):
                 if message is None:

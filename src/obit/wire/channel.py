@@ -41,7 +41,7 @@ class Channel:
         self._loop, self._max_message = loop, max_message
         self._reader = LineReader()
         self._fds: list[int] = []
-        self._outgoing: list[tuple[bytes, Sequence[int]]] = []
+        self._outgoing: list[tuple[bytes | memoryview, Sequence[int]]] = []
         self._held: list[bytes] = []
         self._held_fds: list[int] = []
         self._backlog = 0
@@ -126,7 +126,7 @@ class Channel:
                 data, fds = self._outgoing[0]
                 sent = self.socket.sendmsg([data], rights(fds), socket.MSG_NOSIGNAL)
                 self._backlog -= sent
-                self._outgoing[:1] = [(data[sent:], ())] if sent < len(data) else []
+                self._outgoing[:1] = [(memoryview(data)[sent:], ())] if sent < len(data) else []
                 for fd in fds:
                     os.close(fd)
             if self._finishing:

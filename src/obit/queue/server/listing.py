@@ -22,7 +22,7 @@ from obit.queue.state.store import LAST
 from obit.wire import codec
 
 _TURN = 0.02  # seconds, after which a tabbed page ends
-_MOST_LINES = 2000
+_MOST_LINES = 1500
 
 _Cursor = tuple[int, int]
 

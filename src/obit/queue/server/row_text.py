@@ -20,7 +20,11 @@ from obit.queue.state.reports import HEAD
 from obit.wire import codec
 
 _WORDS = ("name", "item", "values", "command")  # see Views.words
-_timestamp = lru_cache(timestamp)
+
+
+@lru_cache
+def _quoted(unix: int) -> str:
+    return codec.dumps(timestamp(unix))
 
 
 class _Form:
@@ -29,48 +33,47 @@ class _Form:
     def __init__(self, views: Views, row: Row, task: Task, *names: str) -> None:
         spec, self._views = task.spec, views
         self._has_words = bool(task.items) or "\0" in "".join((spec.title, *spec.steps[0].argv))
-        names = ("id", "index", *names, *_WORDS * self._has_words)
+        names = ("index", *names, *_WORDS * self._has_words)
         blanks = dict.fromkeys(names, "%s") | {"id": f'"{task.job.number}.%d"'}
         pairs = (
             f'"{name}":{blanks.get(name) or codec.dumps(value).replace("%", "%%")}'
             for name, value in vars(row).items()
         )
         self._text = "{" + ",".join(pairs) + "}"
-        self._in_order = itemgetter(*(names.index(name) for name in vars(row) if name in names))
+        places = {name: at for at, name in enumerate(names)} | {"id": 0}
+        self._in_order = itemgetter(*(places[name] for name in vars(row) if name in places))
 
     def fill(self, task: Task, index: int, *values: object) -> str:
         if self._has_words:
             at = (index - task.index) // task.step
             values += tuple(map(codec.dumps, self._views.words(task.part(at, at + 1))))
-        filling: tuple[object, ...] = self._in_order((index, index, *values))
+        filling: tuple[object, ...] = self._in_order((index, *values))
         return self._text % filling
 
 
 class RowWriter:
     def __init__(self, views: Views, places: Places, row: Callable[[JobEntry | Task], Row]) -> None:
         self._views, self._places, self._row = views, places, row
-        # By kind: the first task, whose spec is thus kept and told by its id, and then the form.
-        self._forms: dict[object, Task | _Form] = {}
+        self._firsts: dict[object, Task] = {}  # by kind; they keep their specs' ids from reuse
+        self._forms: dict[object, _Form] = {}
 
     def line(self, entry: JobEntry | Task) -> str:
         """For a whole array, or for one task."""
         if isinstance(entry, Task) and isinstance(entry.report, bytes) and entry.job.is_array:
             _, digest, started, ended, wall = HEAD.unpack_from(entry.report)
-            kind = entry.job, digest, entry.state, entry.reason, entry.attempt
-            if started and ended and wall >= 0 and (form := self._form(entry, kind)):
-                times = f'"{_timestamp(started)}"', f'"{_timestamp(ended)}"'
-                return form.fill(entry, entry.index, *times, wall)
+            if started and ended and wall >= 0:
+                job, spec = entry.job, id(entry.own_spec)
+                kind = job, digest, entry.state, entry.reason, entry.attempt, entry.gpus, spec
+                if form := self._forms.get(kind) or self._new_form(entry, kind):
+                    return form.fill(entry, entry.index, _quoted(started), _quoted(ended), wall)
         return codec.dumps(self._row(entry))
 
-    def _form(self, task: Task, kind: tuple[object, ...]) -> _Form | None:
-        kind += (task.gpus, id(task.own_spec))
-        found = self._forms.setdefault(kind, task)
-        if found is task:  # it may be the only one of its kind
+    def _new_form(self, task: Task, kind: object) -> _Form | None:
+        if self._firsts.setdefault(kind, task) is task:  # it may be the only one of its kind
             return None
-        if isinstance(found, Task):
-            names = "started_at", "ended_at", "wall"
-            found = self._forms[kind] = _Form(self._views, self._row(task), task, *names)
-        return found
+        names = "started_at", "ended_at", "wall"
+        form = self._forms[kind] = _Form(self._views, self._row(task), task, *names)
+        return form
 
     def lines(self, stretch: Task) -> list[str]:
         first = stretch.part(0, 1)

@@ -120,7 +120,7 @@ class _JobRepairer:
         job = job_from_row(*row) if row else JobEntry(number, JobSpec(), 0, time.time())
         specs: dict[str, JobSpec] = {}
         rows = db.execute(f"SELECT {TASK_COLUMNS} FROM tasks WHERE job = ?", (number,))
-        job.tasks = Tasks(task_from_row(job, specs, *row) for row in rows)
+        job.tasks = Tasks(task_from_row(job, specs, row) for row in rows)
         whole = [job.context in self._contexts, _size(job) >= job.counts.total()]
         self._mend_reports(job)
         if not whole[0]:

@@ -6,7 +6,7 @@ Users' text is stored inside ASCII JSON, since SQLite's TEXT cannot hold bytes t
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -70,10 +70,11 @@ def task_rows(tasks: Iterable[Task]) -> Iterator[tuple[object, ...]]:
         )
 
 
-def task_from_row(job: JobEntry, specs: dict[str, JobSpec], *row: Any) -> Task:
+def task_from_row(job: JobEntry, specs: dict[str, JobSpec], row: Sequence[Any]) -> Task:
     """`specs` caches specs by their text, so that tasks with the same one share an object."""
-    index, count, step, state, reason, attempt, retries, not_before, started = row[:9]
-    gpus, stop, item, spec, report = row[9:]
+    index, count, step, state, reason, attempt, retries, due, began, gpus, stop, item, spec, end = (
+        row
+    )
     if spec and spec not in specs:
         specs[spec] = _spec(spec)
     return Task(
@@ -85,11 +86,11 @@ def task_from_row(job: JobEntry, specs: dict[str, JobSpec], *row: Any) -> Task:
         specs.get(spec),
         () if not item else tuple(codec.loads(item)) if count > 1 else (codec.loads(item),),
         retries,
-        not_before,
-        started,
+        due,
+        began,
         tuple(codec.loads(gpus)) if gpus else (),
         stop and StopRequest.from_data(codec.loads(stop)),
-        report,
+        end,
         count,
         step,
     )

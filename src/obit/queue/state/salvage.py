@@ -47,7 +47,7 @@ def _check_job(_token: str, *row: Any) -> None:
 
 
 def _check_task(number: int, *row: Any) -> None:
-    task = task_from_row(_ANY_JOB, {}, *row)
+    task = task_from_row(_ANY_JOB, {}, row)
     float(number + task.index + task.attempt + task.retries_used + (task.started or 0))
     if not 0 < len(task.indices) <= MAX_ARRAY or len(task.items) not in (0, task.count):
         raise ValueError

@@ -71,9 +71,11 @@ class Store:
 
     def _read(self, make: Callable[..., T], query: str, *values: object) -> Iterator[T]:
         """`make` is given the columns of each row."""
+        return self._read_rows(lambda row: make(*row), query, *values)
+
+    def _read_rows(self, make: Callable[[Any], T], query: str, *values: object) -> Iterator[T]:
         try:
-            for row in self._db.execute(query, values):
-                yield make(*row)
+            yield from map(make, self._db.execute(query, values))
         except sqlite3.Error as error:
             if is_damage(error):
                 raise self.database.damaged(error) from None
@@ -217,7 +219,9 @@ class Store:
         query = (
             f"SELECT {TASK_COLUMNS} FROM tasks WHERE job = ? AND idx <= ? ORDER BY 1 DESC LIMIT 1"
         )
-        return next(self._read(partial(task_from_row, job, {}), query, job.number, index), None)
+        return next(
+            self._read_rows(partial(task_from_row, job, {}), query, job.number, index), None
+        )
 
     def tasks(
         self, job: JobEntry, first: int = NO_INDEX, states: Sequence[str] = ()
@@ -228,23 +232,24 @@ class Store:
         make, where = partial(task_from_row, job, {}), "job = ? AND idx >= ? ORDER BY idx"
         if not states:
             query = f"SELECT {TASK_COLUMNS} FROM tasks WHERE {where}"
-            return self._read(make, query, job.number, first)
+            return self._read_rows(make, query, job.number, first)
         query = f"SELECT {TASK_COLUMNS} FROM tasks INDEXED BY tasks_by_state WHERE state = ? AND "
         each = [
-            self._read(make, query + where, s, job.number, first) for s in dict.fromkeys(states)
+            self._read_rows(make, query + where, s, job.number, first)
+            for s in dict.fromkeys(states)
         ]
         return heapq.merge(*each, key=attrgetter("index"))
 
     def earlier_attempts(self, task: Task) -> list[tuple[int, Report]]:
         key = task.job.number, task.index
         query = "SELECT attempt, report FROM earlier_attempts WHERE job = ? AND idx = ?"
-        found = dict(self._read(lambda *row: row, query, *key))
+        found = dict(self._read_rows(tuple, query, *key))
         query = (
             "SELECT idx, count, step, report FROM earlier_attempts INDEXED BY earlier_stretches"
             " WHERE job = ? AND idx < ? AND attempt = ? AND count > 1 ORDER BY idx DESC LIMIT 1"
         )
         for attempt in set(range(1, task.attempt)) - found.keys():
-            for first, count, step, report in self._read(lambda *row: row, query, *key, attempt):
+            for first, count, step, report in self._read_rows(tuple, query, *key, attempt):
                 if task.index in range(first, first + count * step, step):
                     found[attempt] = report
         sample, path = task.job.sample, self.database.path
