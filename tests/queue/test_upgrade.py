@@ -1,7 +1,6 @@
 """This version beside running processes of release 0.1, which is taken from git."""
 
 import importlib.util
-import io
 import json
 import os
 import shutil
@@ -9,7 +8,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import tarfile
 from contextlib import closing
 from pathlib import Path
 
@@ -65,8 +63,7 @@ def release(tmp_path_factory):
     if not archive:
         pytest.skip(f"git does not have {RELEASE}")
     folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
+    subprocess.run(["tar", "-xC", folder], input=archive, check=True)
     return Release(folder / "src")
 
 
