@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from obit.api.arguments import Command, PathLike, as_words, spec_of
 from obit.model.errors import BadInput, ObitError
-from obit.model.reasons import State
+from obit.model.reasons import UNFINISHED, State
 from obit.model.report import Report
 from obit.model.settings import spec_from_settings
 from obit.model.signals import parse_signal, parse_stop_signal
@@ -22,8 +22,6 @@ from obit.queue.client import Client, Json, KeepingClient
 from obit.queue.connection import Connection, DaemonGone
 from obit.queue.items import limited, over_items
 from obit.queue.protocol import format_id, parse_id
-
-_UNFINISHED = frozenset(state for state in State if not state.ended)
 
 
 class QueuedJob(Future[Report]):
@@ -239,7 +237,7 @@ class Queue:
                         news.connection = None
                 self._catch_up(list(self._awaited))
             for change in notice["changes"]:  # most are not worth decoding
-                if change["state"] not in _UNFINISHED:
+                if change["state"] not in UNFINISHED:
                     self._ended(change["id"], change["job_ended"])
             if not self._still_needed(connection):
                 return

@@ -87,9 +87,13 @@ def _span(text: str) -> range:
 def parse_dependencies(value: str | int | list[str | int]) -> tuple[Dependency, ...]:
     """Read `17`, `17:failure` or `17:any`, from a list or from one string with commas."""
     entries = value if isinstance(value, list | tuple) else str(value).split(",", MAX_DEPENDENCIES)
-    if len(entries) > MAX_DEPENDENCIES:
-        raise BadInput(f"a job may follow at most {MAX_DEPENDENCIES} others; make those an array")
+    check_dependency_count(len(entries))
     return tuple(_dependency(str(entry).strip()) for entry in entries)
+
+
+def check_dependency_count(count: int) -> None:
+    if count > MAX_DEPENDENCIES:
+        raise BadInput(f"a job may follow at most {MAX_DEPENDENCIES} others; make those an array")
 
 
 def _dependency(text: str) -> Dependency:

@@ -111,3 +111,6 @@ class Kind(Word):
     def state(self) -> State:
         """The state of a job that has this as its first reason, unless it exited 0."""
         return self.meaning.state
+
+
+UNFINISHED = tuple(state for state in State if not state.ended)

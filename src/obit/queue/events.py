@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from obit.model.cause import Cause
 from obit.model.events import Ended, Started, last
-from obit.model.reasons import Kind, State
+from obit.model.reasons import UNFINISHED, Kind, State
 from obit.model.record import Record
 from obit.model.report import Report
 from obit.model.status import Exit, Usage
@@ -21,7 +21,6 @@ from obit.queue.protocol import format_id
 from obit.queue.replies import Change
 
 _OVERLAP = 5.0  # an ending is told some time after it happened, so a second reading begins earlier
-_UNFINISHED = tuple(state for state in State if not state.ended)
 
 
 class QueueEvent(Record):
@@ -87,7 +86,7 @@ class Feed:
     def _all_ended(self, change: Change | None) -> bool:
         if change and not (change.state.ended and (change.job_ended or change.id in self._ids)):
             return False
-        unfinished = requests.Chosen(ids=self._ids, states=_UNFINISHED)
+        unfinished = requests.Chosen(ids=self._ids, states=UNFINISHED)
         return not self._client.ask(requests.List(chosen=unfinished, limit=1)).rows
 
     def _described(self, change: Change) -> QueueEvent:
@@ -106,10 +105,8 @@ def _key(event: QueueEvent | Change) -> tuple[str, int, State]:
 
 
 def _recorded(attempt: Attempt) -> Iterator[QueueEvent]:
-    report, whose = (
-        attempt.report,
-        (format_id(attempt.job, attempt.indices[0]), attempt.name, attempt.number),
-    )
+    report = attempt.report
+    whose = format_id(attempt.job, attempt.indices[0]), attempt.name, attempt.number
     timeline = report.events if report else []
     start, end = last(Started, timeline), last(Ended, timeline)
     started = start.time if start else attempt.started

@@ -84,15 +84,24 @@ class History:
         with self._reader() as read:
             stored = read("SELECT value FROM meta WHERE key = 'forgotten'")
             forgotten = set(codec.loads(stored[0][0])) if stored else set()
-            for key in distinct_ids(ids) if ids else (None,):
-                for attempt in self._latest(read, key, since):
-                    spec = attempt.spec
-                    is_chosen = queue in (None, spec.queue) and attempt.job not in forgotten
-                    if is_chosen and (not name or fnmatchcase(spelled_out(spec.title), name)):
-                        yield from self._earlier(read, attempt)
-                        yield attempt
 
-    def _latest(self, read: Read, key: tuple[int, int] | None, since: float) -> Iterator[Attempt]:
+            def is_chosen(job: int, spec: JobSpec) -> bool:
+                if job in forgotten or queue not in (None, spec.queue):
+                    return False
+                return not name or fnmatchcase(spelled_out(spec.title), name)
+
+            for key in distinct_ids(ids) if ids else (None,):
+                for attempt in self._latest(read, key, since, is_chosen):
+                    yield from self._earlier(read, attempt)
+                    yield attempt
+
+    def _latest(
+        self,
+        read: Read,
+        key: tuple[int, int] | None,
+        since: float,
+        is_chosen: Callable[[int, JobSpec], bool],
+    ) -> Iterator[Attempt]:
         number, index = key or (0, NO_INDEX)
         last_job, is_one = number if key else LAST, index != NO_INDEX
         holder = read(_HOLDER, number, index) if is_one else []
@@ -103,7 +112,9 @@ class History:
                     spec, indices = _spec(text), range(first, first + count * step, step)
                 except GARBLED:
                     raise Damaged(self._path, "a row in it is garbled") from None
-                if indices := _between(indices, index, index) if is_one else indices:
+                if is_one:
+                    indices = _between(indices, index, index)
+                if indices and is_chosen(job, spec):
                     data = unpack(Report, report, sample, self._path) if report else None
                     yield Attempt(job, indices, attempt, submitted, started, spec, data, sample)
             if is_one:

@@ -166,9 +166,7 @@ class Outcome(Reply):
     """Of a request that acts on the chosen tasks."""
 
     count: int  # of the tasks that were changed
-    ids: tuple[
-        str, ...
-    ]  # theirs; an array is named once for all its tasks, or for too many to list
+    ids: tuple[str, ...]  # theirs; an array is named once for all, or for too many to list
     notes: tuple[str, ...]  # words about those that were passed over
     running: bool = False  # some were passed over because they are running
 

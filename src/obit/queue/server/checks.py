@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from obit.model.arrays import MAX_ARRAY, MAX_DEPENDENCIES, MAX_LISTED, Array, are_apart
+from obit.model.arrays import MAX_ARRAY, MAX_LISTED, Array, are_apart, check_dependency_count
 from obit.model.errors import BadField, BadInput
 from obit.model.placeholders import spelled_out
 from obit.model.record import Data
@@ -57,8 +57,7 @@ def _check_spec(spec: JobSpec) -> None:
     check_command(spec)
     if spec.snapshot and not spec.frozen:
         raise BadInput("the job asks for a snapshot, and none was taken")
-    if len(spec.after) > MAX_DEPENDENCIES:
-        raise BadInput(f"a job may follow at most {MAX_DEPENDENCIES} others; make those an array")
+    check_dependency_count(len(spec.after))
     if spec.array:
         _check_array(spec.array)
 

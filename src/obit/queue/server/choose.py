@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from obit.model.errors import BadInput
 from obit.model.placeholders import spelled_out
-from obit.model.reasons import State
+from obit.model.reasons import UNFINISHED, State
 from obit.model.spec import JobSpec
 from obit.model.sweep import BETWEEN_VALUES, matches
 from obit.queue.config import Config
@@ -18,7 +18,7 @@ from obit.queue.protocol import NO_INDEX, distinct_ids, format_id
 from obit.queue.requests import Chosen
 from obit.queue.server.work import IDS, Work
 from obit.queue.state.job_table import JobTable
-from obit.queue.state.jobs import UNFINISHED, JobEntry, Task
+from obit.queue.state.jobs import JobEntry, Task
 from obit.queue.state.store import LAST
 
 Pick = tuple[JobEntry, int | None]  # a job, and the index of one of its tasks or None for them all

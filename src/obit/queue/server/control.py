@@ -17,8 +17,7 @@ from obit.queue.engine import Answer
 from obit.queue.replies import Outcome
 from obit.queue.requests import Hold, Release, SendSignal, Stop
 from obit.queue.server.selection import Selection, Tally
-from obit.queue.server.submit import review
-from obit.queue.server.work import Work
+from obit.queue.server.work import Work, review
 from obit.queue.state.dependents import Link
 from obit.queue.state.jobs import LIVE, WAITING, Task
 from obit.queue.state.reports import without_a_run
@@ -104,11 +103,8 @@ def release(dispatcher: Dispatcher, request: Release) -> Work[Outcome]:
 
 
 def signal(dispatcher: Dispatcher, request: SendSignal) -> Work[Outcome]:
-    selection, tasks, tally = (
-        Selection(dispatcher.table, request.chosen, LIVE),
-        list[Task](),
-        Tally(),
-    )
+    selection = Selection(dispatcher.table, request.chosen, LIVE)
+    tasks, tally = list[Task](), Tally()
     yield from selection.each(tasks.extend)
 
     def ask(task: Task, answer: Answer) -> None:

@@ -6,6 +6,7 @@ import time
 from itertools import islice
 
 from obit.decide import schedule
+from obit.decide.shapes import ARRAY_GATE
 from obit.model.moments import format_moment
 from obit.model.units import format_duration
 from obit.queue.dispatch import gpu_bounds, lineage
@@ -85,6 +86,6 @@ def _gate(dispatcher: Dispatcher, task: Task, gate: str) -> Why:
     if gate.startswith("engine:"):
         hindrance = dispatcher.hindrance(task.spec.engine)
         return ("trouble", hindrance) if hindrance else _ABOUT_TO_START
-    if gate.startswith("array:"):
+    if gate.startswith(ARRAY_GATE):
         return "array-limit", "its array is running as many as it may"
     return "queue-limit", "its queue is running as many as it may"

@@ -53,11 +53,8 @@ class EndHooks:
         self._needed = dispatcher.table.forgotten.needed
         self._due: dict[str, int] = {}  # each one's job, by its name
         for name in sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else ():
-            if (
-                "@" in name
-                and is_id(name.split("@")[0])
-                and all(map(str.isdecimal, name.split("@")[1:]))
-            ):
+            id, *numbers = name.split("@")
+            if is_id(id) and numbers and all(map(str.isdecimal, numbers)):
                 self._add(name)
         dispatcher.table.watchers.append(self._moved)
         self._wake()

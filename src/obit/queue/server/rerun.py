@@ -12,8 +12,7 @@ from obit.queue.replies import Outcome
 from obit.queue.requests import Chosen, Rerun
 from obit.queue.server.respecify import changed_specs
 from obit.queue.server.selection import Selection, Tally
-from obit.queue.server.submit import review
-from obit.queue.server.work import JOB, PORTION, Work
+from obit.queue.server.work import JOB, PORTION, Work, review
 from obit.queue.state.damage import STAND_IN
 from obit.queue.state.dependents import unmet_links
 from obit.queue.state.jobs import ENDED, JobEntry, Task

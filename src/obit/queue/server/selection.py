@@ -114,6 +114,8 @@ class Tally:
     def outcome(self, notes: Iterable[str]) -> Outcome:
         ids: list[str] = []
         for number, parts in self._parts.items():
-            whole = [range(NO_INDEX, NO_INDEX + 1)]
-            ids += [format_id(number, index) for part in parts or whole for index in part]
+            if parts is None:
+                ids.append(format_id(number))
+            else:
+                ids += [format_id(number, index) for part in parts for index in part]
         return Outcome(count=sum(self._counts.values()), ids=tuple(ids), notes=tuple(notes))

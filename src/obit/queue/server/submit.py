@@ -19,10 +19,9 @@ from obit.queue.dispatch.dispatcher import Dispatcher
 from obit.queue.requests import Submit
 from obit.queue.server import choose
 from obit.queue.server.checks import check_size, check_submission
-from obit.queue.server.work import IDS, PORTION, Work
+from obit.queue.server.work import IDS, PORTION, Work, review
 from obit.queue.state.database import CannotStore
-from obit.queue.state.dependents import Link, unmet_links
-from obit.queue.state.job_table import JobTable
+from obit.queue.state.dependents import unmet_links
 from obit.queue.state.jobs import MOST_ITEMS, JobEntry, Task, Tasks
 
 
@@ -82,14 +81,6 @@ def _admitted(dispatcher: Dispatcher, spec: JobSpec, head: Task | None) -> JobSp
     if spec.array:
         check_size(spec, spec.array.size, spec.array.limit)
     return spec
-
-
-def review(table: JobTable, links: list[Link]) -> Work[None]:
-    """`JobTable.review`, for any number."""
-    for start in range(0, len(links), IDS):
-        if start:
-            yield None
-        table.review(links[start : start + IDS])
 
 
 def warnings(dispatcher: Dispatcher, ids: Sequence[str]) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 
 from obit.decide.schedule import Devices, Line, Rank, Shape
 from obit.model.arrays import Dependency
-from obit.model.reasons import Kind, State
+from obit.model.reasons import UNFINISHED, Kind, State
 from obit.model.report import Report
 from obit.model.spec import JobSpec
 from obit.queue.protocol import NO_INDEX, parse_id
@@ -25,7 +25,6 @@ from obit.queue.state.dependents import Dependents, Link, unmet
 from obit.queue.state.forgotten import Forgotten
 from obit.queue.state.jobs import (
     ENDED,
-    UNFINISHED,
     WAITING,
     JobEntry,
     Task,

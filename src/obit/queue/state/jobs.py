@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from math import ceil, inf
 
 from obit.decide.schedule import WHOLE, Need, Rank, Shape
+from obit.decide.shapes import ARRAY_GATE
 from obit.model import sweep
 from obit.model.arrays import Dependency
-from obit.model.reasons import Kind, State
+from obit.model.reasons import UNFINISHED, Kind, State
 from obit.model.spec import JobSpec
 from obit.model.stop import StopRequest
 from obit.queue.home import Home
@@ -25,7 +26,6 @@ from obit.queue.state.reports import Packed
 
 WAITING = (State.QUEUED, State.HELD)
 LIVE = (State.RUNNING, State.STOPPING)
-UNFINISHED = (*WAITING, *LIVE)
 ENDED = (State.SUCCEEDED, State.FAILED, State.STOPPED, State.LOST)
 EVERYTHING = "everything"  # the gate that all tasks pass
 MOST_ITEMS = 250  # of one stretch, whose row is written again whenever a task is cut from it
@@ -268,5 +268,5 @@ def shape_of(job: JobEntry, spec: JobSpec) -> Shape:
     if spec.time is not None:
         span = spec.time + spec.grace + (spec.before_stop_timeout if spec.before_stop else 0)
         span += spec.finalization_wait if any(step.final for step in spec.steps) else 0
-    gates += (f"array:{job.number}",) if job.at_once else ()
+    gates += (f"{ARRAY_GATE}{job.number}",) if job.at_once else ()
     return Shape(need_of(spec), span, spec.preemptible, gates)

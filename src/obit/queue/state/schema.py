@@ -89,10 +89,6 @@ def in_any_version(db: sqlite3.Connection, table: str) -> str:
     return table
 
 
-def has_wal(db: sqlite3.Connection) -> bool:
-    return bool(db.execute("PRAGMA journal_mode").fetchone()[0] == "wal")
-
-
 def migrate(db: sqlite3.Connection, path: str) -> None:
     version = version_of(db, path)
     if is_on_network(path):  # WAL needs shared memory. See sqlite.org/wal.html.
