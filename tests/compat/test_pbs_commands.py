@@ -153,3 +153,9 @@ def test_pbsdsh_runs_a_copy_for_each_processor(site):
         *["0/0 1/0 2/1 3/1"] * 2,
         *("0/0 2/1", "3/1", "0/0 1/0", "pbsdsh: task 2 exit status 7"),
     ]
+
+
+def test_a_range_of_any_width_selects_the_tasks_within_it(site):
+    site.do("echo true | qsub -h -t 1-5 && qdel -t 3-200000 '1[]'")
+    assert site.attempt("qdel '1[3]'").returncode == 170
+    assert site.attempt("qdel '1[2]'").returncode == 0

@@ -35,6 +35,11 @@ def test_sbatch_prints_and_exits_as_slurms_does(site):
     ]
 
 
+def test_a_range_of_any_width_selects_the_tasks_within_it(site):
+    site.do("sbatch -H -a 1-5 --wrap true && scancel '1_[3-200000]'")
+    assert site.do("squeue -ho %i") == "1_[1-2]"
+
+
 def test_squeue_and_sacct_follow_jobs_to_their_cancellation(site):
     site.configure(1)
     site.do("sbatch -J first -t 10 --wrap 'sleep 60' && sbatch -J many -a 1-3,7 --wrap true")

@@ -17,7 +17,7 @@ from obit.keeper import protocol
 from obit.keeper.client import KeeperClient, KeeperGone
 from obit.keeper.protocol import SOCKET_VARIABLE
 from obit.linux.login import user
-from obit.model.arrays import MAX_LISTED
+from obit.model.arrays import MAX_LISTED, Array
 from obit.model.assignment import Assignment
 from obit.model.errors import BadInput
 from obit.model.fold import fold
@@ -235,6 +235,12 @@ class Jobs:
         """In the report of the enclosing job."""
         if self._enclosing:
             self._enclosing.keeper.request(protocol.AddNote(message=words))
+
+
+def within(array: Array, jobs: Sequence[JobView]) -> list[JobView]:
+    """Those whose index the array has."""
+    indices = {job.index for job in jobs}.intersection(array)
+    return [job for job in jobs if job.index in indices]
 
 
 def group() -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from obit.compat import Refusal, complain
-from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
+from obit.compat.jobs import LIVE, WAITING, Jobs, JobView, within
 from obit.compat.options import Given
 from obit.compat.pbs.words import BAD_STATE, UNKNOWN_JOB, USAGE, find, job_id, parse
 from obit.formats import pbs
@@ -153,11 +153,13 @@ def _each(
 ) -> int:
     if not operands:
         raise Refusal("give the ids of the jobs; see --help", USAGE)
-    indices = set(array(given.last("t")).indices) if "t" in given else None
+    wanted = array(given.last("t")) if "t" in given else None
     status = 0
     for operand in operands:
         try:
-            found = [job for job in find(jobs, operand) if indices is None or job.index in indices]
+            found = find(jobs, operand)
+            if wanted is not None:
+                found = within(wanted, found)
             if not found:
                 raise Refusal(f"Unknown Job Id {operand}", UNKNOWN_JOB)
             if not (fit := [job for job in found if job.state in states]):

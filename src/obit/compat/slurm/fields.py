@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 
-from obit.compat.jobs import HOST, Jobs, JobView, clock, group
+from obit.compat.jobs import HOST, Jobs, JobView, clock, group, within
 from obit.compat.options import Given
 from obit.formats.batch.values import array
 from obit.formats.slurm.ids import number_of, obit_id
@@ -76,8 +76,7 @@ def find(jobs: Jobs, text: str) -> list[JobView]:
     try:
         found = jobs.find(obit_id(number))
         if bracket:
-            indices = set(array(ranges).indices)
-            return [job for job in found if job.index in indices]
+            return within(array(ranges), found)
     except BadInput:
         raise BadInput(f"Invalid job id {text}") from None
     return found

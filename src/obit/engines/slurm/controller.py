@@ -128,7 +128,7 @@ def _each_task(id: str) -> list[str]:
     """sacct has one row, such as 7_[1-3,5%2], for the tasks of an array that never started."""
     job, bracket, indices = id.rstrip("]").partition("_[")
     try:
-        return [f"{job}_{index}" for index in parse_array(indices).indices] if bracket else [id]
+        return [f"{job}_{index}" for index in parse_array(indices)] if bracket else [id]
     except BadInput:  # it has been cut short
         return []
 
