@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
+from rich.text import Text
 
 from obit.show.live.board import Board
 from obit.show.top.app import Top
@@ -230,6 +231,21 @@ def test_a_live_log_follows_through_a_resize_and_says_when_it_is_paused(queue):
         await user.sees("line 701.", "paused", without="line 702.")
         await user.press("}")
         await user.sees("the newest", without="paused")
+
+
+def test_a_key_is_not_undone_by_lines_that_come_at_the_same_moment(queue):
+    queue.gated("train", before="seq -f 'line %g.' 300; ")
+
+    @watch(queue)
+    async def _(user):
+        await user.sees("s ago] line 300.")
+        await user.press("3", "enter")
+        await user.sees("line 299.")
+        lines = user.app.focused
+        lines.show([Text(f"row {n}.") for n in range(400)], None, None)
+        lines.action_page_up()
+        assert lines.scrolled_up
+        await user.sees("paused", "row 3", without="row 399.")
 
 
 def test_a_log_of_10_gb_can_be_searched(queue, huge_log):

@@ -43,28 +43,26 @@ class LogLines(ScrollView, can_focus=True):
 
     def on_resize(self) -> None:
         if self.scrolled_up and self._rows:
-            self._anchor = self._rows[min(self.scroll_offset.y, len(self._rows) - 1)][0]
+            self._anchor = self._rows[min(round(self.scroll_target_y), len(self._rows) - 1)][0]
         self._arrange()
 
     def _arrange(self) -> None:
         width = max(self.size.width - 1, 10)  # less the scroll bar
         self._rows = [(at, row) for at, line in enumerate(self._lines) for row in _cut(line, width)]
-        self._arranging = True
-        self.virtual_size = Size(0, len(self._rows))
-        self.refresh()
-        self.call_after_refresh(self._reveal)
-
-    def _reveal(self) -> None:
         y = next((y for y, row in enumerate(self._rows) if row[0] == self._anchor), len(self._rows))
         if self._anchor is not None and self._anchor == self._marked:
             y -= self.size.height // 2
-        self.scroll_to(y=y, animate=False, immediate=True)
+        # At once: put off until the next refresh, this would undo a key that came meanwhile.
+        self._arranging = True
+        self.virtual_size = Size(0, len(self._rows))
+        self.scroll_to(y=y, animate=False, force=True, immediate=True)
         self._arranging = False
+        self.refresh()
 
-    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
-        super().watch_scroll_y(old_value, new_value)
+    def watch_scroll_target_y(self, target: float) -> None:
+        """The target changes with the reader's key, and the position only glides after it."""
         if not self._arranging:
-            self.scrolled_up = new_value < self.max_scroll_y
+            self.scrolled_up = target < self.max_scroll_y
             self._anchor = self._anchor if self.scrolled_up else None
             self.post_message(self.Scrolled())
 

@@ -210,7 +210,7 @@ class Main(Screen[None]):
         focused = self.focused in (self._log.lines, self._log.query_box, self._scroller)
         self._log.display, self._scroller.display = log, not log
         if focused:
-            self._pane.focus()
+            self.set_focus(self._pane)
         self.refresh_bindings()
 
     @property
@@ -328,7 +328,7 @@ class Main(Screen[None]):
 
     def action_zoom(self) -> None:
         self.add_class("zoomed")
-        self._pane.focus()
+        self.set_focus(self._pane)  # at once, so that it moves with the pane if a log comes next
         self.on_resize()
 
     def action_back(self) -> None:
