@@ -74,7 +74,7 @@ class Cascade:
 
     def __init__(self, rules: Rules, ledger: Ledger, leader: int | None = None) -> None:
         self._rules, self._ledger, self.leader = rules, ledger, leader
-        self.hold_back = rules.grace / 2 if rules.hold_back is None else rules.hold_back
+        self.hold_back = rules.held_for
         self._known: Table = {}
         self._first_seen_at: dict[int, str] = {}
         self._left_to: dict[int, int] = {}

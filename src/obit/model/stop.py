@@ -77,3 +77,7 @@ class Rules(Record):
     scope: Scope = "cascade"
     hold_back: float | None = None  # None is half the grace
     leftovers: bool = False  # the leader has ended by itself
+
+    @property
+    def held_for(self) -> float:
+        return self.grace / 2 if self.hold_back is None else self.hold_back

@@ -109,6 +109,5 @@ class Sruns:
             return None
         rules, began = self.stop
         gone = monotonic() - began
-        hold_back = rules.grace / 2 if rules.hold_back is None else rules.hold_back
-        rest = rules.replace(grace=rules.grace - gone, hold_back=max(hold_back - gone, 0.0))
+        rest = rules.replace(grace=rules.grace - gone, hold_back=max(rules.held_for - gone, 0.0))
         return rest if rest.grace > 0 else None
