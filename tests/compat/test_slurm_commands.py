@@ -1,3 +1,4 @@
+import json
 import os
 import re
 from pathlib import Path
@@ -33,6 +34,19 @@ def test_sbatch_prints_and_exits_as_slurms_does(site):
     assert site.do("sacct -nP -X -o jobid,state,exitcode").split() == [
         *("1|COMPLETED|0:0", "2_1|FAILED|1:0", "2_2|FAILED|2:0", "2_3|FAILED|3:0", "3|FAILED|0:9")
     ]
+
+
+def test_ranges_and_states_choose_among_the_tasks_of_a_huge_array(site):
+    site.do("sbatch -H -a 1-200000 --wrap 'touch begun; sleep 60' && scancel '1_[3-9:3]'")
+    stopped = "obit ls --json --state stopped"
+    assert [row["index"] for row in json.loads(site.do(stopped))] == [3, 6, 9]
+    refused = site.attempt("scancel '1_[1-150000]'")
+    assert (refused.returncode, "at most 100000 tasks" in refused.stderr) == (1, True)
+
+    site.do("scontrol release 1_1")
+    until(Path("begun").exists)
+    site.do("scancel -t running; obit wait 1.1 || true")
+    assert [row["index"] for row in json.loads(site.do(stopped))] == [1, 3, 6, 9]
 
 
 def test_a_range_of_any_width_selects_the_tasks_within_it(site):
@@ -152,7 +166,7 @@ def test_a_job_in_the_foreground_can_ask_about_itself_without_a_queue(site):
 
 
 def test_srun_runs_the_jobs_tasks_as_numbered_steps(site):
-    site.write("programs", "0 echo first\n* echo other %t %o\n")
+    site.write("programs", "0 echo first\n1-200000 echo other %t %o\n* false\n")
     site.write(
         "job.sh",
         "#SBATCH -n 3 -o out\n"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from obit.model.arrays import MAX_LISTED
 from obit.model.errors import BadInput
 from obit.queue import requests
 from obit.queue.client import Client
@@ -21,7 +20,10 @@ def ids_in(word: str) -> list[str]:
     if not (is_id(first) and is_id(last) and "." not in last):
         parse_id(word)  # it says what an id is
     (number, index), end = parse_id(first), int(last)
-    found = _jobs(number, end) if index == NO_INDEX else _tasks(number, index, end)
+    if index == NO_INDEX:
+        found = _jobs(number, end)
+    else:
+        found = [row.id for row in Client().ask_tasks(number, index, end)]
     if not found:
         raise BadInput(f"there is no job in the range {word}; see obit ls")
     return found
@@ -32,22 +34,6 @@ def one_id(word: str) -> str:
     if others:
         raise BadInput(f"{word} stands for {len(others) + 1} jobs; give one")
     return first
-
-
-def _tasks(number: int, first: int, last: int) -> list[str]:
-    client, ids = Client(), list[str]()
-    whole = requests.List(chosen=requests.Chosen(ids=(str(number),)))
-    size = sum(client.ask(whole.replace(folded=True)).rows[0].tasks.values())
-    if min(size, last - first + 1) > MAX_LISTED:
-        raise BadInput(
-            f"a range may have at most {MAX_LISTED} tasks; name the array, or see --state"
-        )
-    cursor: tuple[int, int] | None = (number, first)
-    while cursor and cursor[1] <= last:
-        page = client.ask(whole.replace(cursor=cursor, limit=min(last - cursor[1] + 1, 300)))
-        ids += [row.id for row in page.rows if row.index is not None and row.index <= last]
-        cursor = page.cursor
-    return ids
 
 
 def _jobs(first: int, last: int) -> list[str]:

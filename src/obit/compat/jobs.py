@@ -93,6 +93,15 @@ class JobView:
         return (self._sibling or self).spec
 
     @property
+    def is_whole_array(self) -> bool:
+        """True for an array that is too large to be shown task by task."""
+        return bool(self.row.tasks)
+
+    def is_in(self, states: Iterable[State]) -> bool:
+        """A whole array is in each state that one of its tasks is in."""
+        return any(state is self.state or self.row.tasks.get(state) for state in states)
+
+    @property
     def recent(self) -> bool:
         return not self.state.ended or time.time() - (self.ended or 0) < KEPT
 
@@ -189,22 +198,32 @@ class Jobs:
         except BadInput:  # there is no such job
             return []
 
+    def within(self, array: Array, jobs: Sequence[JobView]) -> list[JobView]:
+        """Those tasks of one job whose index the array has."""
+        if jobs and jobs[0].is_whole_array:
+            asked = ((jobs[0].number, span[0], span[-1]) for span in array.ranges())
+            jobs = [JobView(row, self.client) for a in asked for row in self.client.ask_tasks(*a)]
+        indices = {job.index for job in jobs}.intersection(array)
+        return [job for job in jobs if job.index in indices]
+
     def stop(
         self,
         jobs: Iterable[JobView],
         then: Literal["end", "hold", "requeue"],
         message: str,
         grace: float | None = None,
+        states: Sequence[State] = (),
     ) -> None:
-        """Stop the jobs. If one is the enclosing job, it goes last, since that stops this process.
+        """Stop the jobs, or those of their tasks that are in one of `states`.
 
-        Its keeper is asked directly, so it has heard before the script exits, even with no daemon.
+        If one is the enclosing job, it goes last, since that stops this process. Its keeper is
+        asked directly, so it has heard before the script exits, even with no daemon.
         """
         ids, within = [job.id for job in jobs], self._enclosing
         own = within.assignment.id if within else None
         itself = bool(within and own in ids and self._is_ours(within))
         if others := [id for id in ids if not (itself and id == own)]:
-            self.client.stop(ids=others, then=then, message=message, grace=grace)
+            self.client.stop(ids=others, states=states, then=then, message=message, grace=grace)
         if within and itself:
             within.keeper.request(
                 protocol.Stop(then=NextAction(then), message=message, grace=grace)
@@ -235,12 +254,6 @@ class Jobs:
         """In the report of the enclosing job."""
         if self._enclosing:
             self._enclosing.keeper.request(protocol.AddNote(message=words))
-
-
-def within(array: Array, jobs: Sequence[JobView]) -> list[JobView]:
-    """Those whose index the array has."""
-    indices = {job.index for job in jobs}.intersection(array)
-    return [job for job in jobs if job.index in indices]
 
 
 def group() -> str:

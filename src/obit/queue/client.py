@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, Any
 from obit.linux import rlimits
 from obit.linux.environ import environment, umask
 from obit.linux.scripts import fingerprints
+from obit.model.arrays import MAX_LISTED
 from obit.model.errors import BadInput
 from obit.model.spec import JobSpec
 from obit.queue import replies, requests, unresponsive
@@ -113,6 +114,21 @@ class Client:
         """`rows`, typed. An array of more than `largest` tasks has one row."""
         pages = self._pages(requests.List(chosen=chosen, folded=folded, largest=largest), None)
         return (replies.Row.from_data(row) for page in pages for row in _rows_in(page))
+
+    def ask_tasks(self, number: int, first: int, last: int) -> list[replies.Row]:
+        """The rows of an array's tasks from one index to another."""
+        whole, rows = requests.List(chosen=Chosen(ids=(str(number),))), list[replies.Row]()
+        size = sum(self.ask(whole.replace(folded=True)).rows[0].tasks.values())
+        if min(size, last - first + 1) > MAX_LISTED:
+            raise BadInput(
+                f"a range may have at most {MAX_LISTED} tasks; name the array, or choose by state"
+            )
+        cursor: tuple[int, int] | None = (number, first)
+        while cursor and cursor[1] <= last:
+            page = self.ask(whole.replace(cursor=cursor, limit=min(last - cursor[1] + 1, 300)))
+            rows += [row for row in page.rows if row.index is not None and row.index <= last]
+            cursor = page.cursor
+        return rows
 
     def _send(
         self, request: Request[Any], on_progress: Callable[[dict[str, int]], None] | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from obit.compat import Refusal, complain
-from obit.compat.jobs import LIVE, WAITING, Jobs, JobView, within
+from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
 from obit.compat.options import Given
 from obit.compat.pbs.words import BAD_STATE, UNKNOWN_JOB, USAGE, find, job_id, parse
 from obit.formats import pbs
@@ -159,10 +159,10 @@ def _each(
         try:
             found = find(jobs, operand)
             if wanted is not None:
-                found = within(wanted, found)
+                found = jobs.within(wanted, found)
             if not found:
                 raise Refusal(f"Unknown Job Id {operand}", UNKNOWN_JOB)
-            if not (fit := [job for job in found if job.state in states]):
+            if not (fit := [job for job in found if job.is_in(states)]):
                 state = "COMPLETE" if found[0].state.ended else found[0].state.upper()
                 raise Refusal(f"Request invalid for state of job - {state} {operand}", BAD_STATE)
             act(fit)

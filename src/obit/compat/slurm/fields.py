@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 
-from obit.compat.jobs import HOST, Jobs, JobView, clock, group, within
+from obit.compat.jobs import HOST, Jobs, JobView, clock, group
 from obit.compat.options import Given
 from obit.formats.batch.values import array
 from obit.formats.slurm.ids import number_of, obit_id
@@ -74,12 +74,10 @@ def find(jobs: Jobs, text: str) -> list[JobView]:
     """`17`, `17_3` or `17_[1-5]`. A step's suffix is dropped."""
     number, bracket, ranges = text.partition(".")[0].partition("_[")
     try:
-        found = jobs.find(obit_id(number))
-        if bracket:
-            return within(array(ranges), found)
+        id, wanted = obit_id(number), array(ranges) if bracket else None
     except BadInput:
         raise BadInput(f"Invalid job id {text}") from None
-    return found
+    return jobs.find(id) if wanted is None else jobs.within(wanted, jobs.find(id))
 
 
 def states_named(names: Iterable[str]) -> set[str]:
@@ -108,6 +106,12 @@ def job_id(job: JobView) -> str:
 
 def state(job: JobView) -> str:
     return _BY_STATE.get(job.state) or _BY_REASON.get(job.row.reason, "FAILED")
+
+
+def unfinished_states(names: Iterable[str]) -> list[State]:
+    """obit's own, for those that Slurm has these names for. With no names, all of them."""
+    named = states_named(names) or STATES
+    return [state for state, name in _BY_STATE.items() if name in named and not state.ended]
 
 
 def accounted_state(job: JobView) -> str:

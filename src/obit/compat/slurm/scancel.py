@@ -47,19 +47,22 @@ def scancel(words: list[str]) -> int:
         if not fit and (number or "verbose" in given) and "quiet" not in given:
             complain("scancel", f"Kill job error on job id {id}: {_why_not(tasks)}")
             status |= bool(number)
-    found = [job for job in found if not job.state.ended and _matches(job, given)]
+    states = fields.unfinished_states(given.items_of("state"))
+    found = [job for job in found if job.is_in(states) and fields.matches(job, given)]
     if "verbose" in given:
         doing = f"Signal {number} to" if number and number != signal.SIGKILL else "Terminating"
         for job in found:
             print(f"scancel: {doing} job {fields.job_id(job)}", file=sys.stderr, flush=True)
     if number is None or (number == signal.SIGKILL and "batch" not in given):
-        jobs.stop(found, "end", f"cancelled by {user()} with scancel", 0 if number else None)
+        message = f"cancelled by {user()} with scancel"
+        jobs.stop(found, "end", message, 0 if number else None, states)
     else:
         batch = "batch" in given or any(id.endswith(".batch") for id in ids)
         to: Audience | None = "tree" if "full" in given else "leader" if batch else None
         if to is None and number == signal.SIGTERM:  # which by default would reach the shell too
             to = "handlers"
-        jobs.signal([job for job in found if job.state in LIVE], number, to)
+        live = [state for state in states if state in LIVE]
+        jobs.signal([job for job in found if job.is_in(live)], number, to)
     return status
 
 
@@ -68,8 +71,3 @@ def _why_not(tasks: list[JobView]) -> str:
         return "Invalid job id specified"
     ended = tasks[0].state.ended
     return "Job/step already completing or completed" if ended else "Job is pending execution"
-
-
-def _matches(job: JobView, given: options.Given) -> bool:
-    states = fields.states_named(given.items_of("state"))
-    return fields.matches(job, given) and (not states or fields.state(job) in states)

@@ -5,6 +5,7 @@ import os
 import shlex
 import time
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from obit.compat.jobs import HOST
 from obit.formats import read_source
@@ -100,8 +101,11 @@ class Step:
                 tasks, *words = shlex.split(line, comments=True) or ["#"]
             except ValueError:
                 raise BadInput(f"{argv[0]}: a quote is not closed in {line!r}") from None
-            numbers = range(self._tasks) if tasks == "*" else words and array(tasks).indices
-            for offset, task in enumerate(n for n in numbers or () if n not in commands):
+            if not words:
+                continue
+            named = range(self._tasks) if tasks == "*" else array(tasks)
+            numbers = takewhile(lambda n: n < self._tasks, named)
+            for offset, task in enumerate(n for n in numbers if n not in commands):
                 filled = (w.replace("%t", str(task)).replace("%o", str(offset)) for w in words)
                 commands[task] = [*filled, *argv[1:]]
         if missing := [task for task in range(self._tasks) if not commands.get(task)]:
