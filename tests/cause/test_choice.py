@@ -36,6 +36,7 @@ POOL = (
 )
 HANDLED = "'import logging, traceback' 'try: 1 / 0' "
 FLAKY = "py flaky 'import os' 'if not os.path.exists(\"ok\"): os.mkdir(\"ok\"); os.{}';"
+TRUNCATED = "seq 9999 | gzip | head -c 999 >a.gz"
 SEGV, NAN = "crash solver was killed by SIGSEGV", "exception .*ValueError: loss is nan"
 BAR = r"printf '\r\033[32m 45%%|████▌   | 45/100 [00:01<00:01, 30it/s]\033[0m';"
 
@@ -102,6 +103,12 @@ WRONG = [
     case("too-many-files", "py fit 'held = [open(\"fit.py\") for _ in range(99)]'",
          "ulimit -n 40; python3 fit.py", "resource-limit .*Too many open files"),
     case("file-size", "", "ulimit -f 1; seq 9999 >big", "resource-limit seq .*SIGXFSZ"),
+    case("stage-gives-up", TRUNCATED, "set -eo pipefail; zcat a.gz | wc -l",
+         "error gzip: a.gz: unexpected end of file"),
+    case("stage-gives-up-unheeded", TRUNCATED, "zcat a.gz | wc -l",
+         ("error gzip: a.gz: unexpected end of file; bash went on", None)),
+    case("stage-has-a-bad-argument", "", "set -o pipefail; echo a | sed s/a | wc -l",
+         "error sed: .*unterminated"),
     case("pipefail-behind-head", "", "set -o pipefail; yes | head -1", ("killed yes .*SIGPIPE",
          None)),
     case("own-time-out", "", "timeout .1 sleep 60", ("killed timeout ended its command", None)),
@@ -111,6 +118,8 @@ FINE = [
     case("reader-leaves-early", "py feed 'while True: print(1)'",
          "yes | head -1; python3 feed.py | head -1", None),
     case("tests-that-say-no", "", "echo a | grep b; cmp -s /bin/sh /dev/null; ls a; rm b; :", None),
+    case("asks-whether-it-is-whole", TRUNCATED, "gunzip -t a.gz || echo again", None),
+    case("stage-complains-and-another-fails", TRUNCATED, "zcat a.gz | wc -l; exit 3", None),
     case("grep-ends-the-job", "", "set -e; echo a | grep b", None),
     case("handled", f"py fit {HANDLED} 'except Exception: logging.exception(\"oops\")'",
          "python3 fit.py; python3 -c 'exit(1)'; true", None),

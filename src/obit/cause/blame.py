@@ -13,7 +13,7 @@ from obit.cause.failures import Failure
 from obit.cause.findings import EXHAUSTION, FEW, Finding
 from obit.cause.intent import Intent, Meant
 from obit.cause.kinds import misses_input
-from obit.cause.programs import CHORES
+from obit.cause.programs import CHORES, base_name
 from obit.cause.recognisers.row import Weight
 from obit.model.cause import CauseKind
 from obit.model.evidence import Evidence
@@ -113,6 +113,8 @@ class _Judge:
             return True
         if error.retried or (self._failed and self._evidence.exit.signal):
             return False
+        if error.weight is Weight.LAST_WORD and self._gave_up(failure, error):
+            return True
         if not self._failed and (failure.command in CHORES or error.kind is CauseKind.ERROR):
             return bool(failure.command) and "program" in error.fields and _is_last_gasp(error)
         if error.weight is Weight.LAST_WORD or failure.command in CHORES:
@@ -121,6 +123,15 @@ class _Judge:
             return True
         is_its_own = failure.end is not None and (not self._failed or status == self._status)
         return not error.after or (error.after <= FEW and fits) or is_its_own
+
+    def _gave_up(self, failure: Failure, error: Finding) -> bool:
+        """True if a program failed under its own name, and little but its reader came after."""
+        name = base_name(error.fields.get("program", ""))
+        if not name or name in CHORES or error.after > FEW or self._intent.allows_for(name):
+            return False
+        if failure.end:
+            return not self._failed or failure.status == self._status
+        return self._failed and self._intent.fails_a_pipeline(name)
 
 
 def _is_last_gasp(error: Finding) -> bool:

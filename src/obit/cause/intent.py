@@ -10,12 +10,13 @@ from functools import cached_property
 from obit.cause.failures import Failure
 from obit.cause.findings import Finding
 from obit.cause.patterns import compiled
-from obit.cause.programs import CRASHES, HELPERS, LIMITS, SHELLS, base_name
+from obit.cause.programs import ALIASES, CRASHES, HELPERS, LIMITS, SHELLS, base_name
 from obit.model.evidence import Evidence, ProcessEnd
 
 _SCRIPT_READ = 32 << 10
 _SENDS_SIGKILL = r"kill(?:all)? (?:-s |-n |-)(?:9|KILL|SIGKILL)\b(?! \$\$)"
 _TESTED = r"[ \t]*+(?:if|elif|while|until|!) "
+_PIPED_ON = r"(?:\\\n|[^|;\n])*+\|(?!\|)"
 _GIVES_UP = r"exit|return|die|fail\b|false"
 _NEVER_KILL = frozenset(("make", "gmake", "ninja", "xargs", "time", "gcc", "g++", "cc", "c++"))
 _SOON = 10.0  # seconds within which a job that has lost a worker ends
@@ -124,13 +125,27 @@ class Intent:
     def is_guarded(self, failure: Failure) -> bool | None:
         """Whether the script allows for a command's failure. None if it is not in the script."""
         fields = failure.error.fields if failure.error else {}
-        name = base_name(fields.get("name") or fields.get("script") or failure.command)
+        name = fields.get("name") or fields.get("script") or failure.command
+        return self.allows_for(base_name(name))
+
+    def allows_for(self, name: str) -> bool | None:
+        """As `is_guarded`, by the command's name."""
         if name not in self._guarded:
             self._guarded[name] = self._guards(name)
         return self._guarded[name]
 
+    def fails_a_pipeline(self, name: str) -> bool:
+        """True if the command writes into a pipe, and the script has `pipefail`."""
+        after = self._around(name)[2]
+        return "pipefail" in self._script and compiled(_PIPED_ON).match(after) is not None
+
+    def _around(self, name: str) -> tuple[str, str, str]:
+        """The script, parted at the last use of a command."""
+        uses = (self._script.rpartition(word) for word in (name, *ALIASES.get(name, ())))
+        return max(uses, key=lambda parts: (bool(parts[1]), len(parts[0])))
+
     def _guards(self, name: str) -> bool | None:
-        before, found, after = self._script.rpartition(name)
+        before, found, after = self._around(name)
         if not found:
             return None
         otherwise = after.partition("\n")[0].partition("||")[2]

@@ -21,6 +21,8 @@ CHORES = frozenset(
 )
 # These run beside the work until something ends them.
 HELPERS = frozenset(("sleep", "tail", "watch", "top", "vmstat", "iostat", "nvidia-smi", "Xvfb"))
+# Scripts that become another program, which then speaks under its own name.
+ALIASES = {"gzip": ("zcat", "gunzip")}
 _INTERPRETERS = ("python", "pypy", "perl", "ruby", "node", "julia", "Rscript", "php", "lua")
 
 

@@ -17,7 +17,7 @@ _TROUBLE = (
     "annot ", "an't ", "ould not ", "nable to ", "ailed", "FAILED", "nvalid ", "issing", "ot found",
     "oes not exist", "nexpected ", "nrecognized ", "nknown ", "orrupt", "runcated", "not in ",
     "is empty", "is required", "n't ", "yntax error", "nterminated ", "imed out", "ismatch",
-    "must be ", "oo many ", "oo few ", "sage: ",
+    "must be ", "oo many ", "oo few ", "ot recognized", "ot supported", "sage: ",
 )
 _LACK = ("no ", "No ", "not ", "bad ", "Bad ")
 _NO_WARNING = (
