@@ -11,8 +11,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# Under nohup or `&` these are inherited as ignored, and obit would rightly leave them so.
-for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+# Under nohup, `&` or perf these are inherited as ignored, and obit would rightly leave them so.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
 
