@@ -57,6 +57,8 @@ def test_jobs_are_held_released_and_removed(site, events):
     site.do("condor_rm -constraint 'JobStatus == 2'; condor_wait log")
     site.ending("1")
     assert site.do("condor_history -af JobStatus") == "3\n3"
+    assert site.attempt("condor_rm 1.0").returncode == 1
+    site.do("condor_rm -forcex 1.0")  # Parsl's second command, however quick the stop was
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from obit.compat.condor.words import ELSEWHERE, Entry, is_id, named, parse
 from obit.compat.jobs import LIVE, WAITING, Jobs, JobView
 from obit.linux.login import user
 from obit.model.errors import BadInput
+from obit.model.reasons import State
 from obit.model.text import printable
 
 _UNFINISHED = (*WAITING, *LIVE)
@@ -99,6 +100,8 @@ def _groups(
     jobs: Jobs, arguments: list[tuple[str, list[str]]]
 ) -> Iterator[tuple[str, list[Entry]]]:
     """For each argument that chooses jobs, how the answer speaks of them."""
+    # Clients follow condor_rm with -forcex at once, when a real pool would still have the job.
+    forced = any(name == "forcex" for name, _ in arguments)
     for name, values in arguments:
         if name == "all":
             yield "", named(jobs, user(), _UNFINISHED)
@@ -108,5 +111,6 @@ def _groups(
         elif not name:
             operand = values[0]
             subject = f"Job {operand}" if "." in operand else f" in cluster {operand}"
-            entries = named(jobs, operand, _UNFINISHED)
+            removed = [State.STOPPED] * (forced and is_id(operand))
+            entries = named(jobs, operand, [*_UNFINISHED, *removed])
             yield subject if is_id(operand) else f' of user "{operand}"', entries
