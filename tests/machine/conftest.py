@@ -28,6 +28,13 @@ HOG = """
 import mmap
 held = [mmap.mmap(-1, 600 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE) for _ in range(4)]
 """
+# `sh scoped SCRIPT OPTION...` is obit run, begun again until the job has a cgroup in a scope. An
+# emulated manager may answer more slowly than obit will wait, above all just after it has started.
+SCOPED = """
+script="grep -q 'obit-.*scope/obit-' /proc/self/cgroup || exit 99; $1"
+shift
+while obit run "$@" -- sh -c "$script"; [ $? = 99 ]; do rm -f "$XDG_RUNTIME_DIR/obit-no-scope"; done
+"""
 
 
 def pytest_configure(config):
@@ -45,7 +52,8 @@ def booted(tmp_path_factory):
 @pytest.fixture
 def guest(booted):
     """With a user who is logged out, has no linger, and has only the workloads in their home."""
-    booted.ssh(f"cat >train.py <<'END'{TRAINER}END\ncat >hog.py <<'END'{HOG}END\nsync")
+    files = {"train.py": TRAINER, "hog.py": HOG, "scoped": SCOPED}
+    booted.ssh("".join(f"cat >{name} <<'END'{text}END\n" for name, text in files.items()) + "sync")
     yield booted
     log = booted.ssh("touch finish; cat .local/state/obit/daemon.log", check=False)
     log += booted.ssh(

@@ -10,13 +10,10 @@ HOG = "sh -c 'python3 hog.py | cat'"
 WITH_AND_WITHOUT_UNIT = pytest.mark.parametrize("set_up", ["true", "obit daemon install"])
 
 
-def ran(guest, words):
-    return json.loads(guest.ssh(f"obit run --report - {words}", check=False))
-
-
 @pytest.mark.short
 def test_the_kernel_holds_the_memory_of_a_job_in_the_foreground(guest):
-    report = ran(guest, f"--memory 100M -- {HOG}")
+    guest.ssh("sh scoped 'python3 hog.py | cat' --memory 100M --report r.json")
+    report = json.loads(guest.ssh("cat r.json"))
     assert (report["reason"], report["enforcement"]) == ("memory-limit", "cgroup")
     assert report["usage"]["peak_memory"] <= 101 << 20
 

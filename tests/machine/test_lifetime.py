@@ -8,11 +8,6 @@ from guest import USER
 from harness import until
 
 SAVED_ONCE = ["attempt 1", "SIGTERM", "saved"]
-# Just after it has started, an emulated manager may answer more slowly than obit will wait.
-AWAIT_SCOPES = (
-    "until obit run -- grep -q 'obit-.*scope' /proc/self/cgroup;"
-    " do rm -f $XDG_RUNTIME_DIR/obit-no-scope; done;"
-)
 WITH_AND_WITHOUT_UNIT = pytest.mark.parametrize(
     "set_up", ["true", pytest.param("obit daemon install", marks=pytest.mark.short)]
 )
@@ -50,8 +45,8 @@ def test_without_linger_jobs_outlive_a_logout(guest):
 def test_at_a_reboot_jobs_save_and_those_that_may_go_on_do(guest, set_up):
     options = {"a": "--continues 3", "b": "--preemptible", "c": ""}
     submits = "".join(f"obit submit {more} {trains(name)};" for name, more in options.items())
-    background = "nohup obit run --report r.json sh -c 'python3 train.py d | cat' >/dev/null 2>&1 &"
-    guest.ssh(f"{set_up}; {AWAIT_SCOPES} {background} {started('d')} {submits} {started(*'abc')}")
+    background = "nohup sh scoped 'python3 train.py d | cat' --report r.json >/dev/null 2>&1 &"
+    guest.ssh(f"{set_up}; {background} {started('d')} {submits} {started(*'abc')}")
     guest.reboot()
     if set_up != "true":  # nobody needs to log in
         until(lambda: "attempt 2" in notes(guest, "a"), patience=200)
@@ -70,7 +65,8 @@ def test_a_grace_that_systemd_does_not_allow_is_cut_and_the_ending_is_recorded(g
         " systemctl daemon-reload",
         user="root",
     )
-    guest.ssh(f"obit submit -- sh -c 'trap \"\" TERM; echo >a; sleep 600'; {started('a')}")
+    stubborn = "sh -c 'trap \"\" TERM; echo >a; sleep 600'"
+    guest.ssh(f"sh scoped true; obit submit -- {stubborn}; {started('a')}")
     guest.reboot()
     report = json.loads(guest.ssh("obit why 1 --json"))
     assert (report["state"], report["reason"]) == ("stopped", "node-shutdown")
