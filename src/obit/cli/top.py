@@ -1,13 +1,12 @@
 """obit top"""
 
 import os
-import signal
 
 from obit.cli.parser import Arguments, Command, flag
 from obit.model.errors import OWN_ERROR, BadInput
 from obit.queue.client import Client
 from obit.show.live.board import Board
-from obit.show.top.app import Top
+from obit.show.top.app import TERMINATED, Top
 
 COMMAND = Command(
     name="top",
@@ -26,8 +25,5 @@ def main(arguments: Arguments) -> int:
     # Some terminals give their colours as "foreground;background", where 7 and 15 are white.
     light = os.environ.get("COLORFGBG", "").endswith((";7", ";15"))
     app = Top(board, " ".join(arguments.operands), light or "light" in arguments.options)
-    # To die of it would leave the terminal in raw mode.
-    terminated = 128 + signal.SIGTERM
-    signal.signal(signal.SIGTERM, lambda *_: app.exit(return_code=terminated))
     app.run()
-    return app.return_code if app.return_code in (0, terminated) else OWN_ERROR
+    return app.return_code if app.return_code in (0, TERMINATED) else OWN_ERROR

@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import select
+import signal
 import subprocess
 import termios
 import time
@@ -13,9 +14,11 @@ from pathlib import Path
 
 import pytest
 from rich.text import Text
+from textual.widgets import Footer
 
 from obit.show.live.board import Board
 from obit.show.top.app import Top
+from obit.show.top.screen import Main
 
 from harness import OBIT, PATIENCE, obit, until
 from stage import needs
@@ -191,6 +194,19 @@ def test_on_a_terminal_it_passes_on_no_escape_and_restores_the_modes(queue, awkw
     os.close(theirs)
 
 
+@pytest.mark.parametrize("part", [Main, Footer])
+def test_sigterm_while_a_part_is_being_put_together_ends_it_cleanly(queue, monkeypatch, part):
+    def compose(self, as_usual=part.compose):
+        for widget in as_usual(self):
+            signal.raise_signal(signal.SIGTERM)
+            yield widget
+
+    monkeypatch.setattr(part, "compose", compose)
+    app = Top(Board(queue.client, "obit top"))
+    app.run(headless=True)
+    assert app.return_code == 143
+
+
 def test_without_a_terminal_it_points_to_ls():
     done = obit("top")
     assert (done.returncode, "obit ls" in done.stderr) == (125, True)
@@ -301,7 +317,8 @@ def test_a_double_click_on_hold_does_not_release(queue, monkeypatch):
     @watch(queue)
     async def _(user):
         await user.sees("○ queued", "Hold")
-        (hold,) = [key for key in user.app.query("FooterKey") if key.description == "Hold"]
+        keys = user.app.screen.query("FooterKey")
+        (hold,) = [key for key in keys if key.description == "Hold"]
         place = (hold.region.x + 1, hold.region.y)
         await user.pilot.click(offset=place)
         await user.sees("◇ held", "is held", without="Release")

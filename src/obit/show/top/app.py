@@ -1,4 +1,7 @@
-"""The application: its themes, and the keys that work everywhere."""
+"""The application: its themes, the keys that work everywhere, and SIGTERM."""
+
+import asyncio
+import signal
 
 from textual.app import App
 from textual.binding import Binding
@@ -7,6 +10,8 @@ from obit.model.text import printable
 from obit.show.live.board import Board
 from obit.show.top.paint import DARK, LIGHT
 from obit.show.top.screen import Main
+
+TERMINATED = 128 + signal.SIGTERM
 
 
 class Top(App[None]):
@@ -25,8 +30,18 @@ class Top(App[None]):
         self.register_theme(LIGHT)
         self.theme = (LIGHT if light else DARK).name
 
-    def get_default_screen(self) -> Main:
-        return Main(self._board, self._first_filter)
+    def on_load(self) -> None:
+        """To die of SIGTERM would leave the terminal in raw mode.
+
+        The exit waits its turn among the messages, since one in the middle of a mount is an error.
+        """
+        asyncio.get_running_loop().add_signal_handler(
+            signal.SIGTERM, self.call_later, lambda: self.exit(return_code=TERMINATED)
+        )
+
+    async def on_mount(self) -> None:
+        """No message is taken until the screen is whole, so an early exit finds it so."""
+        await self.push_screen(Main(self._board, self._first_filter))
 
     def get_theme_variable_defaults(self) -> dict[str, str]:
         return dict(DARK.variables)
