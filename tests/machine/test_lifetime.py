@@ -58,15 +58,24 @@ def test_at_a_reboot_jobs_save_and_those_that_may_go_on_do(guest, set_up):
     assert json.loads(guest.ssh("cat r.json"))["reason"] == "node-shutdown"
 
 
-def test_a_grace_that_systemd_does_not_allow_is_cut_and_the_ending_is_recorded(guest):
-    folder = "/run/systemd/system/user@.service.d"
+@pytest.mark.parametrize(
+    ("set_up", "folder", "setting"),
+    [
+        ("true", "system.conf.d", "[Manager]\nDefaultTimeoutStopSec"),
+        ("obit daemon install", "system/user@.service.d", "[Service]\nTimeoutStopSec"),
+    ],
+    ids=["in a session", "under the unit"],
+)
+def test_a_grace_that_systemd_does_not_allow_is_cut_and_the_ending_is_recorded(
+    guest, set_up, folder, setting
+):
+    folder = f"/run/systemd/{folder}"
     guest.ssh(
-        f"mkdir -p {folder}; printf '[Service]\\nTimeoutStopSec=8\\n' >{folder}/short.conf;"
-        " systemctl daemon-reload",
+        f"mkdir -p {folder}; echo '{setting}=8' >{folder}/short.conf; systemctl daemon-reload",
         user="root",
     )
     stubborn = "sh -c 'trap \"\" TERM; echo >a; sleep 600'"
-    guest.ssh(f"sh scoped true; obit submit -- {stubborn}; {started('a')}")
+    guest.ssh(f"{set_up}; obit submit -- {stubborn}; {started('a')}")
     guest.reboot()
     report = json.loads(guest.ssh("obit why 1 --json"))
     assert (report["state"], report["reason"]) == ("stopped", "node-shutdown")
