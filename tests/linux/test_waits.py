@@ -104,6 +104,8 @@ def test_a_full_pipe_names_its_reader_and_an_empty_one_its_writer(start, hidden)
 def test_a_fifo_is_named_and_its_opener_is_left_waiting(start, hidden):
     os.mkfifo("reads.fifo")
     process = start(["timeout", "60", "cat", "reads.fifo"], stdout=subprocess.PIPE)
+    # Listed before its exec, it would still bear its parent's name.
+    until(lambda: any(p.command == "cat" for p in tree(process).values()), "cat to start")
     wait = until(lambda: [w for w in waits.read_waits(tree(process)) if w.on is W.FIFO])[0]
     assert (wait.command, wait.target) == ("cat", "reads.fifo")
     Path("reads.fifo").write_text("undisturbed")
