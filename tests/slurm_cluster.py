@@ -5,6 +5,7 @@ Everything that it starts descends from the namespace's first process, and ends 
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -24,6 +25,14 @@ import signal, sys
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 print(flush=True)
 sys.stdin.read()
+"""
+_SEND = """
+import sys
+from obit.linux import pidfd, procfs
+targets = [procfs.read(int(pid)).identity for pid in sys.argv[2:]]
+for number in sys.argv[1].split(","):
+    for target in targets:
+        pidfd.send(*target, int(number))
 """
 
 
@@ -97,14 +106,17 @@ class Pool:
     def pid_of(self, daemon):
         return int((self.folder / f"{daemon}.pid").read_text())
 
-    def kill(self, *pids):
+    def send(self, signals, *pids):
         """They are the pool's own numbers, so nothing outside it can be meant."""
-        words = " ".join(str(int(pid)) for pid in pids)
-        self.do("sh", "-c", f"kill -STOP {words}; kill -KILL {words}")
+        self.do(sys.executable, "-c", _SEND, ",".join(map(str, signals)), *pids)
+
+    def kill(self, *pids):
+        """None of them sees another die."""
+        self.send([signal.SIGSTOP, signal.SIGKILL], *pids)
 
     def stop_controller(self):
         pid = self.pid_of("slurmctld")
-        self.do("sh", "-c", f"kill {pid}")
+        self.send([signal.SIGTERM], pid)
         until(lambda: self.run("test", "-d", f"/proc/{pid}").returncode, "the controller to end")
 
     def _track_by_cgroup(self):

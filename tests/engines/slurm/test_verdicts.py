@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from signal import SIGCONT, SIGSTOP
 
 import pytest
 
@@ -33,6 +34,54 @@ def test_when_slurm_signals_everything_obit_adds_no_signal(cluster):
     assert cluster.why(quick)["exit"]["code"] == 0
     assert cluster.ending(alone)["reason"] == "stop-requested"
     assert signals("alone") == signals("stubborn") == ["SIGTERM"] and saved("alone")
+
+
+def kill_in_turn(cluster, id, name):
+    """As Slurm does after KillWait, but the process killed second has time to see the first go."""
+    leader, keeper, front, stepd = lineage(name)
+    first, second = (keeper, front) if name.endswith("keeper") else (front, keeper)
+    until(lambda: timeline(cluster.why(id), "stop"), "its stop")
+    until(lambda: signals(name), "Slurm's signal")
+    cluster.pool.send([SIGSTOP], stepd)  # or it would kill the rest at once
+    cluster.pool.kill(first)
+    until(lambda: "was killed" in str(cluster.why(id)["reasons"]), "the other to notice")
+    cluster.pool.kill(second, leader)
+    cluster.pool.send([SIGCONT], stepd)
+
+
+def test_a_job_ends_alike_whichever_of_obits_processes_slurm_kills_first(own_cluster):
+    cluster = own_cluster(KillWait=60)
+    script = f"[ $OBIT_ATTEMPT = 2 ] && exit; {LINEAGE} exec $A $SLURM_JOB_NAME --stubborn"
+    names = ("cancel-keeper", "cancel-front", "requeue-keeper", "requeue-front")
+    ids = [cluster.shell(script, "--name", name, "--grace", 60) for name in names]
+    ready(4)
+    for name in names:
+        command = ["scancel"] if name.startswith("cancel") else ["scontrol", "requeue"]
+        cluster.pool.do(*command, cluster.slurm_id(name))
+    for id, name in zip(ids, names, strict=True):
+        kill_in_turn(cluster, id, name)
+    for report in map(cluster.ending, ids[:2]):
+        assert (report["state"], kinds(report)) == ("stopped", ["stop-requested"])
+    for report in map(cluster.ending, ids[2:]):
+        assert (report["state"], report["attempt"]) == ("succeeded", 2)
+        assert kinds(report["earlier_attempts"][0]) == ["preempted"]
+
+
+def test_a_job_that_slurm_kills_has_its_verdict_after_the_epilog(own_cluster):
+    epilog, gate = Path("epilog").absolute(), Path("gate").absolute()
+    epilog.write_text(f"#!/bin/sh\nfor _ in $(seq 600); do [ -e {gate} ] || sleep .1; done\n")
+    epilog.chmod(0o755)
+    cluster = own_cluster(Epilog=epilog, KillWait=1)
+    cluster.wrap("squeue", 'rows=$($real "$@") && echo "$rows" | tee -a all')
+    Path("all").touch()
+    id = cluster.shell("exec $A stubborn --stubborn", "--name", "stubborn")
+    ready()
+    cluster.pool.do("scancel", "--name=stubborn")
+    killed = re.compile(r"COMPLETING\|(0:)?9\|")
+    until(lambda: len(killed.findall(Path("all").read_text())) > 3, "the daemon to ask again")
+    gate.touch()
+    report = cluster.ending(id)
+    assert report["state"] == "stopped" and "CANCELLED" in report["reasons"][0]["message"]
 
 
 def test_slurms_preemption_and_time_limit_are_reasons_and_can_be_continued(own_cluster):

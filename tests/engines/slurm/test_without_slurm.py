@@ -153,6 +153,38 @@ def test_out_of_memory_comes_first_even_if_the_script_went_on():
     assert [reason.kind for reason in report.reasons] == ["memory-limit", "exited"]
 
 
+def reason(at, kind, message, **more):
+    return events_in([{"event": "reason", "at": at, "kind": kind, "message": message, **more}])
+
+
+SLURMS_TERM = reason(1, "stop-requested", "SIGTERM from pid 9 (slurmstepd)", sender="slurmstepd")
+KEEPER_KILLED = reason(4, "supervisor-lost", "its keeper (pid 5) was killed by SIGKILL")
+FRONT_KILLED = reason(4, "stop-requested", "obit (pid 4) was killed", then="end")
+KEEPER_CRASHED = reason(4, "supervisor-lost", "its keeper (pid 5) was killed by SIGSEGV")
+END = events_in([{"event": "end", "at": 4, "time": 4, "usage": {}}])
+
+
+@pytest.mark.parametrize("killed", [KEEPER_KILLED, FRONT_KILLED], ids=["keeper", "front"])
+@pytest.mark.parametrize(("term", "end"), [(SLURMS_TERM, []), (SLURMS_TERM, END), ([], [])])
+def test_slurms_kill_of_one_of_obits_processes_is_no_reason_of_its_own(killed, term, end):
+    report = verdict.merged("7", [*WHOLE[:2], *term, *killed, *end], {}, SlurmStatus("TIMEOUT"), 5)
+    assert (report.state, [r.kind for r in report.reasons]) == ("stopped", ["wall-time-limit"])
+    assert killed[0].message in [event.get("message") for event in report.timeline]
+
+
+@pytest.mark.parametrize(
+    ("events", "state"),
+    [
+        ([*KEEPER_KILLED, *SLURMS_TERM], "CANCELLED"),
+        ([*KEEPER_KILLED, *END], "OUT_OF_MEMORY"),
+        ([*SLURMS_TERM, *KEEPER_CRASHED], "CANCELLED"),
+        ([*SLURMS_TERM, *KEEPER_KILLED], "FAILED"),
+    ],
+)
+def test_a_keeper_whose_death_was_not_slurms_doing_leaves_its_job_lost(events, state):
+    assert verdict.merged("7", [*WHOLE[:2], *events], {}, SlurmStatus(state), 5).state == "lost"
+
+
 def test_a_file_may_arrive_late_in_pieces_and_with_holes():
     tail = Tail("journal")
     assert tail.read() == []

@@ -72,9 +72,10 @@ class BatchTask:
         self.awaited: dict[object, tuple[Request[Any], Answer]] = {}  # by the request's `seq`
         self.unsent: list[Record] = []
         self.said: tuple[str, SlurmStatus] | None = None  # by Slurm, and of which id
-        # On the monotonic clock: when its journal was seen to end, when Slurm was seen to be done
-        # with it, and when to cancel it if its keeper has not obeyed a stop.
+        # On the monotonic clock: when its journal was seen to end, its script to be killed and
+        # Slurm to be done with it, and when to cancel it if its keeper has not obeyed a stop.
         self.ended_at: float | None = None
+        self.killed_at: float | None = None
         self.over_at: float | None = None
         self.cancel_at: float | None = None
 

@@ -32,7 +32,7 @@ from obit.wire.loop import Loop, Timer
 
 _LOOK, _LOOK_WHEN_QUIET = 0.1, 0.5  # between two looks at the shared folder
 _LONGEST_REST = 5.0
-_VERDICT_PATIENCE = 10.0  # after which a whole journal stands without Slurm's verdict
+_VERDICT_PATIENCE = 10.0  # after which a job's end stands without Slurm's verdict
 _CAUSE_PATIENCE = 600.0  # the same, if Slurm stopped it; it says why only after its epilog
 _LAST_LINES = 3.0  # how long a journal that is there may take to show its end
 _ANSWER_PATIENCE = 20.0
@@ -41,6 +41,12 @@ _STOP_PATIENCE = 60.0  # beyond the grace, after which Slurm is asked to end the
 
 def engine(settings: QueueSettings, loop: Loop, listener: Listener) -> Cluster:
     return SlurmEngine(settings, loop, listener)
+
+
+def _patience(slot: BatchTask) -> float:
+    """How long to wait for Slurm's verdict on a job whose script was killed."""
+    signalled = any(map(verdict.is_from_slurm, slot.journal.events))
+    return _CAUSE_PATIENCE if signalled else _VERDICT_PATIENCE
 
 
 class SlurmEngine:
@@ -222,7 +228,10 @@ class SlurmEngine:
     def _conclude_if_over(self, slot: BatchTask, looked_at: float) -> None:
         status = slot.status
         if status is None:  # what Slurm said may have been of a copy that lost the claim
-            slot.over_at = None
+            slot.over_at = slot.killed_at = None
+        elif slot.killed_at and looked_at > slot.killed_at + _patience(slot):
+            # With its slurmd dead, a job stays COMPLETING for minutes.
+            slot.over_at = slot.over_at or slot.killed_at
         if slot.ended_at:
             if self._awaits_more(slot, looked_at - slot.ended_at):
                 return

@@ -53,7 +53,8 @@ class SlurmPoller:
         slots = [slot for batch in sent for slot in batch.slots.values()]
         unsure = [batch for batch in sent if not batch.job]
         interval = self._settings.config.slurm.poll
-        if unsure or any(not s.over_at and now < (s.ended_at or -inf) + _HURRY for s in slots):
+        ends = (s.ended_at or s.killed_at or -inf for s in slots if not s.over_at)
+        if unsure or any(now < end + _HURRY for end in ends):
             interval = min(interval, _HURRIED)
         followed = {slot.slurm_id: slot for slot in slots if slot.slurm_id and not slot.over_at}
         ready = self._ready() if now >= self._full_until else []
@@ -120,6 +121,8 @@ class SlurmPoller:
             slot.said = id, round.statuses.get(id, FORGOTTEN)
             if (status := slot.status) and (status.over or status.forgotten or status.requeued):
                 slot.over_at = monotonic()
+            elif status and status.killed:
+                slot.killed_at = slot.killed_at or monotonic()
 
     def _hear_of_limit(self, round: Round, submitted: list[Batch]) -> None:
         token, self.over_limit = round.over_limit or (None, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -25,6 +26,8 @@ _VERDICTS = {
     "CANCELLED": (Kind.STOP_REQUESTED, "was cancelled in Slurm"),
     "REVOKED": (Kind.STOP_REQUESTED, "was revoked by Slurm"),
 }
+# What the front says of its keeper, and the keeper of its front.
+_OTHER_KILLED = re.compile(r"(its keeper|obit) \(pid \d+\) was killed( by SIGKILL)?")
 
 
 class SlurmStatus(NamedTuple):
@@ -39,9 +42,12 @@ class SlurmStatus(NamedTuple):
 
     @property
     def over(self) -> bool:
-        # With its slurmd dead, a job stays COMPLETING for minutes after its script was killed.
-        killed = self.state == "COMPLETING" and self.status == signal.SIGKILL
-        return killed or self.state in (*_VERDICTS, "COMPLETED", "FAILED")
+        return self.state in (*_VERDICTS, "COMPLETED", "FAILED")
+
+    @property
+    def killed(self) -> bool:
+        """True if its script was killed, and Slurm has yet to say why."""
+        return self.state == "COMPLETING" and self.status == signal.SIGKILL
 
     @property
     def forgotten(self) -> bool:
@@ -131,6 +137,8 @@ def merged(
     latest = max((event.at or 0 for event in journal), default=0)
     signalled = next(filter(is_from_slurm, events), None)
     verdict = _verdict(id, status, killed=not ended and not signalled) if status else None
+    if verdict and verdict.kind.state is State.STOPPED and (signalled or not ended):
+        events = _with_kill_as_note(events, events.index(signalled) if signalled else 0)
     if verdict:
         # Slurm's SIGTERM looked like a request to the keeper, which could not know what lay behind.
         at = signalled.at if signalled else latest
@@ -157,6 +165,19 @@ def merged(
     if not ended:  # nobody saw its tree empty
         report = report.replace(timeline=tuple(e for e in report.timeline if e["event"] != "end"))
     return report
+
+
+def _with_kill_as_note(events: Sequence[Event], since: int) -> list[Event]:
+    """Slurm kills one process after another, so either of obit's two may see the other die.
+
+    That is a part of Slurm's stop. As a reason, it would make the job lost, or end it for good.
+    """
+    return [
+        ev.Note(at=event.at, message=event.message)
+        if n >= since and isinstance(event, ReasonGiven) and _OTHER_KILLED.fullmatch(event.message)
+        else event
+        for n, event in enumerate(events)
+    ]
 
 
 def _lost(parts: Parts) -> list[str]:
