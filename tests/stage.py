@@ -12,6 +12,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from obit.linux import pidfd, procfs
 from obit.linux.libc import pidfd_open, pidfd_send_signal
 
 from harness import OBIT, PATIENCE, ROOT, read_json, until
@@ -70,6 +71,15 @@ def send(pid, number):
         pidfd_send_signal(fd, number)
     finally:
         os.close(fd)
+
+
+def send_to_group(pid, number):
+    """To each process in the group of one that the test has started, as a terminal would."""
+    group = os.getpgid(pid)
+    assert group != os.getpgrp()
+    members = [p for p in map(procfs.read, procfs.all_pids()) if p and p.pgid == group]
+    for member in members:
+        pidfd.send(*member.identity, number)
 
 
 def default_signals():

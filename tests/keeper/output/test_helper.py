@@ -23,6 +23,7 @@ from obit.keeper.output.logfile import LogFile
 from obit.keeper.output.outlet import Outlet
 
 from harness import PATIENCE, until
+from stage import send
 
 START = "from obit.helpers.output import main; main()"
 
@@ -100,7 +101,7 @@ def start():
     for helper in helpers:
         helper.close()
         if not helper.ended:
-            os.kill(helper.pid, signal.SIGKILL)
+            send(helper.pid, signal.SIGKILL)
             os.waitpid(helper.pid, 0)
 
 
@@ -408,7 +409,7 @@ def test_a_pty_follows_the_window_and_is_copied_to_its_end(start, terminal):
     helper.relay(master)
     until(lambda: termios.tcgetwinsize(job) == (30, 100))
     termios.tcsetwinsize(screen, (40, 120))
-    os.kill(helper.pid, signal.SIGWINCH)
+    send(helper.pid, signal.SIGWINCH)
     until(lambda: termios.tcgetwinsize(job) == (40, 120))
     os.write(job, b"goodbye")
     os.close(job)

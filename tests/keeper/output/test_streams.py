@@ -1,7 +1,6 @@
 """The output of a job of several steps: labelled on the console, or in files."""
 
 import json
-import os
 import random
 import signal
 import subprocess
@@ -9,6 +8,7 @@ import sys
 from pathlib import Path
 
 from harness import OBIT, PATIENCE, obit, read_json, until
+from stage import send_to_group
 
 
 def job(head="", **steps):
@@ -137,7 +137,7 @@ def test_what_a_step_says_during_the_grace_is_shown():
     saver = "trap 'echo saved; exit' TERM; echo ready; sleep 60 & wait"
     with start(*job(saver=saver, other="true"), stderr=subprocess.DEVNULL) as run:
         run.stdout.readline()
-        os.killpg(run.pid, signal.SIGTERM)
+        send_to_group(run.pid, signal.SIGTERM)
         assert labelled(run.stdout.read()) == [("saver", b"saved")]
 
 

@@ -20,6 +20,7 @@ from stage import (
     ready,
     saved,
     send,
+    send_to_group,
     signals,
     stat,
     timeline,
@@ -86,7 +87,7 @@ def test_a_requested_stop_gives_the_leaders_own_code(options, status):
 def test_a_signal_to_obits_whole_process_group_reaches_the_job_once():
     job = Running("$A saver --saves; true")
     ready()
-    os.killpg(job.process.pid, signal.SIGTERM)
+    send_to_group(job.process.pid, signal.SIGTERM)
     job.finish()
     assert (signals("saver"), saved("saver")) == (["SIGTERM"], 1)
 
@@ -203,7 +204,7 @@ def test_a_suspended_process_is_woken_to_save():
 def test_a_suspended_process_is_woken_though_it_is_held_back(script):
     job = Running(script, "--grace", "10m")
     ready(1 + ("parent" in script))
-    os.killpg(os.getpgid(pid_of("saver")), signal.SIGSTOP)
+    send_to_group(pid_of("saver"), signal.SIGSTOP)
     until(lambda: stat(pid_of("saver"))[0] == "T")
     job.stop_when_ready()
     assert (signals("saver"), saved("saver")) == (["SIGTERM"], 1)
@@ -262,7 +263,7 @@ def test_sigkill_to_the_front_still_ends_in_an_orderly_stop():
     job = Running("env -i $A daemon --saves --daemon; $A saver --saves; true")
     ready(2)
     keeper = job.keeper
-    os.killpg(job.process.pid, signal.SIGKILL)
+    send_to_group(job.process.pid, signal.SIGKILL)
     until(lambda: not alive(keeper))
     report = job.finish()
     assert (signals(""), saved("")) == (["SIGTERM"] * 2, 2)
