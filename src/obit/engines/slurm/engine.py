@@ -45,8 +45,7 @@ def engine(settings: QueueSettings, loop: Loop, listener: Listener) -> Cluster:
 
 def _patience(slot: BatchTask) -> float:
     """How long to wait for Slurm's verdict on a job whose script was killed."""
-    signalled = any(map(verdict.is_from_slurm, slot.journal.events))
-    return _CAUSE_PATIENCE if signalled else _VERDICT_PATIENCE
+    return _CAUSE_PATIENCE if verdict.slurms_signal(slot.journal.events) else _VERDICT_PATIENCE
 
 
 class SlurmEngine:
@@ -251,7 +250,7 @@ class SlurmEngine:
     def _awaits_more(self, slot: BatchTask, waited: float) -> bool:
         """True while an ended journal is worth waiting on: for other nodes, or Slurm's verdict."""
         events = slot.journal.events
-        if not slot.over_at and any(map(verdict.is_from_slurm, events)):
+        if not slot.over_at and verdict.slurms_signal(events):
             return waited < _CAUSE_PATIENCE
         # A #SBATCH script may answer its stop with `scontrol requeue`.
         certain = verdict.stopped_by_obit(events) and not slot.batch.record.may_requeue

@@ -83,11 +83,16 @@ def is_from_slurm(event: Event) -> bool:
     return event.sender == "slurmstepd" if event.sender else event.message.endswith("(slurmstepd)")
 
 
+def slurms_signal(events: Sequence[Event]) -> Event | None:
+    """The first record of a stop signal from Slurm, if it has sent one."""
+    return next(filter(is_from_slurm, events), None)
+
+
 def stopped_by_obit(events: Sequence[Event]) -> bool:
     """True if the keeper stopped the job for a reason to which Slurm has nothing to add."""
     reasons = every(ReasonGiven, events)
     own = any(reason.kind.state is State.STOPPED for reason in reasons)
-    return own and not any(map(is_from_slurm, reasons))
+    return own and not slurms_signal(reasons)
 
 
 def host_of(journal: Sequence[Event]) -> str | None:
@@ -135,9 +140,10 @@ def merged(
     events = so_far(journal, parts)
     ended = last(ev.Ended, journal) is not None
     latest = max((event.at or 0 for event in journal), default=0)
-    signalled = next(filter(is_from_slurm, events), None)
+    signalled = slurms_signal(events)
     verdict = _verdict(id, status, killed=not ended and not signalled) if status else None
-    if verdict and verdict.kind.state is State.STOPPED and (signalled or not ended):
+    stopped_by_slurm = verdict is not None and verdict.kind.state is State.STOPPED
+    if stopped_by_slurm and (signalled or not ended):
         events = _with_kill_as_note(events, events.index(signalled) if signalled else 0)
     if verdict:
         # Slurm's SIGTERM looked like a request to the keeper, which could not know what lay behind.
@@ -150,7 +156,7 @@ def merged(
         state = "has forgotten its" if status and status.forgotten else "ended its"
         words = f"its keeper ended without a word, and Slurm {state} job {id}"
         events.append(ReasonGiven(at=latest, kind=Kind.SUPERVISOR_LOST, message=words))
-    if not ended and verdict and verdict.kind.state is State.STOPPED:
+    if stopped_by_slurm and not ended:
         words = "Slurm killed the job and its keeper, so the job's own status is unknown"
         events.append(ev.Note(at=latest, message=words))
     if ended and not verdict and not last(ev.Killed, journal):
