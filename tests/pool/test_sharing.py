@@ -64,6 +64,7 @@ def test_only_a_preemptible_job_exceeds_a_maximum_and_it_gives_way_with_its_grac
     assert "more gpus than your maximum" in ann.refusal("submit", "--gpus", 2, "true")
     assert "more time than your maximum" in ann.refusal("submit", "--time", "3h", "true")
     ann.holds("within")
+    pool.started(1)
     ann.waits(ann.holds("beyond"), "at their maximum")
     script = "trap 'echo saved >>started; exit' TERM; echo spare >>started; sleep 60 & wait"
     spare = ann.do("submit", "--gpus", 1, "--preemptible", "--", "sh", "-c", script)
