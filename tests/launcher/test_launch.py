@@ -166,8 +166,9 @@ def test_a_keeper_that_has_gone_is_not_needed(monkeypatch):
 
 
 def test_ranks_reach_the_report_of_a_queued_job():
+    launch = (OBIT, "mpiexec", "--keep-going", "-n", 2, "sh", "-c", "exit 3")
     try:
-        job = obit("submit", "--", OBIT, "mpiexec", "-n", 2, "sh", "-c", "exit 3").stdout.strip()
+        job = obit("submit", "--", *launch).stdout.strip()
         assert obit("wait", job).returncode == 3
         story = obit("why", job).stdout
     finally:

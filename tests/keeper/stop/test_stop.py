@@ -332,13 +332,16 @@ signal.signal(signal.SIGTERM, signal.SIG_IGN)
 end = time.monotonic() + 20
 for _ in range(3):
     os.fork()
+open("swarming", "w").close()
 while time.monotonic() < end:
     if os.fork():
         os._exit(0)
     time.sleep(0.005)
 open("outlived", "w").close()
 """)
-    job = Running(f"{sys.executable} -S swarm.py; sleep 50", "--time", 0.5, "--grace", 0.2)
+    job = Running(f"{sys.executable} -S swarm.py; sleep 50", "--grace", 0.2)
+    until(Path("swarming").exists, "the swarm")
+    job.stop()
     assert job.finish()["escalated"]
     assert not Path("outlived").exists()
 
