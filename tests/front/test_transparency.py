@@ -147,30 +147,20 @@ def test_the_report_can_go_to_standard_output():
     assert obit("why", "-", input=done.stdout).stdout.startswith("sleep was stopped")
 
 
-def test_names_that_are_not_text_break_nothing():
+def test_names_that_are_not_text_break_nothing(monkeypatch):
     name = b"a) R (\n\x1b[31m\xff"
     os.symlink(b"/bin/sleep", name)
-    shell = b'trap "" TERM; "./$0" 50; true'
-    done = subprocess.run(
-        [
-            OBIT,
-            "run",
-            "--report=report.json",
-            "--time=0.5",
-            "--grace=0.2",
-            b"--name",
-            name,
-            "sh",
-            "-c",
-            shell,
-            name,
-        ],
-        capture_output=True,
-    )
-    report = checked_report()
+    monkeypatch.setenv("NAME", os.fsdecode(name))
+    script = 'trap "" TERM; echo $$ >pid; "./$NAME" 50; true'
+    job = Running(script, "--grace", 0.2, "--name", os.fsdecode(name), shell="sh")
+    shell = int(until(lambda: Path("pid").exists() and Path("pid").read_text()))
+    comm = Path(f"/proc/{until(lambda: children(shell))[0]}/comm")
+    until(lambda: comm.read_bytes() == name + b"\n", "the program to start")
+    job.stop()
+    report = job.finish()
     killed = timeline(report, "kill")[0]["processes"]
     assert killed[1]["command"] == report["name"] == "a) R (\n\x1b[31m\\xff"
-    for text in (done.stderr.decode(), obit("why", "report.json").stdout):
+    for text in (Path("stderr").read_text(), obit("why", "report.json").stdout):
         assert "a) R (\\n\\x1b[31m\\xff" in text
         assert "\x1b" not in text
 

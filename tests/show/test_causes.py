@@ -89,11 +89,11 @@ def test_why_says_what_a_running_job_waits_for(queue):
 
 
 def test_a_job_that_goes_on_without_handling_its_signal_is_told_so(queue):
-    options = ("--time", 1, "--continues", 1, "--")
+    options = ("--time", 2, "--continues", 1, "--")
     careless = queue.submit(*options, "sleep", 60)
     careful = queue.submit(*options, "sh", "-c", "trap exit TERM; sleep 60 & wait")
     obit("wait", careless, careful)
     assert "no process handled SIGTERM" in queue.do("why", careless)
     assert "no process handled" not in queue.do("why", careful)
-    assert "obit rerun 1 --time 2\n" in queue.do("why", careless)
+    assert "obit rerun 1 --time 4\n" in queue.do("why", careless)
     assert json.loads(queue.do("why", careless, "--json"))["attempt"] == 2

@@ -80,7 +80,7 @@ def test_whatever_has_yet_to_start_waits_for_a_dependency_that_is_rerun(queue, c
 
 def test_a_dependent_waits_through_retries_and_continuations(queue):
     script = "echo $OBIT_ATTEMPT >> runs; case $OBIT_ATTEMPT in 1) exit 1;; 2) sleep 60;; esac"
-    first = queue.shell(script, "--retries", "1", "--continues", "1", "--time", "1", "--hold")
+    first = queue.shell(script, "--retries", "1", "--continues", "1", "--time", "2", "--hold")
     on_failure = queue.shell("echo wrong >> runs", "--after", f"{first}:failure")
     on_success = queue.shell("echo after >> runs", "--after", first)
     queue.do("release", first)
