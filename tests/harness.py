@@ -42,5 +42,11 @@ def until(condition, what="the condition", patience=PATIENCE):
     return value
 
 
+def written(name):
+    """The text of a file, once it has any."""
+    path = Path(name)
+    return until(lambda: path.exists() and path.read_text(), f"{name} to be written")
+
+
 def read_json(path):
     return json.loads(Path(path).read_text())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import until, written
 
 TASK = "trap 'sleep 0.5; echo $? >saved; exit' TERM; touch began; sleep 60 & wait"
 DRIVER = """
@@ -23,4 +23,4 @@ def test_a_task_saves_under_a_program_that_handles_the_signal_and_only_waits(sit
     site.do(f"obit submit --grace 50 --hold-back 50 --scope {scope} --file job.sh")
     until(Path("began").exists)
     site.do("scancel 1")
-    assert until(lambda: Path("saved").exists() and Path("saved").read_text()) == "0\n"
+    assert written("saved") == "0\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import OBIT, needs_root, obit, read_json, until
+from harness import OBIT, needs_root, obit, read_json, until, written
 from stage import Running, checked_report, children, ready, saved, send, signals, timeline
 
 NOT_FATAL = {"SIGCHLD", "SIGCONT", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGURG", "SIGWINCH"}
@@ -153,7 +153,7 @@ def test_names_that_are_not_text_break_nothing(monkeypatch):
     monkeypatch.setenv("NAME", os.fsdecode(name))
     script = 'trap "" TERM; echo $$ >pid; "./$NAME" 50; true'
     job = Running(script, "--grace", 0.2, "--name", os.fsdecode(name), shell="sh")
-    shell = int(until(lambda: Path("pid").exists() and Path("pid").read_text()))
+    shell = int(written("pid"))
     comm = Path(f"/proc/{until(lambda: children(shell))[0]}/comm")
     until(lambda: comm.read_bytes() == name + b"\n", "the program to start")
     job.stop()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import OBIT, PATIENCE, until
+from harness import OBIT, PATIENCE, until, written
 from stage import (
     ACTOR,
     Running,
@@ -40,7 +40,7 @@ def heard():
 def in_background(launch):
     job = Running(f"{launch} & echo $! >launcher; wait $!")
     ready(2)
-    return job, int(until(lambda: Path("launcher").exists() and Path("launcher").read_text()))
+    return job, int(written("launcher"))
 
 
 @pytest.mark.parametrize("scope", ["cascade", "tree", "leader"])

@@ -13,14 +13,14 @@ from obit import BadInput, ObitError, TaskManager
 from obit.keeper import protocol
 from obit.keeper.client import KeeperClient
 
-from harness import obit, until
+from harness import obit, until, written
 from stage import ACTOR, Running, ready, signals, timeline
 
 A = shlex.split(ACTOR)
 
 
 def address():
-    return until(lambda: Path("socket").exists() and Path("socket").read_text().strip())
+    return written("socket").strip()
 
 
 @pytest.fixture

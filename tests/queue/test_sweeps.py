@@ -12,7 +12,7 @@ from obit.model.spec import command_job
 from obit.queue.sweeps.grid import axis
 from obit.queue.sweeps.rows import read_rows
 
-from harness import until
+from harness import written
 
 
 def test_a_grid_is_one_array_whose_tasks_are_shown_and_chosen_by_their_values(queue):
@@ -22,7 +22,7 @@ def test_a_grid_is_one_array_whose_tasks_are_shown_and_chosen_by_their_values(qu
     id = queue.submit(*grid, "--on-end", hook, "--", "sh", "-c", script, "sh", "{lr}")
     queue.client.wait(ids=[id])
     assert Path("out-3").read_text() == "$(x); y|1|lr=$(x); y seed=1\n"
-    until(lambda: Path("hook-2").exists() and Path("hook-2").read_text(), "the hook")
+    written("hook-2")
     assert Path("hook-2").read_text() == "lr=0.1 seed=2|0.1\n"
     queue.client.shut_down()
     assert queue.states("--where", "lr=1e-1") == {"1.1": "succeeded", "1.2": "failed"}

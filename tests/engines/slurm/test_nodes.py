@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from harness import until
+from harness import until, written
 from slurm_cluster import KILL_WAIT
 from stage import checked_report, events, kinds, ready, saved, signals
 
@@ -75,7 +75,7 @@ def test_run_begins_its_stop_one_grace_before_the_allocation_ends(cluster):
         "echo $? > status\n"
     )
     cluster.pool.do("sbatch", "job.sh")
-    assert until(lambda: Path("status").exists() and Path("status").read_text()) == "124\n"
+    assert written("status") == "124\n"
     report = checked_report()
     assert kinds(report) == ["wall-time-limit", "exited"] and report["attempt"] == 1
     assert signals("a") == ["SIGTERM"] and "allocation" in Path("out").read_text()
